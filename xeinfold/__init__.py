@@ -1,0 +1,59 @@
+"""Folds over named dimensions for xarray. Importing this registers `.einfold` on Dataset and DataArray."""
+
+from .accessor import attention, fold, smooth
+from .aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
+from .operands import Operand, source, target, where
+from .options import set_options
+from .pairs import (
+    causal,
+    cressman,
+    distance,
+    epanechnikov,
+    exponential,
+    gaspari_cohn,
+    gaussian,
+    great_circle,
+    offset,
+    steps,
+    tricube,
+    window,
+)
+from .plan.report import Plan
+
+__version__ = "0.1.0"
+__all__ = [
+    "Aggregate",
+    "Operand",
+    "Plan",
+    "all",
+    "any",
+    "attention",
+    "causal",
+    "count",
+    "cressman",
+    "distance",
+    "epanechnikov",
+    "exponential",
+    "fold",
+    "gaspari_cohn",
+    "gaussian",
+    "great_circle",
+    "logsumexp",
+    "max",
+    "max_by",
+    "mean",
+    "min",
+    "min_by",
+    "offset",
+    "set_options",
+    "smooth",
+    "source",
+    "std",
+    "steps",
+    "sum",
+    "target",
+    "tricube",
+    "var",
+    "where",
+    "window",
+]

@@ -1,0 +1,182 @@
+"""The public entry points: three functions, and the `.einfold` accessor that has them as methods."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+
+import xarray as xr
+
+from . import calls
+from .aggregates import Aggregate
+from .operands import Dims, OperandLike
+from .plan.report import Plan
+
+Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
+By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+
+
+def fold(
+    obj: xr.Dataset | xr.DataArray,
+    aggregate: Aggregate | Mapping[Any, Aggregate],
+    *,
+    over: Dims,
+    where: OperandLike | None = None,
+    onto: Onto = None,
+    by: By = None,
+    skipna: bool = True,
+    fill_value: Any = math.nan,
+) -> Any:
+    """Aggregate over the source dimensions `over`, once for each target, the pairs that `where` admits.
+
+    One aggregate gives a DataArray and a dict of them a Dataset. On a Dataset, one with no operand takes each numeric
+    variable. Target names are looked up in `onto`. `by` groups the sources. With `skipna`, a pair whose value, weight
+    or key is NaN is absent. A target with no pair gets `fill_value`, where the aggregate has no identity.
+
+    >>> ds = xr.Dataset({"x": ("t", [1.0, 2.0, 6.0]), "kind": ("t", ["a", "a", "b"])})
+    >>> ds.einfold.fold(xf.mean("x"), over="t", by="kind").values
+    array([1.5, 6. ])
+    """
+    return calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value).run()
+
+
+def attention(
+    obj: xr.Dataset | xr.DataArray,
+    query: OperandLike = "q",
+    key: OperandLike = "k",
+    value: OperandLike = "v",
+    *,
+    over: Dims,
+    features: Dims,
+    where: OperandLike | None = None,
+    scale: OperandLike | None = None,
+    bias: OperandLike | None = None,
+    onto: Onto = None,
+    skipna: bool = False,
+    fill_value: Any = math.nan,
+) -> xr.DataArray:
+    """The mean of `value` with the log-weights `(target(query) * source(key)).sum(features) * scale + bias`.
+
+    `scale` defaults to 1/√(number of features). The other arguments are those of `fold`.
+
+    >>> ds = xr.Dataset({"q": (("t", "d"), np.ones((3, 2))), "v": ("t", [1.0, 3.0, 8.0])})
+    >>> ds.einfold.attention("q", "q", "v", over="t", features="d", where=xf.causal("t")).values
+    array([1., 2., 4.])
+    """
+    return cast(
+        xr.DataArray,
+        calls.attention(obj, query, key, value, over, features, where, scale, bias, onto, skipna, fill_value).run(),
+    )
+
+
+def smooth(
+    obj: Labelled,
+    kernel: OperandLike,
+    *,
+    over: Dims | None = None,
+    where: OperandLike | None = None,
+    onto: Onto = None,
+    weights: OperandLike | None = None,
+    min_count: int = 1,
+    min_coverage: float = 0.0,
+    fill_missing: bool = False,
+) -> Labelled:
+    """The mean with the weights `kernel * weights`. The kernel may be a mask.
+
+    `over` defaults to the dimensions of the pair helpers. A result is NaN where fewer than `min_count` values took
+    part, or where they carry less than `min_coverage` of the weight in reach. Without `onto`, a missing value stays
+    missing, unless `fill_missing`.
+
+    >>> xr.DataArray([2.0, 4.0, np.nan, 9.0], dims="t").einfold.smooth(xf.window("t", 1)).values
+    array([ 3.,  3., nan,  9.])
+    """
+    return cast(
+        Labelled, calls.smooth(obj, kernel, over, where, onto, weights, min_count, min_coverage, fill_missing).run()
+    )
+
+
+class Explain:
+    """The same methods with the same arguments, each giving a `Plan`."""
+
+    def __init__(self, obj: xr.Dataset | xr.DataArray) -> None:
+        self._obj = obj
+
+    def fold(
+        self,
+        aggregate: Aggregate | Mapping[Any, Aggregate],
+        *,
+        over: Dims,
+        where: OperandLike | None = None,
+        onto: Onto = None,
+        by: By = None,
+        skipna: bool = True,
+        fill_value: Any = math.nan,
+    ) -> Plan:
+        """The plan of `xf.fold`."""
+        return calls.fold(self._obj, aggregate, over, where, onto, by, skipna, fill_value).explain()
+
+    def attention(
+        self,
+        query: OperandLike = "q",
+        key: OperandLike = "k",
+        value: OperandLike = "v",
+        *,
+        over: Dims,
+        features: Dims,
+        where: OperandLike | None = None,
+        scale: OperandLike | None = None,
+        bias: OperandLike | None = None,
+        onto: Onto = None,
+        skipna: bool = False,
+        fill_value: Any = math.nan,
+    ) -> Plan:
+        """The plan of `xf.attention`."""
+        return calls.attention(
+            self._obj, query, key, value, over, features, where, scale, bias, onto, skipna, fill_value
+        ).explain()
+
+    def smooth(
+        self,
+        kernel: OperandLike,
+        *,
+        over: Dims | None = None,
+        where: OperandLike | None = None,
+        onto: Onto = None,
+        weights: OperandLike | None = None,
+        min_count: int = 1,
+        min_coverage: float = 0.0,
+        fill_missing: bool = False,
+    ) -> Plan:
+        """The plan of `xf.smooth`."""
+        return calls.smooth(
+            self._obj, kernel, over, where, onto, weights, min_count, min_coverage, fill_missing
+        ).explain()
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Accessor, P], R]:
+    @functools.wraps(function)
+    def method(self: Accessor, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return function(self._obj, *args, **kwargs)
+
+    return method
+
+
+@xr.register_dataset_accessor("einfold")
+@xr.register_dataarray_accessor("einfold")
+class Accessor:
+    """`.einfold`, on Dataset and DataArray."""
+
+    def __init__(self, obj: xr.Dataset | xr.DataArray) -> None:
+        self._obj = obj
+        self.explain = Explain(obj)
+
+    fold = _as_method(fold)
+    attention = _as_method(attention)
+    smooth = _as_method(smooth)

@@ -1,0 +1,168 @@
+"""Aggregates, as users state them. With no operand, one takes the DataArray itself, or each variable of a Dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from .operands import Operand, OperandLike, as_operand, optional_operand, whole_number
+
+MAX_K = 4096
+
+
+class Aggregate:
+    """What a fold gathers for each target. Make one with `sum`, `mean`, `min_by` and their kin.
+
+    >>> xf.mean("sst", weights="area")
+    mean(source('sst'), weights=source('area'))
+    """
+
+    __slots__ = ("_kind", "_operands", "_options", "_value")
+
+    def __init__(self, kind: str, value: OperandLike | None, operands: dict[str, Any], **options: Any) -> None:
+        self._kind, self._options = kind, options
+        self._value = optional_operand(value, f"xf.{kind}")
+        self._operands: dict[str, Operand] = {
+            name: as_operand(operand, name) for name, operand in operands.items() if operand is not None
+        }
+
+    def __repr__(self) -> str:
+        named = [f"{name}={value!r}" for name, value in self._operands.items()]
+        named += [f"{name}={value!r}" for name, value in self._options.items() if value and name != "dim"]
+        return f"{self._kind}({', '.join(named if self._value is None else [repr(self._value), *named])})"
+
+
+def _weighted(kind: str, x: Any, weights: Any, log_weights: Any, ddof: int = 0) -> Aggregate:
+    if weights is not None and log_weights is not None:
+        raise ValueError(f"xf.{kind} takes weights or log_weights, not both; write weights=w * np.exp(log_w)")
+    if whole_number(ddof, "ddof", 0) and (weights is not None or log_weights is not None):
+        raise ValueError(f"xf.{kind} takes no ddof with weights; found ddof={ddof}")
+    return Aggregate(kind, x, {"weights": weights, "log_weights": log_weights}, ddof=ddof)
+
+
+def _best(kind: str, value: Any, key: Any, k: int | None, dim: Hashable) -> Aggregate:
+    if k is not None and whole_number(k, "k", 1) > MAX_K:
+        raise ValueError(f"k must be at most {MAX_K}; found {k}")
+    return Aggregate(kind, value, {"key": as_operand(key, "key")}, k=k, dim=dim)
+
+
+def sum(x: OperandLike | None = None) -> Aggregate:
+    """The sum; 0 with no pair. Integers and booleans sum exactly to int64, or raise `OverflowError`.
+
+    >>> float(xr.DataArray([1e20, 1.0, -1e20], dims="t").einfold.fold(xf.sum(), over="t"))
+    1.0
+    """
+    return Aggregate("sum", x, {})
+
+
+def count(x: OperandLike | None = None) -> Aggregate:
+    """The number of pairs that take part.
+
+    >>> int(xr.DataArray([1.0, np.nan], dims="t").einfold.fold(xf.count(), over="t"))
+    1
+    """
+    return Aggregate("count", x, {})
+
+
+def any(x: OperandLike | None = None) -> Aggregate:
+    """Whether the boolean `x` holds for some pair; False with no pair.
+
+    >>> bool(xr.DataArray([False, True], dims="t").einfold.fold(xf.any(), over="t"))
+    True
+    """
+    return Aggregate("any", x, {})
+
+
+def all(x: OperandLike | None = None) -> Aggregate:
+    """Whether the boolean `x` holds for every pair; True with no pair.
+
+    >>> bool(xr.DataArray([False, True], dims="t").einfold.fold(xf.all(), over="t"))
+    False
+    """
+    return Aggregate("all", x, {})
+
+
+def logsumexp(x: OperandLike | None = None) -> Aggregate:
+    """log Σ exp(x), for `x` of any size; −inf with no pair.
+
+    >>> round(float(xr.DataArray([1000.0, 1000.0], dims="t").einfold.fold(xf.logsumexp(), over="t")), 3)
+    1000.693
+    """
+    return Aggregate("logsumexp", x, {})
+
+
+def mean(
+    x: OperandLike | None = None, weights: OperandLike | None = None, log_weights: OperandLike | None = None
+) -> Aggregate:
+    """Σwx / Σw, with w = `weights` or exp(`log_weights`). A missing value takes its weight with it.
+
+    >>> ds = xr.Dataset({"x": ("t", [2, np.nan, 8]), "w": ("t", [1, 5, 2])})
+    >>> float(ds.einfold.fold(xf.mean("x", weights="w"), over="t"))
+    6.0
+    """
+    return _weighted("mean", x, weights, log_weights)
+
+
+def var(
+    x: OperandLike | None = None,
+    weights: OperandLike | None = None,
+    log_weights: OperandLike | None = None,
+    ddof: int = 0,
+) -> Aggregate:
+    """The variance, which survives a large mean. `ddof` does not go with weights.
+
+    >>> float(xr.DataArray([1e15, 1e15 + 2], dims="t").einfold.fold(xf.var(), over="t"))
+    1.0
+    """
+    return _weighted("var", x, weights, log_weights, ddof)
+
+
+def std(
+    x: OperandLike | None = None,
+    weights: OperandLike | None = None,
+    log_weights: OperandLike | None = None,
+    ddof: int = 0,
+) -> Aggregate:
+    """The square root of `var`.
+
+    >>> float(xr.DataArray([1.0, 5.0], dims="t").einfold.fold(xf.std(), over="t"))
+    2.0
+    """
+    return _weighted("std", x, weights, log_weights, ddof)
+
+
+def min(x: OperandLike | None = None) -> Aggregate:
+    """The least number, time or string.
+
+    >>> int(xr.DataArray([3, 1, 2], dims="t").einfold.fold(xf.min(), over="t"))
+    1
+    """
+    return Aggregate("min", x, {})
+
+
+def max(x: OperandLike | None = None) -> Aggregate:
+    """The greatest number, time or string.
+
+    >>> int(xr.DataArray([3, 1, 2], dims="t").einfold.fold(xf.max(), over="t"))
+    3
+    """
+    return Aggregate("max", x, {})
+
+
+def min_by(value: OperandLike, key: OperandLike, k: int | None = None, dim: Hashable = "neighbor") -> Aggregate:
+    """`value` at the least `key`; with `k`, the best k along the new last dimension `dim`. Ties go to the first source.
+
+    >>> ds = xr.Dataset({"cost": ("shop", [3, 1, 2])}, coords={"shop": ["a", "b", "c"]})
+    >>> ds.einfold.fold(xf.min_by("shop", "cost", k=2), over="shop").values.tolist()
+    ['b', 'c']
+    """
+    return _best("min_by", value, key, k, dim)
+
+
+def max_by(value: OperandLike, key: OperandLike, k: int | None = None, dim: Hashable = "neighbor") -> Aggregate:
+    """`value` at the greatest `key`; see `min_by`.
+
+    >>> int(xr.Dataset({"x": ("t", [3, 7, 7])}).einfold.fold(xf.max_by("t", "x"), over="t"))
+    1
+    """
+    return _best("max_by", value, key, k, dim)

@@ -1,0 +1,1 @@
+"""Binding: from operands and xarray objects to the IR, and from arrays back to labelled results."""

@@ -1,0 +1,203 @@
+"""A user's aggregate to the IR's, with the result's type."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import ir
+from ..aggregates import Aggregate
+from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from ..operands import Operand
+from . import terms, times
+from .binder import Binder
+from .terms import Literal, Term
+from .times import NAT
+
+
+@dataclass(frozen=True)
+class BoundAggregate:
+    aggregate: ir.Aggregate
+    restore: Callable[[Any], Any] | None = None  # from the kernel's integers to times or text
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an aggregate needs to know of the fold around it."""
+
+    fill_value: Any
+    has_pairs: Callable[[int], bool]  # whether the mask surely leaves each target so many, given enough sources
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or bool(pd.isna(value))
+
+
+def _numeric_fill(value: Any) -> Any:
+    if value is None:
+        return math.nan
+    if not isinstance(value, numbers.Real | np.bool_) or isinstance(value, np.timedelta64):
+        raise TypeError(f"fill_value must be a number for this aggregate; found {value!r}")
+    return value
+
+
+def _time_fill(value: Any, term: Term) -> tuple[Term, int]:
+    """The term and the fill value in one tick."""
+    if _is_missing(value):
+        return term, NAT
+    term, fill = terms.same_scale(term, terms.settle(Literal(value), term), "fill_value")
+    if fill.describe() != term.describe():
+        raise TypeError(f"fill_value must be {term.describe()} for this aggregate; found {value!r}")
+    assert isinstance(fill.expr, Variable)
+    return term, int(fill.expr.data)
+
+
+def _widened(dtype: np.dtype[Any], fill: Any) -> np.dtype[Any]:
+    if dtype.kind == "f":
+        return dtype
+    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if math.isfinite(fill) and fill == int(fill):
+        if low <= int(fill) <= high:
+            return dtype
+        return np.result_type(dtype, np.min_scalar_type(int(fill)) if abs(fill) < 2**63 else F64)
+    return F32 if dtype.itemsize <= 2 and dtype != BOOL else F64
+
+
+def _look_up_words(words: Any, codes: Any) -> Any:
+    return np.asarray(words[codes], words.dtype)
+
+
+def _may_be_nan(expr: Expr) -> bool:
+    """False only where the labels and the formula rule NaN out."""
+    if expr.dtype.kind != "f":
+        return False
+    if isinstance(expr, Variable):
+        return not (expr.label and np.isfinite(expr.data).all())
+    if expr.op == "sqrt":
+        squares = all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(expr.args[0], "add"))
+        return not squares or _may_be_nan(expr.args[0])
+    safe = ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")
+    return expr.op not in safe or any(map(_may_be_nan, expr.args))
+
+
+class AggregateBinder:
+    def __init__(self, binder: Binder, spec: Aggregate, value: Operand, setting: Setting) -> None:
+        self.binder, self.spec, self.setting, self.kind = binder, spec, setting, spec._kind
+        self.value = binder.term(value)
+        self.name = f"xf.{self.kind}"
+
+    def bind(self) -> BoundAggregate:
+        if self.kind in ("mean", "var", "std"):
+            return self._moment()
+        if self.kind in ("min", "max", "min_by", "max_by"):
+            return self._best()
+        if self.kind == "sum":
+            return self._sum()
+        if self.kind == "count":
+            x = self.value.expr if self.value.is_number else terms.float_ticks(self.value)
+            return BoundAggregate(self._make(x, I64))
+        if self.kind == "logsumexp":
+            x = terms.number(self.value, self.name)
+            return BoundAggregate(self._make(x := cast(x, F32 if x.dtype == F32 else F64), x.dtype))
+        return BoundAggregate(self._make(terms.boolean(self.value, f"the operand of {self.name}"), BOOL))
+
+    def _make(self, value: Expr, dtype: np.dtype[Any], **fields: Any) -> ir.Aggregate:
+        return ir.Aggregate(self.kind, value, dtype, self.binder.skipna, **fields)
+
+    def _restore_time(self, term: Term) -> Callable[[Any], Any] | None:
+        return term.clock and functools.partial(times.from_ticks, clock=term.clock)
+
+    def _sum(self) -> BoundAggregate:
+        value = self.value
+        if value.clock and not value.clock.is_date:
+            if self.binder.skipna or value.missing == FALSE:
+                aggregate = self._make(value.expr, I64, where=ir.negation(value.missing))
+            else:
+                aggregate = self._make(terms.float_ticks(value), F64)
+            return BoundAggregate(aggregate, self._restore_time(value))
+        x = terms.number(value, self.name)
+        return BoundAggregate(self._make(x, x.dtype if x.dtype.kind == "f" else I64))
+
+    def _moment(self) -> BoundAggregate:
+        value = self.value
+        if value.clock and (self.kind == "mean" or (self.kind == "std" and not value.clock.is_date)):
+            value, ticks = _time_fill(self.setting.fill_value, value)
+            x, fill = terms.float_ticks(value), math.nan if ticks == NAT else ticks
+        else:
+            x, fill = terms.number(value, self.name), _numeric_fill(self.setting.fill_value)
+        dtype = F32 if x.dtype == F32 else F64
+        fields: dict[str, Any] = {"fill": cast(parameter(fill, F64), dtype)}
+        if (operand := self.spec._operands.get("weights")) is not None:
+            weight = self.binder.term(operand)
+            w = terms.number(weight, "weights")
+            fields["weight"] = cast(w, dtype if weight.weak else np.result_type(dtype, w.dtype))
+        elif (operand := self.spec._operands.get("log_weights")) is not None:
+            score = terms.number(self.binder.term(operand), "log_weights")
+            fields["log_weight"] = cast(score, F32 if score.dtype == F32 else F64)
+        elif self.kind != "mean":
+            fields["ddof"] = parameter(self.spec._options["ddof"], F64)
+        return BoundAggregate(self._make(x, dtype, **fields), self._restore_time(value))
+
+    def _key(self) -> Expr:
+        if "key" not in self.spec._operands:
+            key = self.value
+        elif self.value.is_number and self.value.expr.dtype.kind != "f" and _is_missing(self.setting.fill_value):
+            with self.binder.planning():  # Whether integers can stay integers depends on the key's labels.
+                key = self.binder.term(self.spec._operands["key"])
+        else:
+            key = self.binder.term(self.spec._operands["key"])
+        self.key_missing = key.missing
+        return key.expr
+
+    def _best(self) -> BoundAggregate:
+        value, setting, skipna = self.value, self.setting, self.binder.skipna
+        key, k = self._key(), self.spec._options.get("k")
+        gaps = self.key_missing != FALSE or _may_be_nan(key)
+        sources = math.prod(ir.shape_of(self.binder.scope.source_axes()))
+        can_be_empty = gaps or not setting.has_pairs(k or 1) or (k or 1) > sources
+        restore: Callable[[Any], Any] | None
+        if value.clock:
+            value, fill = _time_fill(setting.fill_value, value)
+            x, dtype, missing, restore = (
+                call("where", value.missing, Constant(NAT, I64), value.expr),
+                I64,
+                NAT,
+                self._restore_time(value),
+            )
+        elif value.words is not None:
+            x, dtype, fill, missing = value.expr, I64, len(value.words), -1
+            words = value.words
+            if can_be_empty or value.missing != FALSE:
+                fits = isinstance(setting.fill_value, str) and words.dtype.kind == "U" and (skipna or not gaps)
+                extra = [setting.fill_value] * 2 if fits else np.array([setting.fill_value, np.nan], object)
+                words = np.concatenate([words, extra])
+            restore = functools.partial(_look_up_words, words)
+        else:
+            x, dtype, fill, missing, restore = (
+                value.expr,
+                value.expr.dtype,
+                _numeric_fill(setting.fill_value),
+                math.nan,
+                None,
+            )
+            dtype = _widened(dtype, fill) if can_be_empty else dtype
+            dtype = _widened(dtype, math.nan) if gaps and not skipna else dtype
+            fill = fill if can_be_empty else 0
+        with np.errstate(over="ignore"):
+            aggregate = self._make(x, dtype, fill=parameter(fill, dtype))
+        if self.kind.endswith("_by"):
+            aggregate = replace(
+                aggregate, key=key, rank=None if k is None else Axis(self.spec._options["dim"], "rank", k)
+            )
+        if gaps and not skipna:
+            aggregate = replace(aggregate, missing=Constant(missing, dtype), spoils=self.key_missing)
+        elif self.key_missing != FALSE:
+            aggregate = replace(aggregate, where=ir.negation(self.key_missing))
+        return BoundAggregate(aggregate, restore)

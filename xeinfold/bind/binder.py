@@ -1,0 +1,106 @@
+"""Operands to typed terms."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from dask.array import Array as DaskArray
+
+from .. import ir
+from ..ir import FALSE, I64, Pipeline
+from ..operands import Operand
+from ..pairs import KERNELS, RELATIONS
+from . import relations, terms, weights
+from .scope import Read, Scope
+from .terms import Literal, Term
+
+
+class Binder:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.skipna = True
+        self._planning = False
+        self._all_labels = False
+        self._terms: dict[tuple[Read, bool], Term] = {}
+
+    @contextlib.contextmanager
+    def planning(self, everything: bool = False) -> Iterator[None]:
+        """Within this, coordinates (or all variables) are loaded, so that planning can read them."""
+        before = self._planning, self._all_labels
+        self._planning, self._all_labels = True, everything or self._all_labels
+        yield
+        self._planning, self._all_labels = before
+
+    def variable(self, read: Read, relates: bool = False) -> Term:
+        """What a pair helper `relates` serves as a coordinate, unless it is a whole field."""
+        array = read.array
+        coordinate = read.is_coordinate or (relates and array.ndim <= 2)
+        label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
+        if (read, label) not in self._terms:
+            data = array.data
+            if isinstance(data, DaskArray):
+                _check_type(data._meta, read)
+                if np.isnan(data.size):
+                    raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
+            if label or array.dtype.kind in "OUST" or not isinstance(array.dtype, np.dtype):
+                data = array.to_numpy()
+            if not isinstance(data, DaskArray):
+                _check_type(data, read)
+            self._terms[read, label] = terms.from_array(data, read.axes, label, read.title)
+        return self._terms[read, label]
+
+    def term(self, node: Operand) -> Term:
+        return terms.settle(self.item(node))
+
+    def item(self, node: Operand) -> Term | Literal:
+        op, args = node._op, node._args
+        if op == "literal":
+            return Literal(node._options["value"])
+        if op in ("source", "target"):
+            return self.variable(self.scope.read(node._options["name"], op))
+        if op == "inner":
+            return self._inner(node)
+        if op == "where":
+            condition = terms.boolean(self.term(args[0]), "the condition of xf.where")
+            return terms.choose(condition, self.item(args[1]), self.item(args[2]))
+        if op in RELATIONS:
+            return relations.relation(self, node)
+        if op == "window":
+            return weights.window(self, node)
+        if op in KERNELS:
+            return weights.kernel(self, node)
+        if len(args) == 1:
+            return terms.unary(op, self.term(args[0]))
+        left, right = self.item(args[0]), self.item(args[1])
+        result = terms.binary(op, left, right)
+        if result.expr.dtype == ir.BOOL and {arg._op for arg in args} == {"source", "target"}:
+            relations.check_positions(*self.scope.reads[-2:])
+        return result
+
+    def _inner(self, node: Operand) -> Term:
+        kind, dims, skipna = (node._options[name] for name in ("kind", "dims", "skipna"))
+        with self.scope.inner(dims) as role:
+            term = self.term(node._args[0])
+        if term.words is not None or (term.clock and (term.missing != FALSE or (kind == "sum" and term.clock.is_date))):
+            raise TypeError(f"an inner .{kind}() takes numbers; found {term.describe()}")
+        body = term.expr
+        found = {axis.name: axis for axis in body.axes if axis.role == role}
+        for dim in dims:
+            if dim not in found:
+                others = sorted({str(axis.name) for axis in body.axes})
+                raise ValueError(f"{dim!r} is not a dimension of {node._args[0]!r}, which has {others}")
+            if found[dim].size == 0 and kind != "sum":
+                raise ValueError(f"an inner .{kind}() over {dim!r} has nothing to take: its length is 0")
+        if kind == "sum" and body.dtype.kind != "f":
+            body = ir.cast(body, I64)
+        over = tuple(found[dim] for dim in dims)
+        return replace(term, expr=Pipeline(kind, body, over, self.skipna if skipna is None else skipna))
+
+
+def _check_type(data: object, read: Read) -> None:
+    if not isinstance(data, np.ndarray) or isinstance(data, np.ma.MaskedArray):
+        kind = f"{type(data).__module__.split('.')[0]}.{type(data).__name__}"
+        raise TypeError(f"{read.title} holds a {kind}; folds take NumPy arrays, or dask arrays of them")

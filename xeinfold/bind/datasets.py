@@ -1,0 +1,101 @@
+"""Which variables of a Dataset an aggregate with no operand takes, and which pass through."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+
+import xarray as xr
+
+from ..operands import Operand, nodes
+from . import sphere
+from .folds import Request
+from .scope import Labelled, look_up
+
+
+def _named(obj: Labelled, node: Operand) -> list[Hashable | xr.DataArray]:
+    """The variables that one node of an operand reads from `obj`."""
+    if node._op == "great_circle":
+        title = f"the {type(obj).__name__}"
+        return [
+            sphere.find(obj, key, title) if node._options[key] is None else node._options[key] for key in ("lat", "lon")
+        ]
+    return [node._options["name"]] if "name" in node._options else []
+
+
+def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ...]:
+    """The dimensions that the pair helpers in `operands` run along."""
+    dims: list[Hashable] = []
+    for node in nodes(*operands):
+        if node._op not in ("source", "target"):
+            for name in _named(obj, node):
+                array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
+                if array is None:
+                    raise KeyError(
+                        f"{name!r}, in {node!r}, is not a variable or dimension; there are {list(obj.coords)}"
+                    )
+                dims += array.dims
+    return tuple(dict.fromkeys(dims))
+
+
+def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> list[Hashable]:
+    ds = request.obj
+    assert isinstance(ds, xr.Dataset)
+    for dim in request.over:
+        if dim not in ds.dims:
+            raise ValueError(f"over names {dim!r}, which is not a dimension; there are {list(ds.dims)}")
+    serving = sphere.bounds_names(ds)
+    for name in [*(name for node in nodes(request.where, *operands) for name in _named(ds, node)), *request.by]:
+        if not isinstance(name, xr.DataArray):
+            serving |= {name, str(name).rsplit(".", 1)[0]}
+        elif name.name in ds.data_vars and _is_from(name, ds):
+            serving.add(name.name)
+    names = []
+    for name, variable in ds.data_vars.items():
+        along = [dim for dim in request.over if dim in variable.dims]
+        if name in serving or variable.dtype.kind not in "biufc" or not along:
+            continue
+        if len(along) < len(request.over):
+            raise ValueError(
+                f"{name!r} has only {along} of over={list(request.over)}. Drop it, or make it a coordinate with set_coords."
+            )
+        names.append(name)
+    if not names:
+        raise ValueError(f"the Dataset has no numeric variable along over={list(request.over)} to aggregate")
+    return names
+
+
+def _is_from(array: xr.DataArray, ds: xr.Dataset) -> bool:
+    """Whether `array` is the Dataset's variable, and not something computed from it that kept its name."""
+    own = ds.variables[array.name]
+    if own is array.variable:
+        return True
+    if own.chunks is not None or array.chunks is not None:
+        return getattr(own.data, "name", None) == getattr(array.data, "name", "")
+    return bool(own.equals(array.variable))
+
+
+def assemble(request: Request, results: Mapping[Hashable, xr.DataArray]) -> xr.Dataset:
+    """The results, beside the variables whose dimensions survive unchanged."""
+    ds = request.obj
+    assert isinstance(ds, xr.Dataset)
+    folded = xr.Dataset(results)
+    onto = request.onto
+    changed = {dim for dim in request.over if dim not in folded.dims}
+    if onto is not None:
+        changed |= {
+            dim
+            for dim in ds.dims
+            if dim in onto.dims and dim in folded.dims and not ds[dim].variable.equals(folded[dim].variable)
+        }
+    stays = [
+        name
+        for name, variable in ds.variables.items()
+        if name not in folded.variables and name not in folded.dims and not changed.intersection(variable.dims)
+    ]
+    passing = ds.drop_vars([name for name in ds.variables if name not in stays])
+    merged = folded.merge(passing, compat="override", join="override").assign_attrs(ds.attrs)
+    if isinstance(onto, xr.Dataset):
+        for name in sphere.bounds_names(merged).intersection(onto.variables).difference(merged.variables):
+            merged[name] = onto.variables[name]
+    order = [name for name in ds.data_vars if name in merged.data_vars]
+    return merged[[*order, *(name for name in merged.variables if name not in order)]]

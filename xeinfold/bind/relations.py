@@ -1,0 +1,199 @@
+"""The pair helpers: how far a target is from a source."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import ir
+from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
+from ..operands import Operand
+from . import sphere, terms, times
+from .scope import Read, look_up
+from .terms import Literal, Term
+
+if TYPE_CHECKING:
+    from .binder import Binder
+
+_PERIODS = {"month": 12, "hour": 24}
+
+
+@dataclass(frozen=True)
+class Separation:
+    """An offset or a distance in full precision, with what windows and kernels need to know of it."""
+
+    term: Term
+    narrow: bool = False  # all its labels are float32
+    slack: float = 0.0  # how far the labels' rounding can move it
+    periodic: bool = False
+    squared: Expr | None = None  # of a distance
+    haversine: Expr | None = None  # of a distance along a sphere of `radius`
+    radius: float = 1.0
+
+
+def check_positions(a: Read, b: Read) -> None:
+    if a.is_position and b.is_position and a.array.dims == b.array.dims and a.array.size != b.array.size:
+        raise ValueError(
+            f"positions along {a.array.dims[0]!r} cannot be compared between a target and a source of lengths "
+            f"{a.array.size} and {b.array.size}. Give both sides labels, and relate those."
+        )
+
+
+def _check_folded(binder: Binder, node: Operand, sources: list[Read]) -> None:
+    if not any(axis.role == "source" for read in sources for axis in read.axes):
+        dims = [dim for read in sources for dim in read.array.dims]
+        raise ValueError(f"{node!r} runs along {dims}, which is not in over={list(binder.scope.over)}")
+
+
+def _sides(binder: Binder, node: Operand) -> tuple[Term, Term]:
+    """The target's and the source's labels."""
+    scope, name = binder.scope, node._options["name"]
+    find = scope.positions if node._op == "steps" else scope.read
+    source = find(name, "source")
+    _check_folded(binder, node, [source])
+    target = find(name, "target")
+    check_positions(target, source)
+    if target.is_position != source.is_position:
+        bare, labelled = (target, source) if target.is_position else (source, target)
+        raise ValueError(f"{node!r} compares the labels of {labelled.title} with {bare.title}, which has none")
+    return binder.variable(target, relates=True), binder.variable(source, relates=True)
+
+
+def rounding(expr: Expr) -> float:
+    """How far from its true place rounding may have put a difference of these labels."""
+    if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
+        return 0.0
+    size = np.abs(expr.data)
+    return 2 * float(np.finfo(expr.data.dtype).eps) * float(size.max(initial=0, where=np.isfinite(size)))
+
+
+def evened(expr: Expr) -> Expr:
+    """Float labels that are evenly spaced up to their rounding, evenly spaced in float64."""
+    if not (isinstance(expr, Variable) and rounding(expr) and expr.data.ndim == 1):
+        return expr
+    labels = expr.data
+    # The shortest decimals that round to the ends are the likeliest true ones.
+    first, last = float(str(labels[0])), float(str(labels[-1]))
+    if not math.isfinite(last - first):
+        return expr
+    even = np.linspace(first, last, labels.size)
+    return Variable(even, expr.dims, F64, label=True) if np.all(np.abs(even - labels) <= rounding(expr)) else expr
+
+
+def _period(binder: Binder, node: Operand, source: Term) -> Any:
+    name, period = node._options["name"], node._options.get("period")
+    if node._op == "steps":
+        return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node._options["periodic"] else None
+    if period is None and isinstance(name, str) and "." in name:
+        base, field = name.rsplit(".", 1)
+        if field == "dayofyear" and (dates := look_up(binder.scope.obj, base)) is not None:
+            if (others := look_up(binder.scope.home("target"), base)) is not None:
+                times.check_calendars(*(times.Clock(True, 1, "s", t.dt.calendar) for t in (dates, others)))
+            return times.longest_year(dates)
+        return _PERIODS.get(field)
+    return None if period is False else period
+
+
+def _offset(binder: Binder, node: Operand, even: bool) -> Separation:
+    target, source = _sides(binder, node)
+    period = _period(binder, node, source)
+    if target.words is not None or source.words is not None:
+        raise TypeError(f"{node!r} needs numbers or times; found text. xf.steps counts positions.")
+    slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32
+    if target.clock or source.clock:
+        d = terms.binary("subtract", target, source)
+    else:
+        slack = max(rounding(target.expr), rounding(source.expr))
+        whole = "f" not in (target.expr.dtype.kind, source.expr.dtype.kind)
+        sides = (cast(evened(side.expr) if even else side.expr, I64 if whole else F64) for side in (target, source))
+        d = Term(call("subtract", *sides), weak=node._op == "steps")
+    if period is None:
+        return Separation(d, narrow, slack)
+    return Separation(_wrapped(d, period), narrow, slack, periodic=True)
+
+
+def _wrapped(d: Term, period: Any) -> Term:
+    length = terms.settle(Literal(period), d)
+    if length.describe() != d.describe() if d.clock else not isinstance(period, numbers.Real):
+        raise TypeError(f"period must be {'a duration' if d.clock else 'a number'}; found {period!r}")
+    assert isinstance(length.expr, Variable)
+    if not 0 < length.expr.data < math.inf:
+        raise ValueError(f"period must be positive; found {period!r}")
+    if d.clock:
+        d, length = terms.same_scale(d, length, "period")
+        return replace(d, expr=call("wrap", d.expr, length.expr))
+    # Vectors have no integer division, and labels with a period are small enough for float64.
+    wrapped = call("wrap", cast(d.expr, F64), cast(length.expr, F64))
+    return replace(d, expr=cast(wrapped, np.result_type(d.expr.dtype, length.expr.dtype)))
+
+
+def _sum_of_squares(parts: list[Expr]) -> Expr:
+    total = ir.chain("add", (call("multiply", part, part) for part in parts))
+    assert total is not None
+    return total
+
+
+def _distance(binder: Binder, node: Operand, even: bool) -> Separation:
+    parts = [_offset(binder, arg, even) for arg in node._args]
+    squared = _sum_of_squares([cast(terms.number(part.term, "xf.distance"), F64) for part in parts])
+    slack = math.hypot(*(part.slack for part in parts))
+    return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
+
+
+def _great_circle(binder: Binder, node: Operand, even: bool) -> Separation:
+    vectors, slack, narrow = [], 0.0, True
+    for side in ("source", "target"):
+        reads = [binder.scope.read(name, side) for name in sphere.names(binder.scope, node, side)]
+        if side == "source":
+            _check_folded(binder, node, reads)
+        with binder.planning(everything=True):
+            lat, lon = (terms.number(binder.variable(read), "xf.great_circle") for read in reads)
+        assert isinstance(lat, Variable) and isinstance(lon, Variable)
+        narrow &= lat.dtype == lon.dtype == F32
+        lat, lon = sphere.on_the_sphere(binder.scope, lat, lon, reads[0])
+        slack = max(slack, math.hypot(rounding(lat), rounding(lon)))
+        vectors.append(sphere.half_unit_vector(*((evened(lat), evened(lon)) if even else (lat, lon))))
+    near, far = (_sum_of_squares([call(op, t, s) for s, t in zip(*vectors, strict=True)]) for op in ("subtract", "add"))
+    radius = node._options["radius"]
+    length = call("multiply", call("arc", near, far), parameter(radius, F64))
+    slack = (math.radians(slack) + 1e-15) * radius
+    return Separation(Term(length), narrow, slack, haversine=near, radius=radius)
+
+
+def separation(binder: Binder, node: Operand, even: bool) -> Separation:
+    if node._op in ("offset", "steps"):
+        return _offset(binder, node, even)
+    if node._op == "distance":
+        return _distance(binder, node, even)
+    if node._op == "great_circle":
+        return _great_circle(binder, node, even)
+    if node._op in ("absolute", "negative"):
+        inside = separation(binder, node._args[0], even)
+        return Separation(terms.unary(node._op, inside.term), inside.narrow, inside.slack)
+    return Separation(binder.term(node))
+
+
+def relation(binder: Binder, node: Operand) -> Term:
+    if node._op == "causal":
+        with binder.planning():
+            target, source = _sides(binder, node)
+        return terms.compare("less" if node._options["strict"] else "less_equal", source, target)
+    found = separation(binder, node, even=False)
+    return Term(cast(found.term.expr, F32)) if found.narrow else found.term
+
+
+def nearer_than(d: Separation, radius: Expr) -> Expr:
+    """|d| ≤ radius, for a number `d`, without a root or an arc for each pair."""
+    if d.squared is not None:
+        return call("less_equal", d.squared, call("multiply", radius, call("absolute", radius)))
+    if d.haversine is None:
+        return call("less_equal", cast(call("absolute", d.term.expr), F64), radius)
+    half_angle = call("divide", radius, parameter(2 * d.radius, F64))
+    sine = call("sin", half_angle)
+    whole_sphere = call("less_equal", Constant(math.pi / 2, F64), half_angle)
+    limit = call("where", whole_sphere, Constant(2, F64), call("multiply", sine, call("absolute", sine)))
+    return call("less_equal", d.haversine, limit)

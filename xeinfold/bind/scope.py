@@ -1,0 +1,172 @@
+"""Names to arrays, and dimensions to axes whose labels agree."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..ir import Axis, Expr
+
+Labelled = xr.Dataset | xr.DataArray
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A variable as one side of the fold reads it."""
+
+    array: xr.DataArray
+    axes: tuple[Axis, ...]
+    side: str
+    title: str
+    is_coordinate: bool
+    is_position: bool = False
+
+
+def names_in(obj: Labelled) -> list[Hashable]:
+    own = list(obj.data_vars) if isinstance(obj, xr.Dataset) else [obj.name] if obj.name is not None else []
+    return list(dict.fromkeys([*own, *obj.coords, *obj.dims]))
+
+
+def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
+    if isinstance(obj, xr.DataArray) and name == obj.name and name not in obj.coords:
+        return obj
+    if name in names_in(obj):
+        return obj[name]
+    if isinstance(name, str) and "." in name:
+        base, field = name.rsplit(".", 1)
+        if (times := look_up(obj, base)) is not None:
+            found = getattr(getattr(times, "dt", None), field, None)
+            if not isinstance(found, xr.DataArray):
+                raise KeyError(f"{name!r}: {base!r}, of type {times.dtype}, has no time field {field!r}")
+            return found
+    return None
+
+
+def as_onto(onto: Any) -> Labelled | None:
+    if onto is None or isinstance(onto, Labelled):
+        return onto
+    if not isinstance(onto, Mapping):
+        raise TypeError(f"onto must be a Dataset, a DataArray or a dict of 1-D labels; found {type(onto).__name__}")
+    coords = {}
+    for name, labels in onto.items():
+        if np.ndim(labels) != 1:
+            raise ValueError(f"onto[{name!r}] must be 1-D labels; found {np.ndim(labels)} dimensions")
+        coords[name] = labels.variable if isinstance(labels, xr.DataArray) else xr.IndexVariable(name, labels)
+    return xr.Dataset(coords=coords)
+
+
+def _check_labels(dim: Hashable, first: Read, second: Read) -> None:
+    a, b = first.array.indexes[dim], second.array.indexes[dim]
+    if a.equals(b):
+        return
+    message = f"the labels of dimension {dim!r} differ between {first.title} and {second.title}"
+    if a.dtype.kind == b.dtype.kind == "f" and np.allclose(
+        a, b, rtol=1e-6, atol=1e-7 * np.abs(a).max(), equal_nan=True
+    ):
+        raise ValueError(
+            f"{message}, but only by rounding ({a.dtype} against {b.dtype}). "
+            f"If they are the same, copy them over with .assign_coords({{{dim!r}: ...}})."
+        )
+    if a.isin(b).all() and b.isin(a).all():
+        raise ValueError(f"{message}, in order. Reorder one with .sel or .reindex_like.")
+    raise ValueError(f"{message}. Align them first, with xr.align, .sel or .interp.")
+
+
+class Scope:
+    """What one call can see, and a record of what it has read."""
+
+    def __init__(self, obj: Labelled, over: tuple[Hashable, ...], onto: Labelled | None) -> None:
+        self.obj, self.over, self.onto = obj, over, onto
+        self.reads: list[Read] = []
+        self.onto_was_read = False
+        self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
+        self._inner: dict[Hashable, str] = {}
+        self._inner_count = 0
+        self._found: dict[tuple[Hashable, ...], Read] = {}
+        self._sized: dict[tuple[Hashable, str], Read] = {}
+        self._labelled: dict[tuple[Hashable, str], Read] = {}
+
+    def home(self, side: str) -> Labelled:
+        return self.onto if side == "target" and self.onto is not None else self.obj
+
+    def home_title(self, side: str) -> str:
+        return "onto" if side == "target" and self.onto is not None else f"the {type(self.obj).__name__}"
+
+    def read(self, name: Hashable | xr.DataArray, side: str) -> Read:
+        given = isinstance(name, xr.DataArray)
+        key = (side, given, id(name) if given else name, *self._inner.items())
+        if key not in self._found:
+            self._found[key] = self._register(self._find(name, side))
+        self.reads.append(self._found[key])
+        return self._found[key]
+
+    def positions(self, dim: Hashable, side: str) -> Read:
+        """0, 1, 2… along a dimension, with its labels attached."""
+        along = self.read(dim, side)
+        if along.array.dims != (dim,):
+            raise ValueError(f"{dim!r} is not a dimension of {self.home_title(side)}")
+        return Read(along.array.copy(data=np.arange(along.array.size)), along.axes, side, along.title, True, True)
+
+    def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
+        if isinstance(name, xr.DataArray):
+            title = "an unnamed DataArray" if name.name is None else f"the DataArray {name.name!r}"
+            return Read(name, self._axes(name, side), side, title, name.name in name.coords)
+        home = self.home(side)
+        array = look_up(home, name)
+        if side == "target" and self.onto is not None:
+            self.onto_was_read = True
+            if array is None and isinstance(name, str) and "." in name:
+                array = look_up(home, name := name.rsplit(".", 1)[1])
+        if array is None:
+            raise KeyError(f"{name!r} is not in {self.home_title(side)}, which has {names_in(home)}")
+        base = name.rsplit(".", 1)[0] if isinstance(name, str) and name not in names_in(home) else name
+        is_position = base in home.dims and base not in home.coords
+        title = f"{name!r} in {self.home_title(side)}"
+        return Read(array, self._axes(array, side), side, title, base in home.coords or is_position, is_position)
+
+    def _axes(self, array: xr.DataArray, side: str) -> tuple[Axis, ...]:
+        if len(set(array.dims)) != array.ndim:
+            raise ValueError(f"{array.name!r} has a dimension twice, {array.dims}; rename one")
+        return tuple(
+            Axis(dim, self._inner.get(dim) or (side if dim in self.over else "shared"), size)
+            for dim, size in array.sizes.items()
+        )
+
+    def _register(self, read: Read) -> Read:
+        for dim, role, size in read.axes:
+            first = self._sized.setdefault((dim, role), read)
+            if first.array.sizes[dim] != size:
+                raise ValueError(
+                    f"dimension {dim!r} has length {first.array.sizes[dim]} in {first.title} and {size} in {read.title}"
+                )
+            if dim in read.array.xindexes and (first := self._labelled.setdefault((dim, role), read)) is not read:
+                _check_labels(dim, first, read)
+        return read
+
+    @contextlib.contextmanager
+    def inner(self, dims: tuple[Hashable, ...]) -> Iterator[str]:
+        """Within this, `dims` belong to an inner fold. Yields the role of their axes."""
+        for dim in dims:
+            if dim in self.over:
+                raise ValueError(f"{dim!r} is in over, so it cannot also be a feature or an inner fold's dimension")
+        outer = self._inner
+        self._inner_count += 1
+        role = f"inner{self._inner_count}"
+        self._inner = outer | dict.fromkeys(dims, role)
+        yield role
+        self._inner = outer
+
+    def source_axes(self) -> tuple[Axis, ...]:
+        axes = []
+        for dim in self.over:
+            read = self._sized.get((dim, "source"))
+            sizes = self.obj.sizes if read is None else read.array.sizes
+            if dim not in sizes:
+                raise ValueError(f"over names {dim!r}, which is not a dimension; there are {list(self.obj.dims)}")
+            axes.append(Axis(dim, "source", sizes[dim]))
+        return tuple(axes)

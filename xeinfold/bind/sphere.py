@@ -1,0 +1,106 @@
+"""Finding latitudes and longitudes, and turning them into vectors."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..ir import F64, Expr, Variable, call
+from ..operands import Operand
+from .scope import Labelled, Read, Scope
+
+_CLUES = {
+    "lat": ("latitude", r"degrees?_?(north|n)", r"(nav_|x|t|g)?lat(itude)?s?(_rho)?"),
+    "lon": ("longitude", r"degrees?_?(east|e)", r"(nav_|x|t|g)?lon(g|gitude)?s?(_rho)?"),
+}
+
+
+def bounds_names(obj: Labelled) -> set[Hashable]:
+    found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
+    settings = [held for variable in found.values() for held in (variable.attrs, variable.encoding)]
+    return {held[key] for held in settings for key in ("bounds", "climatology") if isinstance(held.get(key), str)}
+
+
+def find(obj: Labelled, argument: str, title: str) -> Hashable:
+    """The one variable that is `argument` ("lat" or "lon"), by CF attributes or else by its name."""
+    standard_name, units, spellings = _CLUES[argument]
+    found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
+    bounds = bounds_names(obj)
+    attrs = {name: variable.attrs for name, variable in found.items() if name not in bounds}
+    by_name = [name for name in attrs if re.fullmatch(spellings, str(name), re.IGNORECASE)]
+    by_attributes = [
+        name
+        for name, held in attrs.items()
+        if held.get("standard_name") == standard_name or re.fullmatch(units, str(held.get("units")), re.IGNORECASE)
+    ]
+    candidates = by_attributes or by_name
+    candidates = [name for name in candidates if name in obj.coords] or candidates
+    if len(candidates) != 1:
+        problem = f"found several: {candidates}" if candidates else f"found none among {list(attrs)}"
+        raise ValueError(
+            f"xf.great_circle needs one {standard_name} in {title}, and {problem}. "
+            "Name them, as in xf.great_circle(lat='y', lon='x')."
+        )
+    return candidates[0]
+
+
+def names(scope: Scope, node: Operand, side: str) -> list[Any]:
+    return [
+        find(scope.home(side), argument, scope.home_title(side))
+        if (given := node._options[argument]) is None
+        else given
+        for argument in ("lat", "lon")
+    ]
+
+
+def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read) -> tuple[Variable, Variable]:
+    """Make NaN of latitudes beyond the poles. They are often fill values, and an error only where they take part."""
+    beyond = np.abs(lat.data) > 90 * (1 + 2.0**-22)
+    if not beyond.any():
+        return lat, lon
+    message = f"{read.title} has a latitude beyond ±90 on a cell that takes part: {lat.data[beyond].flat[0]}"
+    scope.hazards.append((read.side, Variable(beyond, lat.dims, beyond.dtype, label=True), message))
+
+    def cleared(labels: Variable) -> Variable:
+        data = np.where(beyond, np.nan, labels.data)
+        return Variable(data, labels.dims, data.dtype, label=True)
+
+    return cleared(lat), cleared(lon) if lon.dims == lat.dims else lon
+
+
+def _sine_and_cosine(degrees: Any) -> tuple[Any, Any]:
+    """By series: NumPy's own sine has other bits on other CPUs."""
+    with np.errstate(invalid="ignore"):
+        degrees = np.fmod(degrees.astype(F64), 360)
+    quadrant = np.rint(degrees / 90)
+    x = (degrees - 90 * quadrant) * (math.pi / 180)
+    square, sine, cosine = x * x, 0.0, 0.0
+    for n in range(8, -1, -1):
+        sine = sine * square + (-1) ** n / math.factorial(2 * n + 1)
+        cosine = cosine * square + (-1) ** n / math.factorial(2 * n)
+    sine = sine * x
+    quadrant -= 4 * np.floor(quadrant / 4)
+    odd = (quadrant == 1) | (quadrant == 3)
+    sine, cosine = np.where(odd, cosine, sine), np.where(odd, -sine, cosine)
+    return np.where(quadrant >= 2, -sine, sine), np.where(quadrant >= 2, -cosine, cosine)
+
+
+def half_unit_vector(lat: Expr, lon: Expr) -> list[Expr]:
+    """Half the unit vector, so that the squared distance of two is the haversine of their angle."""
+    assert isinstance(lat, Variable) and isinstance(lon, Variable)
+
+    def table(values: Any, like: Variable) -> Variable:
+        return Variable(np.asarray(values), like.dims, F64, label=True)
+
+    sin_lat, cos_lat = _sine_and_cosine(lat.data)
+    sin_lon, cos_lon = _sine_and_cosine(lon.data)
+    z = table(sin_lat / 2, lat)
+    if lat.dims == lon.dims:
+        return [table(cos_lat / 2 * cos_lon, lat), table(cos_lat / 2 * sin_lon, lat), z]
+    ring = table(cos_lat / 2, lat)
+    return [call("multiply", ring, table(cos_lon, lon)), call("multiply", ring, table(sin_lon, lon)), z]

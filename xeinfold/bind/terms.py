@@ -1,0 +1,316 @@
+"""Typed values, and the rules of arithmetic between numbers, times and text."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import ir
+from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from . import times
+from .times import NAT, Clock
+
+_FLIPPED = {"greater": "less", "greater_equal": "less_equal"}
+_FLOAT_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh")
+_UNROLLED_POWERS = range(2, 5)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A number; or, with `clock`, ticks of time; or, with `words`, places in that sorted list of strings."""
+
+    expr: Expr
+    weak: bool = False  # does not widen the type of what it meets
+    clock: Clock | None = None
+    words: Any = None
+    missing: Expr = FALSE  # for times and text, whose integers have no NaN
+
+    @property
+    def is_number(self) -> bool:
+        return self.clock is None and self.words is None
+
+    def describe(self) -> str:
+        return self.clock.describe() if self.clock else "text" if self.words is not None else str(self.expr.dtype)
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A user's value, whose meaning depends on the term beside it."""
+
+    value: Any
+
+
+def from_array(data: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
+    if data.dtype.kind in "OUST":
+        return _from_objects(np.asarray(data), axes, label, title)
+    if data.dtype.kind in "mM":
+        return _from_ticks(*times.numpy_ticks(data), axes, label)
+    if data.dtype.kind not in "biuf" or data.dtype.itemsize > 8:
+        raise TypeError(f"{title} has dtype {data.dtype}; folds take real numbers, booleans, times and strings")
+    dtype = F32 if data.dtype.kind == "f" and data.dtype.itemsize == 2 else data.dtype.newbyteorder("=")
+    return Term(Variable(data, axes, np.dtype(dtype.name), label))
+
+
+def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
+    valid = values[~np.asarray(pd.isna(values))]
+    if valid.size and times.is_cftime(valid[0]):
+        return _from_ticks(*times.cftime_ticks(values, title), axes, label)
+    try:
+        codes, words = pd.factorize(values.ravel(), sort=True)
+    except TypeError as error:
+        raise TypeError(f"{title} has dtype object, with values that cannot be ordered: {error}") from None
+    variable = Variable(codes.reshape(values.shape).astype(I64), axes, I64, label)
+    missing = call("less", variable, Constant(0, I64)) if valid.size < values.size else FALSE
+    return Term(variable, words=np.asarray(words, values.dtype), missing=missing)
+
+
+def _from_ticks(ticks: Any, clock: Clock, axes: tuple[Axis, ...], label: bool) -> Term:
+    if label:
+        ticks, clock = times.coarsened(ticks, clock)
+    variable = Variable(np.asarray(ticks) if label else ticks, axes, I64, label)
+    complete = label and not np.any(ticks == NAT)
+    return Term(variable, clock=clock, missing=FALSE if complete else call("equal", variable, Constant(NAT, I64)))
+
+
+def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | None = None) -> Term:
+    """A literal as a term that suits `beside`."""
+    if isinstance(item, Term):
+        return item
+    value = item.value
+    is_number = isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)
+    if isinstance(value, str | bytes) and not (beside and beside.clock):
+        return _from_objects(np.array(value), (), True, repr(value))
+    if not is_number or (beside and beside.clock):
+        clock = beside.clock if beside and beside.clock else Clock(False, 1, "ns")
+        ticks, own = times.literal_ticks(value, clock, clock.is_date if as_date is None else as_date)
+        return _from_ticks(ticks, replace(own, unit="s" if own.tick == 10**9 else own.unit), (), True)
+    if isinstance(value, bool | np.bool_):
+        return Term(parameter(value, BOOL))
+    fits = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
+    return Term(parameter(value, I64) if fits else parameter(float(value), F64), weak=True)
+
+
+def either(a: Expr, b: Expr) -> Expr:
+    return b if a == FALSE else a if b == FALSE else call("bitwise_or", a, b)
+
+
+def number(term: Term, use: str) -> Expr:
+    if not term.is_number:
+        hint = "; divide by a duration, as in / '1D'" if term.clock and not term.clock.is_date else ""
+        raise TypeError(f"{use} takes numbers; found {term.describe()}{hint}")
+    return term.expr
+
+
+def boolean(term: Term, use: str) -> Expr:
+    if not term.is_number or term.expr.dtype != BOOL:
+        raise TypeError(f"{use} must be boolean; found {term.describe()}. Compare it first, as in x > 0.")
+    return term.expr
+
+
+def float_ticks(term: Term) -> Expr:
+    """Ticks or a number as float64, with NaN where missing."""
+    value = cast(term.expr, F64)
+    return value if term.missing == FALSE else call("where", term.missing, Constant(np.nan, F64), value)
+
+
+def _common_type(a: Term, b: Term, comparing: bool) -> np.dtype[Any]:
+    if a.weak == b.weak:
+        return np.result_type(a.expr.dtype, b.expr.dtype)
+    weak, strong = (a.expr, b.expr) if a.weak else (b.expr, a.expr)
+    if strong.dtype.kind == "f":
+        return F64 if comparing and weak.axes else strong.dtype
+    if isinstance(weak, Variable) and not weak.axes and weak.dtype == I64 and strong.dtype != BOOL:
+        limits = np.iinfo(strong.dtype)
+        if limits.min <= int(weak.data) <= limits.max:
+            return strong.dtype
+    return np.result_type(weak.dtype, strong.dtype)
+
+
+def _is_weak(*operands: Term) -> bool:
+    return any(term.weak for term in operands) and all(term.weak or term.expr.dtype == BOOL for term in operands)
+
+
+def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
+    """Two times in the same tick, or two texts as places in one list."""
+    if a.clock and b.clock:
+        times.check_calendars(a.clock, b.clock)
+        tick = min(a.clock.tick, b.clock.tick)
+        unit = min(a.clock.unit, b.clock.unit, key=times.NANOSECONDS.__getitem__)
+        return _in_ticks(a, tick, unit), _in_ticks(b, tick, unit)
+    if a.words is not None and b.words is not None:
+        kinds = {a.words.dtype.kind, b.words.dtype.kind}
+        lists = [words.astype(str) if "S" in kinds and len(kinds) > 1 else words for words in (a.words, b.words)]
+        words = np.union1d(*lists)
+        return _in_words(a, lists[0], words), _in_words(b, lists[1], words)
+    raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
+
+
+def _in_ticks(term: Term, tick: int, unit: str) -> Term:
+    assert term.clock
+    scale = term.clock.tick // tick
+    expr = term.expr if scale == 1 else call("multiply", term.expr, parameter(scale, I64))
+    if isinstance(term.expr, Variable) and term.expr.label:
+        ticks = term.expr.data
+        if np.abs(ticks[ticks != NAT]).max(initial=0) > (2**63 - 1) // scale:
+            raise ValueError(f"{term.describe()} is out of the range that {unit} precision can hold")
+        if not term.expr.dims:
+            expr = parameter(int(ticks) * scale if ticks != NAT else NAT, I64)
+    return replace(term, expr=expr, clock=replace(term.clock, tick=tick, unit=unit))
+
+
+def _in_words(term: Term, own: Any, words: Any) -> Term:
+    places = np.append(np.searchsorted(words, own), -1)
+
+    def recode(node: Expr) -> Expr:
+        if isinstance(node, Variable):
+            return Variable(np.asarray(places[node.data]), node.dims, I64, node.label)
+        return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
+
+    return replace(term, expr=recode(term.expr), words=words)
+
+
+def _pair(a: Term | Literal, b: Term | Literal, as_date: bool | None = None) -> tuple[Term, Term]:
+    first = settle(a, b if isinstance(b, Term) else None, as_date)
+    return first, settle(b, first, as_date)
+
+
+def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
+    a, b = _pair(left, right)
+    if op in _FLIPPED:
+        op, a, b = _FLIPPED[op], b, a
+    if a.is_number and b.is_number:
+        dtype = _common_type(a, b, comparing=True)
+        return Term(call(op, cast(a.expr, dtype), cast(b.expr, dtype)))
+    a, b = same_scale(a, b, "a comparison")
+    if a.clock and b.clock and a.clock.is_date != b.clock.is_date:
+        raise TypeError("a comparison cannot combine a date with a duration")
+    result, missing = call(op, a.expr, b.expr), either(a.missing, b.missing)
+    return Term(either(result, missing) if op == "not_equal" else ir.all_of([result, ir.negation(missing)]))
+
+
+def choose(condition: Expr, left: Term | Literal, right: Term | Literal) -> Term:
+    a, b = _pair(left, right)
+    if a.is_number and b.is_number:
+        dtype = _common_type(a, b, comparing=False)
+        return Term(call("where", condition, cast(a.expr, dtype), cast(b.expr, dtype)), _is_weak(a, b))
+    a, b = same_scale(a, b, "xf.where")
+    if a.describe() != b.describe():
+        raise TypeError("xf.where cannot combine a date with a duration")
+    missing = FALSE if a.missing == b.missing == FALSE else call("where", condition, a.missing, b.missing)
+    return replace(a, expr=call("where", condition, a.expr, b.expr), missing=missing)
+
+
+def product(a: Expr, b: Expr, op: str = "multiply") -> Expr:
+    """a × b, or a / b, which is 0 beyond the reach of a kernel among the factors."""
+    if a.op == "gate":
+        inside, rest = a.args[0], product(a.args[1], b, op)
+    elif b.op == "gate" and op == "multiply":
+        inside, rest = b.args[0], product(a, b.args[1])
+    else:
+        return call(op, a, b)
+    return (
+        call("gate", ir.all_of([inside, rest.args[0]]), rest.args[1])
+        if rest.op == "gate"
+        else call("gate", inside, rest)
+    )
+
+
+def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
+    if op in ir.COMPARISONS or op in _FLIPPED:
+        return compare(op, left, right)
+    if any(isinstance(item, Term) and item.clock for item in (left, right)):
+        return _time_arithmetic(op, left, right)
+    a, b = _pair(left, right)
+    if a.clock or b.clock:
+        return _time_arithmetic(op, a, b)
+    number(a, op), number(b, op)
+    dtype = _common_type(a, b, comparing=False)
+    if op.startswith("bitwise") and dtype.kind == "f":
+        raise TypeError(f"& and | take booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
+    if op == "divide" and dtype.kind != "f":
+        dtype = F64
+    if dtype == BOOL:
+        if op in ("subtract", "power"):
+            raise TypeError(f"{op} does not take two booleans; multiply one by 1 first")
+        op = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}.get(
+            op, op
+        )
+    x, y = cast(a.expr, dtype), cast(b.expr, dtype)
+    if op == "power":
+        expr = _power(x, y, right.value if isinstance(right, Literal) else None)
+    else:
+        expr = product(x, y, op) if op in ("multiply", "divide") else call(op, x, y)
+    return Term(expr, _is_weak(a, b))
+
+
+def _power(x: Expr, y: Expr, literal: Any) -> Expr:
+    if literal is not None and literal > 0 and x.op == "gate":
+        return call("gate", x.args[0], _power(x.args[1], y, literal))
+    if literal in _UNROLLED_POWERS:
+        square = call("multiply", x, x)
+        return square if literal == 2 else call("multiply", square, x if literal == 3 else square)
+    if literal == 0.5:
+        return call("sqrt", x)
+    if x.dtype.kind != "f" and literal is not None and literal < 0:
+        raise ValueError(f"integers cannot be raised to the power {literal}; write {float(literal)}")
+    return call("power", x, y)
+
+
+def _time_arithmetic(op: str, left: Term | Literal, right: Term | Literal) -> Term:
+    def is_factor(item: Term | Literal) -> bool:
+        if isinstance(item, Term):
+            return item.is_number
+        return isinstance(item.value, numbers.Real) and not isinstance(item.value, np.timedelta64)
+
+    if op == "multiply" and is_factor(left):
+        left, right = right, left
+    if op in ("multiply", "divide") and is_factor(right):
+        return _scaled_duration(op, settle(left), settle(right))
+    text = next((x.value for x in (left, right) if isinstance(x, Literal) and isinstance(x.value, str)), "")
+    a, b = same_scale(*_pair(left, right, None if op in ("minimum", "maximum") else times.looks_like_date(text)), op)
+    assert a.clock and b.clock
+    dates, missing = (a.clock.is_date, b.clock.is_date), either(a.missing, b.missing)
+    if op == "divide" and not any(dates):
+        return Term(call("divide", float_ticks(a), float_ticks(b)), weak=True)
+    clock = None
+    if op in ("minimum", "maximum") and dates[0] == dates[1]:
+        clock = a.clock
+    elif op == "add" and not all(dates):
+        clock = a.clock if dates[0] else b.clock
+    elif op == "subtract" and dates != (False, True):
+        clock = replace(a.clock, is_date=False, calendar=None) if all(dates) else a.clock
+    if clock is None:
+        raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
+    return Term(call(op, a.expr, b.expr), clock=clock, missing=missing)
+
+
+def _scaled_duration(op: str, duration: Term, factor: Term) -> Term:
+    if duration.clock is None or duration.clock.is_date:
+        raise TypeError(f"{op} cannot combine {duration.describe()} with a number")
+    if op == "multiply" and factor.expr.dtype.kind != "f":
+        return replace(duration, expr=call(op, duration.expr, cast(factor.expr, I64)))
+    unit = min(duration.clock.unit, "us", key=times.NANOSECONDS.__getitem__)
+    fine = _in_ticks(duration, times.NANOSECONDS[unit], unit)
+    scaled = call(op, float_ticks(fine), cast(factor.expr, F64))
+    finite = call("isfinite", scaled)
+    ticks = cast(call("where", finite, scaled, Constant(0, F64)), I64)
+    return replace(fine, expr=ticks, missing=ir.negation(finite))
+
+
+def unary(op: str, term: Term) -> Term:
+    if op in ("isnan", "isfinite") and not term.is_number:
+        # Both sides are spelled out so that the result keeps the term's axes.
+        missing = either(term.missing, call("not_equal", term.expr, term.expr))
+        return Term(missing if op == "isnan" else ir.negation(missing))
+    if term.clock and not term.clock.is_date and op in ("negative", "absolute"):
+        return replace(term, expr=call(op, term.expr))
+    x = number(term, f"np.{op}")
+    if op in _FLOAT_FUNCTIONS or op in ir.PREDICATES:
+        x = cast(x, F64 if x.dtype == BOOL else np.result_type(x.dtype, F32))
+    elif (op == "invert" and x.dtype.kind == "f") or (op == "negative" and x.dtype == BOOL):
+        raise TypeError(f"{'~' if op == 'invert' else 'unary -'} does not take {x.dtype}")
+    return Term(call(op, x), term.weak and op not in ir.PREDICATES)

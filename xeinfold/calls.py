@@ -1,0 +1,134 @@
+"""`fold`, `attention` and `smooth` as calls that can be run or explained."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import xarray as xr
+
+from . import aggregates
+from .aggregates import Aggregate
+from .bind import datasets
+from .bind.folds import Bound, Request, Smoothing, bind
+from .bind.scope import Labelled, as_onto, look_up
+from .operands import Dims, Operand, as_operand, dim_names, flag, nodes, optional_operand, source, target, whole_number
+from .plan.report import Plan
+from .run import engine
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    aggregate: Aggregate | Mapping[Hashable, Aggregate]
+
+    @property
+    def _takes_each_variable(self) -> bool:
+        is_bare = isinstance(self.aggregate, Aggregate) and self.aggregate._value is None
+        return is_bare and isinstance(self.request.obj, xr.Dataset)
+
+    def _bind(self) -> dict[Hashable, Bound]:
+        request, aggregate = self.request, self.aggregate
+        if isinstance(aggregate, Aggregate) and self._takes_each_variable:
+            names = datasets.aggregated_names(request, aggregate._operands.values())
+            return bind(request, {name: (aggregate, source(name)) for name in names})
+        itself = source(request.obj) if isinstance(request.obj, xr.DataArray) else None
+        specs: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
+        for name, spec in specs.items():
+            if spec._value is None and itself is None:
+                raise ValueError(f"on a Dataset, each aggregate of a dict needs an operand; {name!r} is xf.{spec!r}")
+        return bind(request, {name: (spec, itself) for name, spec in specs.items()})
+
+    def run(self) -> Any:
+        bounds, results = self._bind(), dict[Hashable, xr.DataArray]()
+        for names in _by_chunks(bounds):
+            arrays = engine.compute([bounds[name].fold for name in names], bounds[names[0]].chunks)
+            results |= {name: bounds[name].labelled(array) for name, array in zip(names, arrays, strict=True)}
+        results = {name: results[name] for name in bounds}
+        if self._takes_each_variable:
+            return datasets.assemble(self.request, results)
+        return results[None] if isinstance(self.aggregate, Aggregate) else xr.Dataset(results)
+
+    def explain(self) -> Plan:
+        bounds = self._bind()
+        groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
+        return engine.explain([bound.formula for bound in bounds.values()], groups)
+
+
+def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
+    """Aggregates can share a pass if they are chunked alike."""
+    groups: dict[Hashable, list[Hashable]] = {}
+    for name, bound in bounds.items():
+        groups.setdefault(None if bound.chunks is None else frozenset(bound.chunks.items()), []).append(name)
+    return list(groups.values())
+
+
+def _request(obj: Any, over: Dims, where: Any, onto: Any, skipna: bool = True, fill_value: Any = math.nan) -> Request:
+    if not isinstance(obj, Labelled):
+        raise TypeError(f"folds take a Dataset or a DataArray; found {type(obj).__name__}")
+    if not (fill_value is None or isinstance(fill_value, Hashable)) or isinstance(fill_value, tuple | Operand):
+        raise TypeError(f"fill_value must be a single value; found {type(fill_value).__name__}")
+    mask = optional_operand(where, "where")
+    return Request(
+        obj, dim_names(over, "over"), mask, as_onto(onto), skipna=flag(skipna, "skipna"), fill_value=fill_value
+    )
+
+
+def fold(obj: Any, aggregate: Any, over: Dims, where: Any, onto: Any, by: Any, skipna: bool, fill_value: Any) -> Call:
+    listed = list(aggregate.values()) if isinstance(aggregate, Mapping) else [aggregate]
+    if not listed or not all(isinstance(spec, Aggregate) for spec in listed):
+        raise TypeError(f"aggregate must be one such as xf.mean('x'), or a dict of them; found {aggregate!r}")
+    groups = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
+    for name in groups:
+        if not isinstance(name, str | xr.DataArray):
+            raise TypeError(f"by takes a name, a named DataArray or a list of them; found {type(name).__name__}")
+    return Call(replace(_request(obj, over, where, onto, skipna, fill_value), by=groups), aggregate)
+
+
+def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:
+    sizes: dict[Hashable, int] = {}
+    for node in nodes(operand):
+        if node._op in ("source", "target"):
+            home = request.onto if node._op == "target" and request.onto is not None else request.obj
+            name = node._options["name"]
+            if (array := name if isinstance(name, xr.DataArray) else look_up(home, name)) is None:
+                return 1  # Binding reports the name.
+            sizes |= array.sizes
+    if absent := [dim for dim in features if dim not in sizes]:
+        raise ValueError(f"features names {absent[0]!r}, but the {argument} {operand!r} has only {list(sizes)}")
+    return math.prod(sizes[dim] for dim in features)
+
+
+def attention(
+    obj: Any, query: Any, key: Any, value: Any, over: Dims, features: Dims, where: Any, scale: Any, bias: Any,
+    onto: Any, skipna: bool, fill_value: Any,
+) -> Call:  # fmt: skip
+    request, dims = _request(obj, over, where, onto, skipna, fill_value), dim_names(features, "features")
+    q, k = query if isinstance(query, Operand) else target(query), as_operand(key, "key")
+    count = max(_feature_count(request, "query", q, dims), _feature_count(request, "key", k, dims), 1)
+    score = (q * k).sum(dims) * as_operand(1 / math.sqrt(count) if scale is None else scale, "scale")
+    if bias is not None:
+        score = score + as_operand(bias, "bias")
+    return Call(request, aggregates.mean(as_operand(value, "value"), log_weights=score))
+
+
+def smooth(
+    obj: Any, kernel: Any, over: Dims | None, where: Any, onto: Any, weights: Any, min_count: int,
+    min_coverage: float, fill_missing: bool,
+) -> Call:  # fmt: skip
+    weight = as_operand(kernel, "kernel")
+    if over is None and isinstance(obj, Labelled):
+        if not (over := datasets.related_dims(obj, weight, optional_operand(where, "where"))):
+            raise ValueError(f"the kernel {weight!r} has no pair helper, such as xf.offset, to run along: give over")
+    if isinstance(min_coverage, bool) or not isinstance(min_coverage, numbers.Real):
+        raise TypeError(f"min_coverage must be a number from 0 to 1; found {min_coverage!r}")
+    if not 0 <= float(min_coverage) <= 1:
+        raise ValueError(f"min_coverage must be from 0 to 1; found {min_coverage!r}")
+    smoothing = Smoothing(
+        whole_number(min_count, "min_count", 0), float(min_coverage), flag(fill_missing, "fill_missing")
+    )
+    weight = weight if weights is None else weight * as_operand(weights, "weights")
+    return Call(replace(_request(obj, over, where, onto), smoothing=smoothing), aggregates.mean(weights=weight))

@@ -1,0 +1,316 @@
+"""A fold as data: typed expressions over axes, and the aggregates of them. Frozen, hashable and printable."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BOOL, I64, F32, F64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
+
+
+class Axis(NamedTuple):
+    name: Hashable
+    role: str  # "source", its twin "target", "shared", "group", "rank", or "inner" with a nesting depth
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.name}′" if self.role == "target" else str(self.name)
+
+
+class Expr:
+    """An operation on `args`. Equality is structural; `axes` are those that the value varies along."""
+
+    __slots__ = ("_hash", "_key", "args", "axes", "detail", "dtype", "op")
+    op: str
+    args: tuple[Expr, ...]
+    dtype: np.dtype[Any]
+    detail: Any
+    axes: frozenset[Axis]
+    _key: Hashable
+    _hash: int
+
+    def __init__(self, op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any = None) -> None:
+        self._freeze(op=op, args=args, dtype=dtype, detail=detail)
+        key = (op, args, dtype, self._identity())
+        self._freeze(axes=self._axes(), _key=key, _hash=hash(key))
+
+    def _freeze(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def _identity(self) -> Hashable:
+        return self.detail
+
+    def _axes(self) -> frozenset[Axis]:
+        return frozenset().union(*(arg.axes for arg in self.args))
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return self if args == self.args else _restore(type(self), self.op, args, self.dtype, self.detail)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("expressions are frozen")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.op, self.args, self.dtype, self.detail)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self._hash == other._hash and self._key == other._key)
+
+    def __repr__(self) -> str:
+        parts = [*map(repr, self.args), *([] if self.detail is None else [repr(self.detail)])]
+        return f"{self.op}:{self.dtype}({', '.join(parts)})"
+
+
+def _restore(cls: type[Expr], op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any) -> Expr:
+    node = cls.__new__(cls)
+    Expr.__init__(node, op, args, dtype, detail)
+    return node
+
+
+class Constant(Expr):
+    """Part of a formula's shape. Users' numbers are `parameter`s, so that a new one compiles nothing."""
+
+    __slots__ = ()
+
+    def __init__(self, value: float, dtype: np.dtype[Any]) -> None:
+        super().__init__("constant", (), dtype, dtype.type(value).item())
+
+    def _identity(self) -> Hashable:
+        return repr(self.detail)  # NaN must equal NaN here.
+
+
+class Variable(Expr):
+    """An array along `dims`. Planning may read a `label`, which is in memory however the data is held.
+
+    `data` is an array, a `Fold` or stage that will produce one, or, in a kernel's description, an argument's number.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, dims: tuple[Axis, ...], dtype: np.dtype[Any], label: bool = False) -> None:
+        super().__init__("variable", (), dtype, (data, dims, label))
+
+    @property
+    def data(self) -> Any:
+        return self.detail[0]
+
+    @property
+    def dims(self) -> tuple[Axis, ...]:
+        return self.detail[1]
+
+    @property
+    def label(self) -> bool:
+        return self.detail[2]
+
+    def _identity(self) -> Hashable:
+        return self.data if isinstance(self.data, int) else id(self.data), self.dims, self.label
+
+    def _axes(self) -> frozenset[Axis]:
+        return frozenset(self.dims)
+
+    def __repr__(self) -> str:
+        data = self.data if isinstance(self.data, int) else ""
+        return f"${data}:{self.dtype}[{', '.join(map(str, self.dims))}]"
+
+
+class Pipeline(Expr):
+    """The result of a producer fold (`op` is sum, min or max, over `over`), read by the fold around it.
+
+    Unfused, the producer runs first and stores its result. Fused, the consumer computes it tile by tile.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, kind: str, body: Expr, over: tuple[Axis, ...], skipna: bool, fused: bool = False) -> None:
+        super().__init__(f"inner_{kind}", (body,), body.dtype, (over, skipna, fused))
+
+    @property
+    def kind(self) -> str:
+        return self.op.removeprefix("inner_")
+
+    @property
+    def over(self) -> tuple[Axis, ...]:
+        return self.detail[0]
+
+    @property
+    def skipna(self) -> bool:
+        return self.detail[1]
+
+    @property
+    def fused(self) -> bool:
+        return self.detail[2]
+
+    def _axes(self) -> frozenset[Axis]:
+        return self.args[0].axes.difference(self.over)
+
+
+TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
+COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+# `weighs(w)` is true of a weight that is neither 0 nor NaN.
+PREDICATES = COMPARISONS | {"isnan", "isfinite", "weighs"}
+
+
+def call(op: str, *args: Expr) -> Expr:
+    """An elementwise operation, named as in NumPy, on arguments that already have one type.
+
+    The others: `gate(m, x)` is x where m and 0 elsewhere, also as a factor. `wrap(d, p)` brings d into [−p/2, p/2).
+    `reach(m)` is m, marked as admitting only sources near the target.
+    `arc(h, g)` is the angle between unit vectors a and b, from h = |a − b|²/4 and g = |a + b|²/4.
+    An `exp` whose `detail` is b has an argument within [−b, 0].
+    """
+    return Expr(op, args, BOOL if op in PREDICATES else args[-1].dtype)
+
+
+def cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
+    if expr.dtype == dtype:
+        return expr
+    if expr.op == "gate":
+        return call("gate", expr.args[0], cast(expr.args[1], dtype))
+    return Expr("cast", (expr,), dtype)
+
+
+def parameter(value: Any, dtype: np.dtype[Any]) -> Variable:
+    return Variable(np.array(value, dtype), (), dtype, label=True)
+
+
+def negation(condition: Expr) -> Expr:
+    return {TRUE: FALSE, FALSE: TRUE}.get(condition) or call("invert", condition)
+
+
+def present(expr: Expr) -> Expr:
+    while expr.op == "cast":
+        expr = expr.args[0]
+    return negation(call("isnan", expr)) if expr.dtype.kind == "f" else TRUE
+
+
+def terms(expr: Expr | None, op: str) -> list[Expr]:
+    """The operands of a chain of `op`, such as the factors of a product."""
+    if expr is None or expr == TRUE:
+        return []
+    return [term for arg in expr.args for term in terms(arg, op)] if expr.op == op else [expr]
+
+
+def chain(op: str, operands: Iterable[Expr]) -> Expr | None:
+    """The inverse of `terms`."""
+    listed = list(operands)
+    return functools.reduce(lambda a, b: call(op, a, b), listed) if listed else None
+
+
+def conjuncts(*conditions: Expr | None) -> list[Expr]:
+    return list(dict.fromkeys(term for condition in conditions for term in terms(condition, "bitwise_and")))
+
+
+def all_of(conditions: Iterable[Expr | None]) -> Expr:
+    return chain("bitwise_and", conjuncts(*conditions)) or TRUE
+
+
+def axes_of(exprs: Iterable[Expr | None]) -> frozenset[Axis]:
+    return frozenset().union(*(expr.axes for expr in exprs if expr is not None))
+
+
+def walk(*exprs: Expr | None) -> Iterator[Expr]:
+    """Each distinct node once, parents first, from left to right."""
+    seen: set[Expr] = set()
+    stack = [expr for expr in reversed(exprs) if expr is not None]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen.add(node)
+            yield node
+            stack.extend(reversed(node.args))
+
+
+def variables(*exprs: Expr | None) -> list[Variable]:
+    return [node for node in walk(*exprs) if isinstance(node, Variable)]
+
+
+def transformer(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """A function that applies `rule` to each node of an expression, children first, and to equal nodes once."""
+
+    @functools.cache
+    def apply(node: Expr) -> Expr:
+        return rule(node.with_args(tuple(map(apply, node.args))))
+
+    return apply
+
+
+def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:
+    """A copy of nested tuples and dataclasses, with `function` applied to the expressions in them."""
+    if isinstance(item, Expr):
+        return function(item)
+    if type(item) is tuple:
+        return tuple(map_exprs(part, function) for part in item)
+    if hasattr(item, "__dataclass_fields__"):
+        return type(item)(*(map_exprs(getattr(item, name), function) for name in item.__dataclass_fields__))
+    return item
+
+
+def exprs_in(item: Any) -> Iterator[Expr]:
+    """The expressions in nested tuples and dataclasses."""
+    if isinstance(item, Expr):
+        yield item
+    elif type(item) is tuple:
+        for part in item:
+            yield from exprs_in(part)
+    else:
+        for name in getattr(item, "__dataclass_fields__", ()):
+            yield from exprs_in(getattr(item, name))
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """What is gathered for each target. `kind` is the aggregate's public name."""
+
+    kind: str
+    value: Expr
+    dtype: np.dtype[Any]
+    skipna: bool = True
+    where: Expr = TRUE
+    weight: Expr | None = None
+    log_weight: Expr | None = None
+    key: Expr | None = None
+    rank: Axis | None = None  # of the best k
+    fill: Expr | None = None
+    missing: Expr | None = None  # what a NaN key makes of the result, without `skipna`
+    spoils: Expr = FALSE  # keys that are missing without being NaN
+    ddof: Expr | None = None
+    min_count: Expr | None = None
+    min_coverage: Expr | None = None
+    keep: Expr = TRUE  # a condition on the target; the result is NaN where it fails
+
+
+@dataclass(frozen=True)
+class Grouping:
+    axis: Axis
+    code: Expr  # each source's place on `axis`, or a negative number for none
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Aggregates over `sources`, for each position in `outputs`, of the pairs that `mask` admits."""
+
+    aggregates: tuple[Aggregate, ...]
+    sources: tuple[Axis, ...]
+    outputs: tuple[Axis, ...]  # with the grouping's axis, and without an aggregate's rank
+    targets: frozenset[Axis] = frozenset()  # the outputs that only the target side has
+    mask: Expr = TRUE
+    grouping: Grouping | None = None
+
+    def result_axes(self, aggregate: Aggregate) -> tuple[Axis, ...]:
+        return self.outputs if aggregate.rank is None else (*self.outputs, aggregate.rank)
+
+
+def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:
+    return tuple(axis.size for axis in axes)
+
+
+def aligned(array: Any, dims: tuple[Axis, ...], axes: tuple[Axis, ...]) -> Any:
+    """A view of an array along `dims` that broadcasts against `axes`."""
+    order = sorted(range(len(dims)), key=lambda i: axes.index(dims[i]))
+    return array.transpose(order)[(*(slice(None) if axis in dims else None for axis in axes), ...)]

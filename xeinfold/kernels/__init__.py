@@ -1,0 +1,1 @@
+"""Kernels: LLVM vector code generated from a `Program`, and compiled by Numba."""

@@ -1,0 +1,234 @@
+"""The scaled accumulator: a sum of terms x · exp(score) whose merge is exactly associative and commutative.
+
+A state is a scale and integer digits. The scale is a `level`, for scores so large that the largest takes all, and a
+`top` bin: digit i counts units of 2^(32·(top − i)). Terms are cut into digits on that one grid, and no carry crosses a
+bin before the total is read, so what falls off the low end is the same in every order. Rescaling is a shift, and adding
+is exact. (The bins are those of Demmel and Nguyen's reproducible summation.)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir import F64, I64
+from . import elementary
+from .code import Code, Pointer, Value
+from .elementary import two_product, two_sum
+
+BIN = 32
+NO_TOP = -(2**57)
+# From here on, neighbouring scores differ by 256, and the smaller has no weight to speak of.
+HUGE_SCORE = 2.0**60
+LEVEL, TOP, SPECIALS, FIRST_DIGIT = range(4)  # the words of a state; each digit's second word follows the digits
+
+
+@dataclass(frozen=True)
+class State:
+    """States of `width` targets, stored word by word."""
+
+    address: Pointer
+    width: int
+
+    def word(self, number: Value | int) -> Pointer:
+        return self.address + number * self.width
+
+    def __getitem__(self, number: Value | int) -> Value:
+        return self.word(number).load(self.width)
+
+    def __setitem__(self, number: Value | int, value: Value | int) -> None:
+        self.word(number).store(value, self.width)
+
+    def after(self, words: Value | int) -> State:
+        return State(self.word(words), self.width)
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """The number (high + low) · 2^exponent · exp(level). Its `limbs`, times the same scale, add up to it exactly."""
+
+    high: Value
+    low: Value | None = None
+    exponent: Value | None = None
+    level: Value | None = None
+    limbs: Sequence[Value] = ()
+
+    def value(self) -> Value:
+        return self.high if self.exponent is None else elementary.ldexp(self.high, self.exponent)
+
+    def log(self) -> Value:
+        log = elementary.log(self.high, 0 if self.exponent is None else self.exponent)
+        return log if self.level is None else self.level.equals(np.inf).select(np.inf, log + self.level)
+
+    def quotient(self, below: Scaled) -> Value:
+        """The ratio with both scales left out."""
+        code, q = self.high.code, self.high / below.high
+        if self.low is None:
+            return q
+        rest = code.fma(-q, below.high, self.high) + self.low
+        if below.low is not None:
+            rest = code.fma(-q, below.low, rest)
+        return rest.is_finite().select(q + rest / below.high, q)
+
+    def ratio(self, below: Scaled) -> Value:
+        q, zero = self.quotient(below), self.high.code.value(0, I64)
+        if self.exponent is not None or below.exponent is not None:
+            above, under = (zero if x.exponent is None else x.exponent for x in (self, below))
+            q = elementary.ldexp(q, above - under)
+        if self.level is None or below.level is None or self.level is below.level:
+            return q
+        factor = elementary.decay(self.level - below.level)
+        return (self.level.equals(below.level) | ~q.is_finite()).select(q, q * factor)
+
+
+def scale_of(score: Value) -> tuple[Value, Value, Value]:
+    """exp(score) as a factor below 1, a power of two and a level. The factor is NaN for a score of NaN or +inf."""
+    score = score.to(F64)
+    ordinary = abs(score) < HUGE_SCORE
+    factor, exponent = elementary.split_exp(ordinary.select(score, 0))
+    return (score < np.inf).select(factor, np.nan), exponent, (abs(score) >= HUGE_SCORE).select(score, 0)
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """Deposits touch a digit's first word, which holds 2³¹ of them. Merges carry into the second."""
+
+    digits: int
+
+    @property
+    def words(self) -> int:
+        return FIRST_DIGIT + 2 * self.digits
+
+    @property
+    def _lows(self) -> range:
+        return range(FIRST_DIGIT, FIRST_DIGIT + self.digits)
+
+    def clear(self, state: State) -> None:
+        state.word(LEVEL).of(F64).store(-np.inf, state.width)
+        state[TOP] = NO_TOP
+        for word in range(SPECIALS, self.words):
+            state[word] = 0
+
+    def rescale(self, state: State, level: Value, top: Value) -> None:
+        """Bring the state to the larger of its own scale and this one."""
+        code = level.code
+        own_level, own_top = state[LEVEL].bits(F64), state[TOP]
+        rises = (level > own_level) | (level.equals(own_level) & (top > own_top))
+        with code.when(rises.any(), likely=False):
+            state[LEVEL], state[TOP] = rises.select(level, own_level).bits(I64), rises.select(top, own_top)
+            gone = rises & ((level > own_level) | (top - own_top >= self.digits))
+            for word in range(FIRST_DIGIT, self.words):
+                state[word] = gone.select(0, state[word])
+            steps = code.local((rises & ~gone).select(top - own_top, 0))
+            with code.loop_while(lambda: (steps.get() > 0).any()):
+                moves = steps.get() > 0
+                for word in reversed(range(FIRST_DIGIT, self.words)):
+                    is_top = (word - FIRST_DIGIT) % self.digits == 0
+                    state[word] = moves.select(0 if is_top else state[word - 1], state[word])
+                steps.set(steps.get() - 1)
+
+    def _add_digits(self, state: State, terms: Sequence[Value]) -> None:
+        """Add terms that are in units of the top digit, and below 2³¹."""
+        rests = list(terms)
+        for place, word in enumerate(self._lows):
+            rounder = elementary.ROUNDER * 2.0 ** (-BIN * place)
+            total = state[word]
+            for number, rest in enumerate(rests):
+                rounded = rest + rounder
+                total = total + (rounded.bits(I64) - int(np.float64(rounder).view(np.int64)))
+                rests[number] = rest - (rounded - rounder)
+            state[word] = total
+
+    def deposit(self, state: State, x: Value, exponent: Value | int = 0, level: Value | float = 0) -> None:
+        """Add x · 2^exponent · exp(level). A zero adds nothing."""
+
+        def body(code: Code, address: Pointer, x: Value, exponent: Value, level: Value) -> None:
+            own = State(address, x.width)
+            with code.when(x.differs(0).any()):
+                own[SPECIALS] = own[SPECIALS] | (~(x < np.inf)).to(I64) | (~(x > -np.inf)).to(I64) << 1
+                ordinary = x.is_finite() & x.differs(0)
+                mantissa, size = elementary.frexp(x)
+                size = size + exponent
+                self.rescale(own, x.differs(0).select(level, -np.inf), ordinary.select((size + 1) >> 5, NO_TOP))
+                counts = ordinary & level.equals(own[LEVEL].bits(F64))
+                shift = (size - own[TOP] * BIN).at_least(-1000)
+                self._add_digits(own, [counts.select(mantissa * elementary.power_of_two(shift), 0)])
+
+        code, width = x.code, state.width
+        args = x.spread(width), code.value(exponent, I64, width), code.value(level, F64, width)
+        code.outlined(("deposit", self), body, state.address, *args)
+
+    def deposit_parts(
+        self, state: State, parts: Sequence[Value], exponent: Value | int = 0, level: Value | float = 0
+    ) -> None:
+        """Add a product and its rounding errors, which mean nothing if the product is not finite."""
+        for number, part in enumerate(parts):
+            self.deposit(state, parts[0].is_finite().select(part, 0) if number else part, exponent, level)
+
+    def deposit_plain(self, state: State, parts: Sequence[Value]) -> None:
+        """`deposit_parts` with no scale, and faster: most terms fit under the top that the state has."""
+        code = parts[0].code
+        biased = 1023 - state[TOP] * BIN
+        unit = (biased.at_least(0).at_most(2047) << 52).bits(F64)  # inf or 0 for a top that is out of range
+        scaled = [part.equals(0).select(0, part * unit) for part in parts]
+        with code.branch(((abs(scaled[0]) < 2.0 ** (BIN - 1)) & (biased > 0)).all(), likely=True) as (fits, rises):
+            with fits:
+                self._add_digits(state, scaled)
+            with rises:
+                self.deposit_parts(state, parts)
+
+    def merge(self, state: State, other: State) -> None:
+        """Add `other`, which is rescaled on the way, into `state`."""
+        self.rescale(state, other[LEVEL].bits(F64), other[TOP])
+        self.rescale(other, state[LEVEL].bits(F64), state[TOP])
+        state[SPECIALS] = state[SPECIALS] | other[SPECIALS]
+        for low in self._lows:
+            total, high = state[low] + other[low], low + self.digits
+            state[low], state[high] = total & (2**BIN - 1), state[high] + other[high] + (total >> BIN)
+
+    def total(self, state: State) -> Scaled:
+        code = state.address.code
+        carry, limbs = code.value(0, I64), []
+        for place in reversed(range(self.digits)):
+            column = state[FIRST_DIGIT + place] + carry
+            carry = (column + 2 ** (BIN - 1)) >> BIN
+            limbs.append(elementary.small_to_float(column - (carry << BIN)) * 2.0 ** (-BIN * place))
+            carry = carry + state[FIRST_DIGIT + self.digits + place]
+        limbs.append(elementary.small_to_float(carry) * 2.0**BIN)
+        high, low = limbs[0], code.value(0, F64)
+        for limb in limbs[1:]:
+            high, error = two_sum(limb, high)
+            low = low + error
+        high, low = two_sum(high, low)
+        specials = state[SPECIALS]
+        special = specials.equals(1).select(np.inf, specials.equals(2).select(-np.inf, np.nan, F64))
+        exponent = state[TOP].equals(NO_TOP).select(0, state[TOP] * BIN)
+        return Scaled(specials.equals(0).select(high, special), low, exponent, state[LEVEL].bits(F64), limbs)
+
+    def squared_deviations(self, weight: Scaled, first: State, second: State, spare: State) -> Scaled:
+        """Σw(x − mean)² from Σw, Σwx and Σwx². The large parts cancel exactly, in two `spare` states."""
+        moment, drift, squares = self.total(first), spare, spare.after(self.words)
+        for word in range(self.words):
+            drift[word], squares[word] = first[word], second[word]
+        assert moment.exponent is not None and moment.level is not None
+        level = moment.level.at_least(0) if weight.level is None else weight.level
+        shift = moment.exponent - (0 if weight.exponent is None else weight.exponent)
+        mean = moment.quotient(weight)
+        if weight.level is not None:
+            mean = (level.equals(moment.level) | ~mean.is_finite()).select(mean, 0)
+
+        def subtract_mean_times(state: State, x: Scaled) -> None:
+            exponent = shift + (0 if x.exponent is None else x.exponent)
+            for limb in x.limbs:
+                self.deposit_parts(state, two_product(-mean, limb), exponent, level)
+
+        subtract_mean_times(drift, weight)  # Σw(x − m), where m is the rounded mean
+        subtract_mean_times(squares, moment)
+        left = self.total(drift)
+        subtract_mean_times(squares, left)  # Σw(x − m)²
+        assert left.exponent is not None
+        correction = -left.high * left.high / weight.high
+        self.deposit(squares, correction, 2 * left.exponent + shift - moment.exponent, level)
+        return self.total(squares)

@@ -1,0 +1,188 @@
+"""Elementary functions as polynomials in fused multiply-adds, so that they have the same bits on every CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import F32, F64, I64
+from .code import I32, Value
+
+# Each constant is split into float64 words, largest first.
+LN2 = (0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34)
+HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+ROUNDER = 1.5 * 2.0**52  # Adding it rounds to a whole number, and leaves that number in the low bits.
+_ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
+
+# Chebyshev fits, highest power first, of (exp(r) − 1 − r) / r² on |r| ≤ ln 2 / 2 …
+_EXP: dict[Any, tuple[float, ...]] = {
+    F32: (0.0013926203361634337, 0.008363194882419041, 0.0416665544984137, 0.166665768946066, 0.5),
+    F64: (
+        2.51004110820149e-08, 2.7620121717381933e-07, 2.7557268406190795e-06, 2.4801521225986432e-05,
+        0.00019841269863088255, 0.0013888888917258759, 0.008333333333330055, 0.04166666666662404,
+        0.16666666666666669, 0.5000000000000001,
+    ),
+}  # fmt: skip
+# … and of (asin(√h) / √h − 1) / h on 0 ≤ h ≤ 1/2.
+_ARCSINE: dict[Any, tuple[float, ...]] = {
+    F32: (
+        0.09469734959597223, -0.07972071595315332, 0.06379697638268081, 0.010435325974988746, 0.03199023922716213,
+        0.044538813973175724, 0.07500252163633334, 0.16666665678232892,
+    ),
+    F64: (
+        1.0656658840535, -4.201910132386749, 7.8829450923016555, -9.158597380805825, 7.358619925497615,
+        -4.297586832199172, 1.8963187485717359, -0.6297138419141283, 0.17101146220020227, -0.025581324215004246,
+        0.013442391811587493, 0.00917160999006769, 0.011603298700993395, 0.01396156950707128, 0.017352910485470593,
+        0.02237215476552006, 0.03038194452250247, 0.04464285714211393, 0.0750000000000028, 0.16666666666666666,
+    ),
+}  # fmt: skip
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.code.value(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        total = x.code.fma(total, x, coefficient)
+    return total
+
+
+def two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """a + b, and its rounding error."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def two_product(a: Value, b: Value) -> tuple[Value, Value]:
+    """a × b, and its rounding error."""
+    product = a * b
+    return product, a.code.fma(a, b, -product)
+
+
+def small_to_float(n: Value) -> Value:
+    """For |n| < 2⁵¹. AVX2 has no instruction that converts int64."""
+    return (n + _ROUNDER_BITS).bits(F64) - ROUNDER
+
+
+def power_of_two(n: Value) -> Value:
+    """For −1022 ≤ n ≤ 1023."""
+    return ((n + 1023) << 52).bits(F64)
+
+
+def ldexp(x: Value, n: Value) -> Value:
+    n = n.at_least(-2044).at_most(2046)
+    return x * power_of_two(n >> 1) * power_of_two(n - (n >> 1))
+
+
+def frexp(x: Value) -> tuple[Value, Value]:
+    """m and e with x = m × 2ᵉ and 1 ≤ |m| < 2, for finite x other than 0."""
+    tiny = abs(x) < 2.0**-1022
+    bits = tiny.select(x * 2.0**64, x).bits(I64)
+    return ((bits & ~(0x7FF << 52)) | (1023 << 52)).bits(F64), ((bits >> 52) & 0x7FF) - tiny.select(1087, 1023, I64)
+
+
+def _exp_near_zero(r: Value) -> Value:
+    return polynomial(r, (*_EXP[r.dtype], 1, 1))
+
+
+def exp_in_range(x: Value) -> Value:
+    """exp(x) where that is a normal number."""
+    info, fma = np.finfo(x.dtype), x.code.fma
+    rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1
+    rounded = fma(x, 1 / LN2[0], rounder)
+    n, high = rounded - rounder, float(x.dtype.type(LN2[0]))
+    r = fma(n, high - LN2[0] - LN2[1], fma(n, -high, x))
+    return _exp_near_zero(r) * (rounded.bits(I32 if x.dtype == F32 else I64) << info.nmant).bits(x.dtype)
+
+
+def decay(x: Value) -> Value:
+    """exp(x) for x ≤ 0, and 0 where that is below the normal numbers."""
+    return (x < np.finfo(x.dtype).minexp * LN2[0]).select(0, exp_in_range(x))
+
+
+def exp(x: Value, correction: Value | None = None) -> Value:
+    wide, fma = x.to(F64).at_least(-800).at_most(800), x.code.fma
+    rounded = fma(wide, 1 / LN2[0], ROUNDER)
+    r = fma(rounded - ROUNDER, -LN2[1], fma(rounded - ROUNDER, -LN2[0], wide))
+    if correction is not None:
+        r = r + (abs(wide) < 800).select(correction, 0)
+    return ldexp(_exp_near_zero(r.to(x.dtype)).to(F64), rounded.bits(I64) - _ROUNDER_BITS).to(x.dtype)
+
+
+def split_exp(x: Value) -> tuple[Value, Value]:
+    """m and n with exp(x) = m × 2ⁿ and m < 1, for |x| < 2⁶⁰."""
+    fma = x.code.fma
+    coarse = x.code.intrinsic("rint", x * (1 / LN2[0]))
+    rest = fma(coarse, -LN2[0], x)
+    fine = x.code.intrinsic("rint", fma(coarse, -LN2[1], rest) * (1 / LN2[0]))
+    r = fma(coarse, -LN2[1], fma(fine, -LN2[0], rest))
+    r = fma(coarse, -LN2[2], fma(fine, -LN2[1], r))
+    return _exp_near_zero(r) * 0.5, coarse.to(I64) + fine.to(I64) + 1
+
+
+def _log_in_two_words(x: Value, exponent: Value | int = 0) -> tuple[Value, Value]:
+    fma = x.code.fma
+    m, e = frexp(x)
+    large = m > math.sqrt(2)
+    m, e = large.select(m * 0.5, m), (e + exponent + large.to(I64)).to(F64)
+    below, error = two_sum(m, x.code.value(1, F64))
+    s = (m - 1) / below
+    s_error = fma(-s, error, fma(-s, below, m - 1)) / below
+    series = s * (s * s) * polynomial(s * s, [2 / n for n in range(23, 1, -2)])
+    whole, whole_error = two_product(e, x.code.value(LN2[0], F64))
+    high, low = two_sum(whole, 2 * s)
+    return two_sum(high, low + (fma(e, LN2[1], whole_error) + fma(2, s_error, series)))
+
+
+def log(x: Value, exponent: Value | int = 0) -> Value:
+    """log(x × 2^exponent)."""
+    wide = x.to(F64)
+    special = wide.equals(0).select(-np.inf, (wide > 0).select(wide, np.nan))
+    return ((wide > 0) & (wide < np.inf)).select(_log_in_two_words(wide, exponent)[0], special).to(x.dtype)
+
+
+def power(x: Value, y: Value) -> Value:
+    code, dtype = x.code, x.dtype
+    x, y = code.matched(x.to(F64), y.to(F64))
+    size = abs(x)
+    high, low = _log_in_two_words(size)
+    ordinary = (size > 0) & (size < np.inf)
+    product, error = two_product(ordinary.select(high, size.equals(0).select(-np.inf, size)), y)
+    result = size.equals(1).select(1, exp(product, code.fma(low, y, error)))
+    whole = code.intrinsic("rint", y).equals(y)
+    odd = whole & code.intrinsic("rint", y * 0.5).differs(y * 0.5)
+    result = (odd & (x.bits(I64) < 0)).select(-result, result)
+    return y.equals(0).select(1, ((x < 0) & ordinary & ~whole).select(np.nan, result)).to(dtype)
+
+
+def sin(x: Value, quarter_turns: int = 0) -> Value:
+    """NaN beyond 2⁵⁰, where neighbouring numbers are a quarter of a radian apart."""
+    wide, fma = x.to(F64), x.code.fma
+    rounded = fma(wide, 1 / HALF_PI[0], ROUNDER)
+    r = wide
+    for word in HALF_PI:
+        r = fma(rounded - ROUNDER, -word, r)
+    square, quadrant = r * r, rounded.bits(I64) + quarter_turns
+    sine = fma(r * square, polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1)]), r)
+    cosine = polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(9, -1, -1)])
+    result = (quadrant & 1).equals(0).select(sine, cosine)
+    return (abs(wide) < 2.0**50).select((quadrant & 2).equals(0).select(result, -result), np.nan).to(x.dtype)
+
+
+def tanh(x: Value) -> Value:
+    wide = x.to(F64)
+    twice = (2 * abs(wide)).at_most(50)
+    small = x.code.fma(twice * twice, polynomial(twice, _EXP[F64]), twice)
+    grown = (twice < LN2[0] / 2).select(small, exp_in_range(twice) - 1)
+    return x.code.intrinsic("copysign", grown / (grown + 2), wide).to(x.dtype)
+
+
+def arc(near: Value, far: Value) -> Value:
+    """The angle whose haversine is `near` and 1 − `far`. The smaller of the two is the precise one."""
+    obtuse = near > 0.5
+    h = obtuse.select(far, near)
+    root = near.code.intrinsic("sqrt", h)
+    angle = 2 * near.code.fma(root * h, polynomial(h, _ARCSINE[h.dtype]), root)
+    return obtuse.select(math.pi - angle, angle)

@@ -1,0 +1,223 @@
+"""Expressions as code, at a place in a kernel's loops."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..ir import BOOL, F32, F64, Axis, Expr, Pipeline, Variable
+from ..plan.program import RUN
+from ..stages import Total
+from . import elementary
+from .arrays import Allocate, Array, Spread
+from .code import Code, Value
+
+
+def _wrap(d: Value, period: Value) -> Value:
+    if d.dtype.kind == "f":
+        return d - period * d.code.intrinsic("floor", d / period + 0.5)
+    rest = (d + period // 2) % period
+    return (rest < 0).select(rest + period, rest) - period // 2
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return elementary.power(x, y)
+    code = x.code
+    base, left = (code.local(value) for value in code.matched(x, y))
+    result = code.local(1, x.dtype, base.get().width)
+    with code.loop_while(lambda: (left.get() > 0).any()):
+        result.set(((left.get() > 0) & (left.get() & 1).equals(1)).select(result.get() * base.get(), result.get()))
+        base.set(base.get() * base.get())
+        left.set(left.get() >> 1)
+    return result.get()
+
+
+_OPERATIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": _power,
+    "negative": operator.neg,
+    "absolute": abs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "not_equal": Value.differs,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "invert": operator.invert,
+    "minimum": lambda a, b: b.is_nan().select(b, a.at_most(b)),
+    "maximum": lambda a, b: b.is_nan().select(b, a.at_least(b)),
+    "isnan": Value.is_nan,
+    "isfinite": Value.is_finite,
+    "weighs": lambda w: abs(w) > 0,
+    "where": Value.select,
+    "gate": lambda inside, x: inside.select(x, 0),
+    "reach": lambda inside: inside,
+    "wrap": _wrap,
+    "sqrt": lambda x: x.code.intrinsic("sqrt", x),
+    "exp": elementary.exp,
+    "log": elementary.log,
+    "sin": elementary.sin,
+    "cos": lambda x: elementary.sin(x, quarter_turns=1),
+    "tanh": elementary.tanh,
+    "arc": elementary.arc,
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    code: Code
+    arrays: Sequence[Array]
+    sizes: Mapping[Axis, Value]
+    allocate: Allocate
+
+
+@dataclass(frozen=True)
+class Site:
+    """Indices along some axes, and lanes across others. It remembers values, so each loop or branch needs its own."""
+
+    inputs: Inputs
+    index: Mapping[Axis, Value] = field(default_factory=dict)
+    spread: Spread | None = None
+    stored: Mapping[Expr, Callable[[Site], Value]] = field(default_factory=dict)  # values computed ahead
+    totals: Callable[[Total, Site], Value] | None = None
+    known: dict[Expr, Value] = field(default_factory=dict)
+
+    def at(self, index: Mapping[Axis, Value] | None = None, spread: Spread | None = None) -> Site:
+        return replace(
+            self, index={**self.index, **(index or {})}, spread=spread or self.spread, known=dict(self.known)
+        )
+
+    def storing(self, stored: Mapping[Expr, Callable[[Site], Value]]) -> Site:
+        return replace(self.at(), stored={**self.stored, **stored})
+
+    def width_of(self, expr: Expr) -> int:
+        return self.spread.width if self.spread and self.spread.axes & expr.axes else 1
+
+    def prepare(self, exprs: Iterable[Expr]) -> None:
+        """Compute now the largest parts of `exprs` that the loops further in will not change."""
+        for expr in exprs:
+            if expr.axes <= self.index.keys():
+                self.value(expr)
+            else:
+                self.prepare(expr.args)
+
+    def holds(self, conditions: Iterable[Expr]) -> Value:
+        result = self.inputs.code.value(True, BOOL)
+        for condition in conditions:
+            result = result & self.value(condition)
+        return result
+
+    def value(self, expr: Expr) -> Value:
+        if expr not in self.known:
+            self.known[expr] = self.stored[expr](self) if expr in self.stored else self._compute(expr)
+        return self.known[expr]
+
+    def _compute(self, expr: Expr) -> Value:
+        if isinstance(expr, Variable):
+            array = self.inputs.arrays[expr.data]
+            address = array.at(self.index)
+            return self.spread.load(array, address) if self.spread and self.spread.axes & expr.axes else address.load()
+        if isinstance(expr, Pipeline):
+            return inner_fold(expr, [self])[0]
+        if isinstance(expr, Total):
+            assert self.totals
+            return self.totals(expr, self)
+        if expr.op == "constant":
+            return self.inputs.code.value(expr.detail, expr.dtype)
+        args = [self.value(arg) for arg in expr.args]
+        if expr.op == "cast":
+            return args[0].to(expr.dtype)
+        if expr.op == "exp" and expr.detail:
+            return elementary.exp_in_range(args[0])
+        return _OPERATIONS[expr.op](*args)
+
+
+def inner_fold(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
+    """A fused producer at several sites in one loop. What the sites share is loaded once: a register block."""
+    if node.dtype.kind != "f" or node.kind != "sum":
+        return _inner_plain(node, sites)
+    code = sites[0].inputs.code
+    sums = _inner_sum(node, sites, skipna=False)
+    if not node.skipna:
+        return sums
+    results = [code.local(total) for total in sums]
+    spoiled = sums[0].is_nan()
+    for total in sums[1:]:
+        spoiled = spoiled | total.is_nan()
+    with code.when(spoiled.any(), likely=False):
+        for result, total in zip(results, _inner_sum(node, sites, skipna=True), strict=True):
+            result.set(total)
+    return [result.get() for result in results]
+
+
+def _inner_plain(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
+    code, sizes, dtype = sites[0].inputs.code, sites[0].inputs.sizes, node.dtype
+    low, high = (
+        (-np.inf, np.inf)
+        if dtype.kind == "f"
+        else (0, 1)
+        if dtype == BOOL
+        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    skips = node.skipna and dtype.kind == "f"
+    first = np.nan if skips else {"sum": 0, "min": high, "max": low}[node.kind]
+    results = [code.local(first, dtype, site.width_of(node)) for site in sites]
+    with ExitStack() as loops:
+        index = {axis: loops.enter_context(code.loop(0, sizes[axis])) for axis in node.over}
+        terms = [site.at(index).value(node.args[0]) for site in sites]
+        for result, term in zip(results, terms, strict=True):
+            best = result.get()
+            if node.kind == "sum":
+                result.set(best + term)
+            else:
+                wins = term < best if node.kind == "min" else term > best
+                result.set((wins | (best if skips else term).is_nan()).select(term, best))
+    return [result.get() for result in results]
+
+
+def _inner_sum(node: Pipeline, sites: Sequence[Site], skipna: bool) -> list[Value]:
+    """Runs along the last axis are added in the data's type, and the runs in float64."""
+    inputs, body = sites[0].inputs, node.args[0]
+    code, width = inputs.code, sites[0].width_of(node)
+    *outer, last = node.over
+    results = [code.local(0, node.dtype, width) for _ in sites]
+    seen = [code.local(False, BOOL, width) for _ in sites] if skipna else []
+    totals, started = inputs.allocate(F64, len(sites) * width), code.local(False, BOOL)
+    several_runs = inputs.sizes[last] > RUN
+    for axis in outer:
+        several_runs = several_runs | (inputs.sizes[axis] > 1)
+    with ExitStack() as loops:
+        index = {axis: loops.enter_context(code.loop(0, inputs.sizes[axis])) for axis in outer}
+        start = loops.enter_context(code.loop(0, inputs.sizes[last], RUN))
+        for result in results:
+            result.set(0)
+        with code.loop(start, (start + RUN).at_most(inputs.sizes[last])) as position:
+            inside = [site.at({**index, last: position}) for site in sites]
+            for number, (site, result) in enumerate(zip(inside, results, strict=True)):
+                if body.op == "multiply":
+                    total = code.fma(site.value(body.args[0]), site.value(body.args[1]), result.get())
+                else:
+                    total = result.get() + site.value(body)
+                if skipna:
+                    present = ~site.value(body).is_nan()
+                    seen[number].set(seen[number].get() | present)
+                    total = present.select(total, result.get())
+                result.set(total)
+        with code.when(several_runs, likely=False):
+            for number, result in enumerate(results):
+                slot = totals + number * width
+                total = started.get().select(slot.load(width), 0) + result.get().to(F64)
+                slot.store(total)
+                result.set(total.to(F32) if node.dtype == F32 else total)
+            started.set(True)
+    if skipna:
+        return [some.get().select(result.get(), np.nan) for some, result in zip(seen, results, strict=True)]
+    return [result.get() for result in results]

@@ -1,0 +1,47 @@
+"""A kernel's arguments, as one array of int64."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import Axis
+from ..plan.program import Program
+
+RANK, WORD = Axis("rank", "", 0), Axis("word", "", 0)
+HEADER = (
+    "offsets",  # the addresses of the plan's `Visits`
+    "segments",
+    "edges",  # of the cells along the last source axis
+    "cells_in_row",
+    "leaves",  # each cell's leaf; null if the whole fold is one leaf
+    "origin",  # this block's first group, or a running fold's first source
+    "carried",  # the addresses of states to start from
+    "carried_count",
+    "exports",  # whether to write the states
+    "finishes",  # whether to write the results
+)
+
+
+def address(array: Any) -> int:
+    return 0 if array is None else int(array.__array_interface__["data"][0])
+
+
+def pack(
+    program: Program,
+    header: Mapping[str, int],
+    sizes: Mapping[Axis, int],
+    extents: Mapping[Axis, int],
+    plan_strides: Mapping[Axis, int],
+    arrays: Sequence[Any],
+) -> Any:
+    """`arrays` are the inputs, the results and the exported states. The caller keeps them alive."""
+    entries = [header[name] for name in HEADER]
+    entries += [sizes[axis] for axis in (*program.outputs, *program.sources, *program.inner_axes)]
+    entries += [extents[axis] for axis in program.outputs]
+    entries += [plan_strides.get(axis, 0) for axis in program.outputs]
+    for array in arrays:
+        entries += [address(array), *array.strides]
+    return np.array(entries, np.int64)

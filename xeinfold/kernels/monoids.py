@@ -1,0 +1,262 @@
+"""Each kind of tally as a monoid on states: clear, deposit a vector of terms, merge, and read the total."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir import F32, F64, I64, Expr
+from ..plan.program import state_words
+from ..stages import Tally
+from .accumulator import Accumulator, Scaled, State, scale_of
+from .code import Code, Pointer, Value
+from .elementary import two_product, two_sum
+from .expressions import Site
+
+U64 = np.dtype("uint64")
+LAST = 2**63 - 1
+
+
+class Monoid:
+    def __init__(self, tally: Tally) -> None:
+        self.tally, self.words = tally, state_words(tally)
+
+    def clear(self, state: State) -> None:
+        for word in range(self.words):
+            state[word] = 0
+
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        """Add the tally's term for the lanes that are `admitted`."""
+        raise NotImplementedError
+
+    def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
+        """Add a leaf's result in plain floats, which is relative to exp(`peak`)."""
+        raise NotImplementedError
+
+    def _merge(self, state: State, other: State) -> None:
+        raise NotImplementedError
+
+    def merge(self, state: State, other: State) -> None:
+        def body(code: Code, a: Pointer, b: Pointer) -> None:
+            self._merge(State(a, state.width), State(b, state.width))
+
+        key = ("merge", type(self).__name__, self.words, state.width)
+        state.address.code.outlined(key, body, state.address, other.address)
+
+    def scaled(self, state: State) -> Scaled:
+        raise NotImplementedError
+
+    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+        return self.scaled(state).value().to(dtype)
+
+    def seen(self, state: State, rank: Value) -> Value:
+        raise NotImplementedError
+
+
+class Count(Monoid):
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        state[0] = state[0] + admitted.to(I64)
+
+    def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
+        state[0] = state[0] + partial.to(I64)
+
+    def _merge(self, state: State, other: State) -> None:
+        state[0] = state[0] + other[0]
+
+    def scaled(self, state: State) -> Scaled:
+        count = state[0].to(F64)
+        return Scaled(count, limbs=[count])
+
+    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+        return state[0].to(dtype)
+
+
+class IntegerSum(Monoid):
+    """128 bits wide, so that only the total can overflow."""
+
+    def _add(self, state: State, low: Value, high: Value | int) -> None:
+        total = state[0] + low
+        state[0], state[1] = total, state[1] + high + (total.bits(U64) < low.bits(U64)).to(I64)
+
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        x = site.value(self.tally.operands[0])
+        low = admitted.select(x.to(I64), 0)
+        self._add(state, low, low >> 63 if x.dtype.kind == "i" else 0)
+
+    def _merge(self, state: State, other: State) -> None:
+        self._add(state, other[0], other[1])
+
+    def scaled(self, state: State) -> Scaled:
+        low = state[0]
+        upper, error = two_sum((state[1] - (low >> 63)).to(F64) * 2.0**64, (low >> 32).to(F64) * 2.0**32)
+        high, rest = two_sum(upper, (low & (2**32 - 1)).to(F64))
+        return Scaled(high, rest + error)
+
+    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+        return state[0]
+
+    def overflows(self, state: State) -> Value:
+        return state[1].differs(state[0] >> 63)
+
+
+def _significant_bits(factor: Expr) -> int:
+    dtype = factor.args[0].dtype if factor.op == "cast" and factor.dtype == F64 else factor.dtype
+    return 24 if dtype == F32 or dtype.itemsize <= 2 else 53
+
+
+class RealSum(Monoid):
+    """Products are deposited with their rounding errors."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__(tally)
+        self.accumulator = Accumulator(tally.digits)
+
+    def clear(self, state: State) -> None:
+        self.accumulator.clear(state)
+
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        tally, code = self.tally, admitted.code
+        factors = [site.value(operand) for operand in tally.operands]
+        bits = [_significant_bits(operand) for operand in tally.operands]
+        if tally.score is not None:
+            score = site.value(tally.score)
+            admitted = admitted & (score > -np.inf if tally.skip_nan else score.differs(-np.inf))
+            factor, exponent, level = scale_of(score)
+            factors, bits = [factor, *factors], [53, *bits]
+        elif tally.skip_nan:
+            admitted = admitted & ~factors[0].is_nan()
+        parts, used = [factors[0].to(F64) if factors else code.value(1, F64)], sum(bits[:1])
+        for x, size in zip(factors[1:], bits[1:], strict=True):
+            used += size
+            parts = [
+                word for part in parts for word in (two_product(part, x.to(F64)) if used > 53 else [part * x.to(F64)])
+            ]
+        parts = [admitted.select(part, 0).spread(state.width) for part in parts]
+        if tally.score is None:
+            self.accumulator.deposit_plain(state, parts)
+        else:
+            self.accumulator.deposit_parts(state, parts, exponent, level)
+
+    def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
+        if peak is None:
+            self.accumulator.deposit(state, partial)
+        else:
+            factor, exponent, level = scale_of(peak)
+            self.accumulator.deposit(state, partial * factor, exponent, level)
+
+    def _merge(self, state: State, other: State) -> None:
+        self.accumulator.merge(state, other)
+
+    def scaled(self, state: State) -> Scaled:
+        total = self.accumulator.total(state)
+        return (
+            total if self.tally.score is not None else Scaled(total.high, total.low, total.exponent, None, total.limbs)
+        )
+
+
+def _as_word(x: Value) -> Value:
+    return (x.to(F64) + 0.0).bits(I64) if x.dtype.kind == "f" else x.to(I64)
+
+
+def _from_word(word: Value, dtype: np.dtype[Any]) -> Value:
+    return (word.bits(F64) if dtype.kind == "f" else word).to(dtype)
+
+
+class _Ordered(Monoid):
+    def in_order(self, word: Value) -> Value:
+        """Between a key's word and an int64 that is least for the best key. It is its own inverse."""
+        dtype = self.tally.operands[0].dtype
+        if dtype.kind == "f":
+            word = word ^ ((word >> 63) & LAST)
+        elif dtype == U64:
+            word = word ^ (-LAST - 1)
+        return word
+
+    def key(self, x: Value, admitted: Value) -> tuple[Value, Value]:
+        ordered = self.in_order(_as_word(x))
+        return ~ordered if self.tally.kind.startswith("max") else ordered, admitted & ~x.is_nan()
+
+
+class Extreme(_Ordered):
+    """The best key, and whether there is one."""
+
+    def clear(self, state: State) -> None:
+        state[0], state[1] = LAST, 0
+
+    def _add(self, state: State, x: Value, admitted: Value) -> None:
+        key, admitted = self.key(x, admitted)
+        state[0], state[1] = state[0].at_most(admitted.select(key, LAST)), admitted.select(1, state[1])
+
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        self._add(state, site.value(self.tally.operands[0]), admitted)
+
+    def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
+        self._add(state, partial, ~partial.is_nan())
+
+    def _merge(self, state: State, other: State) -> None:
+        state[0], state[1] = state[0].at_most(other[0]), state[1] | other[1]
+
+    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+        word = self.in_order(~state[0] if self.tally.kind == "max" else state[0])
+        return _from_word(word, self.tally.operands[0].dtype).to(dtype)
+
+    def seen(self, state: State, rank: Value) -> Value:
+        return state[1].differs(0)
+
+
+class Best(_Ordered):
+    """The best k triples (key, position, value), in order."""
+
+    def clear(self, state: State) -> None:
+        with state.address.code.loop(0, self.words) as word:
+            state[word] = LAST
+
+    def _insert(self, state: State, *entry: Value) -> None:
+        def body(code: Code, address: Pointer, *new: Value) -> None:
+            held = [code.local(word) for word in new]
+            with code.loop(0, self.words, 3) as place:
+                slot = State(address, state.width).after(place)
+                ours, theirs = [word.get() for word in held], [slot[word] for word in range(3)]
+                wins = (ours[0] < theirs[0]) | (ours[0].equals(theirs[0]) & (ours[1] < theirs[1]))
+                for word in range(3):
+                    slot[word] = wins.select(ours[word], theirs[word])
+                    held[word].set(wins.select(theirs[word], ours[word]))
+
+        entry[0].code.outlined(("insert", self.words), body, state.address, *(x.spread(state.width) for x in entry))
+
+    def deposit(self, state: State, admitted: Value, site: Site) -> None:
+        key, position, value = self.tally.operands
+        ordered, admitted = self.key(site.value(key), admitted)
+        contends = admitted & (ordered <= state[self.words - 3])
+        with admitted.code.when(contends.any(), likely=False):
+            inside = site.at()
+            entry = ordered, inside.value(position), _as_word(inside.value(value))
+            self._insert(state, *(contends.select(word, LAST) for word in entry))
+
+    def _merge(self, state: State, other: State) -> None:
+        code = state.address.code
+        with code.loop(0, self.words, 3) as place:
+            with code.when(((other[place] <= state[self.words - 3]) & other[place + 1].differs(LAST)).any()):
+                self._insert(state, *(other[place + word] for word in range(3)))
+
+    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+        return _from_word(state[rank * 3 + 2], dtype)
+
+    def seen(self, state: State, rank: Value) -> Value:
+        return state[rank * 3 + 1].differs(LAST)
+
+
+_MONOIDS = {
+    "count": Count,
+    "integer": IntegerSum,
+    "real": RealSum,
+    "min": Extreme,
+    "max": Extreme,
+    "min_by": Best,
+    "max_by": Best,
+}
+
+
+def monoid(tally: Tally) -> Monoid:
+    return _MONOIDS[tally.kind](tally)

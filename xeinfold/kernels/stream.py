@@ -1,0 +1,126 @@
+"""The stream kernel: each term goes straight into its monoid's state, so the order of the sources changes nothing.
+
+It runs any fold. Vectors run across outputs, or along the last source axis where that is the contiguous one.
+"""
+
+from __future__ import annotations
+
+from llvmlite import ir as ll
+
+from .. import ir
+from ..ir import BOOL, I64, TRUE
+from ..plan.program import STREAM_LANES, Program
+from .accumulator import State
+from .arrays import Line
+from .code import Value
+from .expressions import Site
+from .skeleton import Kernel
+
+
+class StreamKernel(Kernel):
+    def __init__(self, program: Program, module: ll.Module, name: str, register_bytes: int) -> None:
+        super().__init__(program, module, name)
+        self.width = self.slab = max(4, register_bytes // 8) if program.lanes or program.along_sources else 1
+        self.lane_capacity = STREAM_LANES
+        self.exprs = [program.mask, *ir.exprs_in(program.tallies)]
+        self.lane_count = self.volume(program.lanes, self.extents, step=self.width)
+        groups = self.volume([] if program.code is None or program.swept is None else [program.swept], self.sizes)
+        with self.code.at_entry():
+            words = self.lane_count * groups * self.words
+        self.groups, self._states = groups, self.allocate(I64, words)
+
+    def state(self, at: Value, group: Value | int = 0) -> State:
+        return State(self._states + (self.lane_count * group + at) * self.words, self.width)
+
+    def fold_tile(self, site: Site) -> None:
+        program, code = self.program, self.code
+
+        def outputs(at: Value, group: Value) -> Site:
+            index = {} if program.code is None or program.swept is None else {program.swept: group}
+            return site.at(index, self.lanes.vector(at))
+
+        with self.vectors() as at, code.loop(0, self.groups) as group:
+            states = self.split(self.state(at, group))
+            self.clear(states)
+            self.carry_in(outputs(at, group), lambda other: self.merge(states, other))
+        if program.stops is not None:
+            self.fold_running(self.computed_ahead(site, self.exprs))
+        elif program.along_sources:
+            self.fold_along_sources(site)
+        else:
+            self.fold_across_outputs(self.computed_ahead(site, self.exprs))
+        with self.vectors() as at, code.loop(0, self.groups) as group:
+            self.export(outputs(at, group), self.split(self.state(at, group)))
+            if program.stops is None:
+                self.finish_states(outputs(at, group), self.split(self.state(at, group)))
+
+    def deposit(self, site: Site, state: State, live: Value, full: Value) -> None:
+        code = self.code
+        if self.program.mask == TRUE:
+            self._deposit(site, state, live)
+            return
+        admitted = code.local(live.spread(self.width))
+        with code.when(~full):
+            admitted.set(live & site.at().value(self.program.mask))
+        with code.when(admitted.get().any()):
+            self._deposit(site.at(), state, admitted.get())
+
+    def _deposit(self, site: Site, state: State, admitted: Value) -> None:
+        for kind, part in zip(self.monoids, self.split(state), strict=True):
+            taking_part = (admitted & site.holds(kind.tally.conditions)).spread(self.width)
+            kind.deposit(part, taking_part, site)
+
+    def fold_source(self, site: Site, full: Value, group: Value | int = 0) -> None:
+        site.prepare(self.exprs)
+        with self.vectors() as at:
+            self.deposit(
+                site.at(spread=self.lanes.vector(at)), self.state(at, group), self.code.value(True, BOOL), full
+            )
+
+    def fold_across_outputs(self, site: Site) -> None:
+        code, program = self.code, self.program
+        with self.runs(site, self.longest_live_length(site)) as run, code.loop(run.start, run.stop) as position:
+            source = run.site.at({self.last: position})
+            if program.code is None:
+                self.fold_source(source, run.full)
+            else:
+                group = source.value(program.code) - self.header["origin"]
+                with code.when((group >= 0) & (group < self.groups)):
+                    self.fold_source(source, run.full, group)
+
+    def fold_along_sources(self, site: Site) -> None:
+        """Each output in turn fills a vector of states. Transposed, those merge into one vector across outputs."""
+        code, width = self.code, self.width
+        size = self.words * width
+        own, transposed = State(self.allocate(I64, size), width), self.allocate(I64, size * width)
+        with self.vectors() as at:
+            with code.loop(0, width) as part:
+                self.clear(self.split(State(transposed + part * size, width)))
+            with code.loop(0, (self.lanes.count - at).at_most(width)) as lane:
+                output = site.at(self.lanes.index(at + lane))
+                output.prepare(self.exprs)
+                self.clear(self.split(own))
+                with self.runs(output, self.live_length(output)) as run:
+                    run.site.prepare(self.exprs)
+                    with code.loop(run.start, run.stop, width) as position:
+                        line = Line(self.last, position, run.stop, width)
+                        self.deposit(run.site.at(spread=line), own, line.live, run.full)
+                with code.loop(0, self.words) as word:
+                    for part_number in range(width):
+                        transposed[part_number * size + word * width + lane] = own.word(word)[part_number]
+            with code.loop(0, width) as part:
+                self.merge(self.split(self.state(at)), State(transposed + part * size, width))
+
+    def fold_running(self, site: Site) -> None:
+        """Each target starts from the state of the one before."""
+        code, program = self.code, self.program
+        assert program.swept is not None and program.stops is not None
+        done = code.local(0)
+        with code.loop(0, self.sizes[program.swept]) as position:
+            target = site.at({program.swept: position})
+            stop = target.value(program.stops) - self.header["origin"]
+            with code.loop(done.get(), stop) as source:
+                self.fold_source(target.at({self.last: source}), code.value(True, BOOL))
+            done.set(stop)
+            with self.vectors() as at:
+                self.finish_states(target.at(spread=self.lanes.vector(at)), self.split(self.state(at)))

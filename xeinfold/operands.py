@@ -1,0 +1,233 @@
+"""Operands: formulas over a (target, source) pair, as users write them. Binding gives them data and types."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+MAX_DEPTH = 100
+MAX_SIZE = 2000
+
+_SYMBOLS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "bitwise_and": "&", "bitwise_or": "|",
+    "less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!=", "greater_equal": ">=", "greater": ">",
+}  # fmt: skip
+_PREFIXES = {"negative": "-", "invert": "~"}
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "minimum", "maximum", "isnan", "isfinite", "absolute")
+_LITERALS = (numbers.Real, np.generic, str, bytes, datetime.date, datetime.timedelta)
+
+Dims: TypeAlias = Hashable | Iterable[Hashable]
+
+
+def _operator(op: str, reflected: bool = False) -> Any:
+    def method(self: Operand, other: Any) -> Operand:
+        return apply(op, other, self) if reflected else apply(op, self, other)
+
+    return method
+
+
+class Operand:
+    """A value for each (target, source) pair. Make one with `source`, `target`, a pair helper or a kernel.
+
+    >>> abs(xf.target("x") - xf.source("x")) <= 2
+    abs(target('x') - source('x')) <= 2
+    """
+
+    __slots__ = ("_args", "_depth", "_op", "_options", "_size")
+
+    def __init__(self, op: str, *args: Operand, **options: Any) -> None:
+        self._op, self._args, self._options = op, args, options
+        self._depth: int = 1 + max((arg._depth for arg in args), default=0)
+        self._size: int = 1 + sum(arg._size for arg in args)
+        if self._depth > MAX_DEPTH or self._size > MAX_SIZE:
+            raise ValueError(
+                f"the expression is too large: it nests {self._depth} deep with {self._size} operations, and the "
+                f"limits are {MAX_DEPTH} and {MAX_SIZE}. Compute a part with xarray first, or fold along a dimension."
+            )
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __hash__ = object.__hash__
+    __pandas_priority__ = 5000
+
+    def __neg__(self) -> Operand:
+        return Operand("negative", self)
+
+    def __invert__(self) -> Operand:
+        return Operand("invert", self)
+
+    def __abs__(self) -> Operand:
+        return Operand("absolute", self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an operand has no single truth value. Use & | ~ in place of and, or, not; and write a < x < b as "
+            "(a < x) & (x < b)."
+        )
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise _array_on_the_left()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Operand:
+        if method != "__call__" or kwargs or ufunc.__name__ not in (*_SYMBOLS, *_PREFIXES, *_FUNCTIONS):
+            raise TypeError(f"np.{ufunc.__name__} does not take operands in this way; {', '.join(_FUNCTIONS)} do")
+        return apply(ufunc.__name__, *inputs)
+
+    @property
+    def variable(self) -> NoReturn:
+        # xarray asks for this when a DataArray stands on the left, even one with no dimensions.
+        raise _array_on_the_left()
+
+    def sum(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """An inner sum, over dimensions that are not in `over`. `skipna` defaults to the outer fold's."""
+        return self._inner("sum", dims, skipna)
+
+    def min(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """An inner minimum; see `sum`."""
+        return self._inner("min", dims, skipna)
+
+    def max(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """An inner maximum; see `sum`."""
+        return self._inner("max", dims, skipna)
+
+    def _inner(self, kind: str, dims: Dims, skipna: bool | None) -> Operand:
+        skipna = None if skipna is None else flag(skipna, "skipna")
+        return Operand("inner", self, kind=kind, dims=dim_names(dims, f"the dimensions of .{kind}()"), skipna=skipna)
+
+    def __repr__(self) -> str:
+        op, args, options = self._op, self._args, self._options
+        if op == "literal":
+            return repr(options["value"])
+        if op in ("source", "target"):
+            return f"{op}({_describe(options['name'])})"
+        nested = [f"({arg!r})" if arg._op in _SYMBOLS else repr(arg) for arg in args]
+        if op in _SYMBOLS:
+            return f" {_SYMBOLS[op]} ".join(nested)
+        if op in _PREFIXES:
+            return _PREFIXES[op] + nested[0]
+        if op == "inner":
+            return f"{nested[0]}.{options['kind']}({list(options['dims'])})"
+        shown = [
+            _describe(value) if name == "name" else f"{name}={_describe(value)}"
+            for name, value in options.items()
+            if value is not None and value is not False
+        ]
+        return f"{'abs' if op == 'absolute' else op}({', '.join([*map(repr, args), *shown])})"
+
+
+OperandLike: TypeAlias = Operand | str | xr.DataArray | float
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, xr.DataArray):
+        return f"<{'array' if value.name is None else value.name}: {', '.join(map(str, value.dims))}>"
+    return repr(value)
+
+
+def _array_on_the_left() -> TypeError:
+    return TypeError("an array cannot stand on the left of an operand: name its dimensions and write xf.source(da)")
+
+
+def nodes(*operands: Operand | None) -> Iterator[Operand]:
+    for operand in operands:
+        if operand is not None:
+            yield operand
+            yield from nodes(*operand._args)
+
+
+def flag(value: Any, argument: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{argument} must be True or False; found {value!r}")
+    return bool(value)
+
+
+def whole_number(value: Any, argument: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{argument} must be a whole number; found {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{argument} must be at least {least}; found {value!r}")
+    return int(value)
+
+
+def dim_names(dims: Any, argument: str) -> tuple[Hashable, ...]:
+    if dims is None or isinstance(dims, xr.DataArray | Operand | set | frozenset):
+        raise TypeError(f"{argument} must be a dimension's name or a list of them; found {type(dims).__name__}")
+    names = (dims,) if isinstance(dims, str) or not isinstance(dims, Iterable) else tuple(dims)
+    if not names or len(set(names)) != len(names):
+        raise ValueError(f"{argument} must name one or more dimensions, each once; found {list(names)}")
+    return names
+
+
+def as_literal(value: Any, argument: str = "an operator") -> Operand:
+    """Read `value` as it is read beside an operator: a string is a literal."""
+    if isinstance(value, Operand):
+        return value
+    if isinstance(value, xr.DataArray):
+        return source(value)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, _LITERALS) or hasattr(value, "calendar"):
+        return Operand("literal", value=value)
+    raise TypeError(
+        f"{argument} takes an operand, a DataArray or a single value; found {type(value).__name__}. "
+        "For an array, name its dimensions and write xf.source(da)."
+    )
+
+
+def as_operand(value: Any, argument: str) -> Operand:
+    """Read `value` as an argument is read: a string is a source variable's name."""
+    return source(value) if isinstance(value, str) else as_literal(value, argument)
+
+
+def optional_operand(value: Any, argument: str) -> Operand | None:
+    return None if value is None else as_operand(value, argument)
+
+
+def apply(op: str, *args: Any) -> Operand:
+    return Operand(op, *map(as_literal, args))
+
+
+def variable_name(x: Any, function: str) -> Any:
+    if isinstance(x, xr.DataArray) or (isinstance(x, Hashable) and x is not None and not isinstance(x, Operand)):
+        return x
+    raise TypeError(f"xf.{function} takes a variable's name or a DataArray; found {type(x).__name__}")
+
+
+def source(x: Hashable | xr.DataArray) -> Operand:
+    """A variable or coordinate, read at the source of each pair. A dimension without labels counts 0, 1, 2…
+
+    >>> xf.source("time.month") == 7
+    source('time.month') == 7
+    """
+    return Operand("source", name=variable_name(x, "source"))
+
+
+def target(x: Hashable | xr.DataArray) -> Operand:
+    """A variable or coordinate, read at the target of each pair. Names are looked up in `onto`, if it is given.
+
+    >>> (xf.target("q") * xf.source("k")).sum("d")
+    (target('q') * source('k')).sum(['d'])
+    """
+    return Operand("target", name=variable_name(x, "target"))
+
+
+def where(condition: OperandLike, a: OperandLike, b: OperandLike) -> Operand:
+    """`a` where `condition` holds, and `b` elsewhere.
+
+    >>> xf.where("is_sea", "sst", 0)
+    where(source('is_sea'), source('sst'), 0)
+    """
+    return Operand("where", *(as_operand(x, "xf.where") for x in (condition, a, b)))

@@ -1,0 +1,75 @@
+"""From folds to the stages that compute them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir, rewrite
+from ..ir import Fold
+from ..stages import Produced, Stage, Taken, lower, merged
+from . import restructure
+from .program import choose
+
+
+def _companions(stage: Stage, number: int) -> Hashable:
+    """Stages with the same key can share one pass, and each gives the bits that it would alone."""
+    program = choose(stage)
+    is_semiring = bool(program.splits) and (not stage.targets or any(split.values.score for split in program.splits))
+    if is_semiring or len(stage.targets) > 1:
+        return number
+    reads_targets = not stage.targets.isdisjoint(ir.axes_of(ir.exprs_in(stage.tallies)))
+    is_matrix = bool(program.splits)
+    return (
+        stage.sources,
+        stage.outputs,
+        stage.mask,
+        reads_targets,
+        is_matrix,
+        program.columns,
+        program.dtype,
+        program.limit,
+    )
+
+
+def _restructured(stage: Stage) -> list[Any]:
+    stage, orders = restructure.as_running(stage) or restructure.gathered(stage)
+    stage = restructure.separated(stage)
+    results: list[Any] = [Produced(stage, number) for number in range(len(stage.results))]
+    for axis, order in orders.items():
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        results = [Taken(result, stage.outputs.index(axis), back) for result in results]
+    return results
+
+
+def pending_results(folds: Sequence[Fold]) -> list[Any]:
+    """For each fold, the array that it will give, as a `Produced` or a `Taken`."""
+    stages = [lower(restructure.staged(rewrite.optimized(fold))) for fold in folds]
+    passes: dict[Hashable, list[int]] = {}
+    for number, stage in enumerate(stages):
+        passes.setdefault(_companions(stage, number) if len(stages) > 1 else 0, []).append(number)
+    results: dict[int, Any] = {}
+    for numbers in passes.values():
+        results.update(zip(numbers, _restructured(functools.reduce(merged, (stages[n] for n in numbers))), strict=True))
+    return [results[number] for number in range(len(folds))]
+
+
+def stages_behind(pending: Sequence[Any]) -> list[Stage]:
+    """The stages that `pending` needs, each after those that it reads."""
+    found: dict[int, Stage] = {}
+
+    def visit(data: Any) -> None:
+        if isinstance(data, Taken):
+            visit(data.data)
+        elif isinstance(data, Produced) and id(data.stage) not in found:
+            for variable in ir.variables(*ir.exprs_in(data.stage)):
+                visit(variable.data)
+            found[id(data.stage)] = data.stage
+
+    for data in pending:
+        visit(data)
+    return list(found.values())

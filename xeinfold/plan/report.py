@@ -1,0 +1,136 @@
+"""What `explain` gives."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from .. import ir
+from ..ir import Axis
+from . import tasks
+from .geometry import StagePlan
+from .program import COLUMNS, LANES, RUN
+
+
+@dataclass(frozen=True)
+class _Step:
+    strategy: str
+    tiles_total: int
+    tiles_visited: int
+    tiles_partial: int
+    tasks: int
+    peak_bytes: int
+
+
+def _strategy(plan: StagePlan) -> str:
+    program = plan.program
+
+    def names(axes: Sequence[Axis]) -> str:
+        return ", ".join(str(plan.axes[axis]) for axis in axes)
+
+    if program.stops is not None:
+        return f"running fold along {names(program.sources)}: each target continues the one before"
+    parts = [f"{'product' if program.splits else 'stream'} over {names(program.sources)}"]
+    if program.lanes:
+        parts.append(f"lanes across {names(program.lanes)}")
+    if program.columns:
+        parts.append(f"weights shared by {names(program.columns)}")
+    if program.inner_axes:
+        parts.append(f"fused with an inner fold over {names(program.inner_axes)}")
+    if program.code is not None:
+        parts.append("scattered into groups")
+    if program.limit is not None:
+        parts.append("rows end at their length")
+    if program.splits:
+        parts.append("one leaf" if plan.recipe.leaf is None else f"leaves of {math.prod(plan.recipe.leaf):,} sources")
+    return "; ".join(parts)
+
+
+def _scratch_bytes(plan: StagePlan) -> int:
+    program, sizes = plan.program, plan.sizes
+    lanes = math.prod(plan.tiling.extents[axis] for axis in program.lanes) + 8
+    ahead = 8 * (LANES if program.splits else 256) * math.prod(sizes[axis] for axis in program.inner_axes)
+    if not program.splits:
+        groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
+        return 2**16 + ahead + 8 * plan.recipe.words * (lanes * groups + 96)
+    columns = min(math.prod(sizes[axis] for axis in program.columns), COLUMNS) + 6
+    per_column = 16 * len(program.tallies) + (8 * plan.recipe.words if plan.recipe.leaf else 0)
+    return 2**17 + ahead + LANES * columns * per_column + len(program.tallies) * 8 * (COLUMNS + 16) * (RUN + 16)
+
+
+def _task_bytes(plan: StagePlan, job: tasks.Job) -> int:
+    """Inputs count twice: as chunks, and gathered."""
+    program = plan.program
+    sizes = plan.sizes | {axis: stop - start for axis, (start, stop) in zip(program.outputs, job.box, strict=True)}
+    parts = [part for chain in job.chains for part in chain]
+    sizes |= {axis: max(tasks.length(part[n]) for part in parts) for n, axis in enumerate(program.sources)}
+    inputs = sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in program.inputs)
+    outputs = math.prod(sizes[axis] for axis in program.outputs)
+    results = outputs * sum(r.expr.dtype.itemsize * max(r.ranks, 1) for r in program.results)
+    states = 8 * plan.recipe.words * math.prod(sizes[axis] for axis in program.state_axes)
+    return 2 * inputs + results + states * (2 if len(parts) > 1 or program.stops is not None else 0)
+
+
+def _step(plan: StagePlan, chunks: Mapping[Axis, Sequence[int]] | None) -> _Step:
+    tiling, count, peak = plan.tiling, 1, _scratch_bytes(plan)
+    if chunks is not None:
+        edges = tasks.chunk_edges(plan, chunks)
+        jobs = tasks.jobs(plan, edges, tasks.block_edges(plan, edges))
+        count = sum(sum(map(len, job.chains)) + tasks.merge_count(len(job.chains)) for job in jobs)
+        peak += max(_task_bytes(plan, job) for job in jobs)
+    else:
+        outputs = math.prod(ir.shape_of(plan.stage.outputs))
+        peak += outputs * sum(r.expr.dtype.itemsize * max(r.ranks, 1) for r in plan.program.results)
+    segments = tiling.visits.segments
+    lengths = segments[:, 1] - segments[:, 0]
+    partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
+    return _Step(_strategy(plan), tiling.tiles_total, tiling.tiles_visited, partial, count, peak)
+
+
+class Plan:
+    """How a fold will run. Making one compiles and computes nothing.
+
+    A tile pairs up to 64 targets with a run of sources. `tiles_total`, `tiles_visited` and `tasks` are exact, and
+    `peak_bytes`, for one task, is an estimate. Data in memory is one task a step, which threads share.
+
+    >>> x = xr.DataArray(np.zeros(640), dims="t")
+    >>> plan = x.einfold.explain.smooth(xf.window("t", 10))
+    >>> plan.tiles_visited, plan.tiles_total
+    (28, 100)
+    """
+
+    def __init__(
+        self, formulas: Sequence[str], stages: Sequence[tuple[StagePlan, Mapping[Axis, Sequence[int]] | None]]
+    ) -> None:
+        self._formulas = list(formulas)
+        self._steps = [_step(stage, chunks) for stage, chunks in stages]
+        self.tiles_total: int = sum(step.tiles_total for step in self._steps)
+        self.tiles_visited: int = sum(step.tiles_visited for step in self._steps)
+        self.tasks: int = sum(step.tasks for step in self._steps)
+        self.peak_bytes: int = max(step.peak_bytes for step in self._steps)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        partial = sum(step.tiles_partial for step in self._steps)
+        share = self.tiles_visited / max(self.tiles_total, 1)
+        tiles = f"{self.tiles_visited:,} of {self.tiles_total:,} visited ({share:.1%})"
+        return [
+            *(("fold", formula) for formula in self._formulas),
+            *(("strategy", step.strategy) for step in self._steps),
+            ("tiles", f"{tiles}: {self.tiles_visited - partial:,} full, {partial:,} partial"),
+            ("tasks", f"{self.tasks:,}"),
+            ("memory", f"about {format_bytes(self.peak_bytes)} a task"),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<9} {text}" for name, text in self._rows())
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f'<tr><th>{name}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
+            for name, text in self._rows()
+        )
+        return f"<table>{''.join(rows)}</table>"

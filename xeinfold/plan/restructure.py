@@ -1,0 +1,216 @@
+"""Equations on stages that change which pairs there are to visit. They read labels and the global shape alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import ir, reference
+from ..ir import BOOL, F32, F64, I64, TRUE, Axis, Expr, Fold, Pipeline, Variable, call, cast
+from ..stages import Produced, Result, Stage, Taken, Tally, Total, lower
+
+_WORTH_ORDERING = 128  # points
+_CURVE_BITS = 13  # a coordinate
+
+
+def staged(fold: Fold) -> Fold:
+    """Give each unfused pipeline's producer a stage of its own."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Pipeline) or node.fused:
+            return node
+        body = node.args[0]
+        outputs = tuple(dict.fromkeys(axis for v in ir.variables(body) for axis in v.dims if axis in node.axes))
+        nothing = ir.Constant(np.nan if node.dtype.kind == "f" else 0, node.dtype)
+        spoiled = nothing if node.dtype.kind == "f" and not node.skipna else None
+        aggregate = ir.Aggregate(node.kind, body, node.dtype, node.skipna, fill=nothing, missing=spoiled)
+        stage = lower(Fold((aggregate,), node.over, outputs))
+        if node.kind == "sum" and node.dtype.kind == "f" and node.skipna and 0 not in ir.shape_of(node.over):
+            some = Total("nonzero", (len(stage.tallies),), BOOL)
+            result = Result(call("where", some, stage.results[0].expr, nothing))
+            stage = replace(stage, tallies=(*stage.tallies, Tally("count", (ir.present(body),))), results=(result,))
+        return Variable(Produced(stage), outputs, node.dtype)
+
+    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
+    return result
+
+
+def distributed(tally: Tally) -> Tally:
+    """List the factors of a sum's products one by one. A product is a weight just if each factor is."""
+    if tally.kind not in ("real", "count"):
+        return tally
+    conditions = []
+    for condition in tally.conditions:
+        is_weight = condition.op == "weighs"
+        conditions += [call("weighs", f) for f in ir.terms(condition.args[0], "multiply")] if is_weight else [condition]
+    factors = tuple(factor for operand in tally.operands for factor in ir.terms(operand, "multiply"))
+    return replace(tally, conditions=tuple(dict.fromkeys(conditions)), operands=factors)
+
+
+def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis]]:
+    """Sets of `axes` such that no expression spans two."""
+    found: list[frozenset[Axis]] = []
+    for expr in exprs:
+        joined = [part for part in found if part & expr.axes]
+        found = [part for part in found if part not in joined] + [(expr.axes & axes).union(*joined)]
+    return found
+
+
+def separated(stage: Stage) -> Stage:
+    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): one pass for each factor. Likewise for extremes."""
+    if len(stage.sources) < 2 or len(stage.targets) < 2 or stage.grouping is not None:
+        return stage
+    tallies = [distributed(tally) for tally in stage.tallies]
+    masks = ir.conjuncts(stage.mask)
+    pairwise = [e for e in (*masks, *ir.exprs_in(tuple(tallies))) if e.axes & stage.targets]
+
+    def splits(tally: Tally) -> bool:
+        if tally.kind in ("min", "max"):
+            return tally.operands[0].dtype.kind == "f" and tally.operands[0] not in pairwise
+        return tally.kind == "count" or (tally.kind == "real" and tally.score is None and not is_variance)
+
+    is_variance = any(node.op == "total_variance" for node in ir.walk(*ir.exprs_in(stage.results)))
+    parts = _components(pairwise, stage.targets | set(stage.sources))
+    if len(parts) < 2 or not all(map(splits, tallies)) or not all(part - stage.targets for part in parts):
+        return stage
+    last = max(parts, key=lambda part: max(stage.sources.index(axis) for axis in part - stage.targets))
+
+    def is_late(expr: Expr) -> bool:
+        return bool(expr.axes & last & stage.targets)
+
+    late_sources = tuple(axis for axis in stage.sources if axis in last)
+    places = [late_sources if axis in last else (axis,) for axis in stage.outputs]
+    between = tuple(dict.fromkeys(axis for place in places for axis in place))
+    # Counts pass through floats, which must hold them exactly.
+    exact = math.prod(ir.shape_of(stage.sources)) <= 2**24 or all(tally.kind != "count" for tally in tallies)
+    dtype = np.result_type(F32 if exact else F64, *(tally.dtype for tally in tallies))
+
+    def keep(exprs: tuple[Expr, ...], late: bool) -> tuple[Expr, ...]:
+        return tuple(expr for expr in exprs if is_late(expr) == late)
+
+    def partial(number: int) -> Result:
+        value: Expr = Total("value", (number,), dtype)
+        if tallies[number].kind in ("min", "max"):
+            value = call("where", Total("seen", (number,), BOOL), value, ir.Constant(np.nan, dtype))
+        return Result(value)
+
+    early = Stage(
+        tuple(replace(t, conditions=keep(t.conditions, False), operands=keep(t.operands, False)) for t in tallies),
+        tuple(map(partial, range(len(tallies)))),
+        tuple(axis for axis in stage.sources if axis not in last),
+        between,
+        stage.targets - last,
+        ir.all_of(keep(tuple(masks), False)),
+    )
+    early = separated(early)
+    late = tuple(
+        replace(
+            tally,
+            kind="real" if tally.kind == "count" else tally.kind,
+            conditions=keep(tally.conditions, True),
+            operands=(
+                *(cast(f, dtype) for f in keep(tally.operands, True)),
+                Variable(Produced(early, n), between, dtype),
+            ),
+            skip_nan=False,
+            dtype=dtype,
+        )
+        for n, tally in enumerate(tallies)
+    )
+    mask = ir.all_of(keep(tuple(masks), True))
+    return replace(stage, tallies=late, sources=late_sources, targets=stage.targets & last, mask=mask)
+
+
+def reordered(stage: Stage, axis: Axis, order: Any) -> Stage:
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Variable) or axis not in node.dims:
+            return node
+        place = node.dims.index(axis)
+        data = taken(node.data, place, order) if node.label else Taken(node.data, place, order)
+        return Variable(data, node.dims, node.dtype, node.label)
+
+    result: Stage = ir.map_exprs(stage, ir.transformer(rule))
+    return result
+
+
+def taken(array: Any, axis: int, order: Any) -> Any:
+    is_reversal = order[0] == len(order) - 1 and np.all(np.diff(order) == -1)
+    return array[(*[slice(None)] * axis, slice(None, None, -1) if is_reversal else order)]
+
+
+def labels_along(expr: Expr) -> Any:
+    """The values of an expression of labels along one axis, or None for any other."""
+    if len(expr.axes) != 1 or not all(variable.label for variable in ir.variables(expr)):
+        return None
+    return reference.evaluate(expr, tuple(expr.axes))
+
+
+def is_ascending(values: Any) -> bool:
+    return bool(np.all(values[:-1] <= values[1:]) and np.all(values[:1] == values[:1]))
+
+
+def as_running(stage: Stage) -> tuple[Stage, dict[Axis, Any]] | None:
+    """Where the mask alone reads the target, and orders it against the source, each target takes a prefix.
+
+    Also returns the order that the targets were put in.
+    """
+    masks = ir.conjuncts(stage.mask)
+    pairwise = [mask for mask in masks if mask.axes & stage.targets]
+    if len(stage.sources) != 1 or len(stage.targets) != 1 or len(pairwise) != 1 or stage.grouping is not None:
+        return None
+    (source,), (target,), (order,) = stage.sources, stage.targets, pairwise
+    if order.op not in ("less", "less_equal") or target in ir.axes_of(ir.exprs_in(stage.tallies)):
+        return None
+    sides = {side.axes: labels_along(side) for side in order.args}
+    sources, targets = sides.get(frozenset({source})), sides.get(frozenset({target}))
+    if sources is None or targets is None or np.any(sources != sources) or np.any(targets != targets):
+        return None
+    if source in order.args[1].axes:  # A suffix is a prefix of the opposite order.
+        sources, targets = (-labels if labels.dtype.kind == "f" else ~labels for labels in (sources, targets))
+    rest = tuple(mask for mask in masks if mask is not order)
+    stage = replace(stage, mask=TRUE, tallies=tuple(replace(t, conditions=rest + t.conditions) for t in stage.tallies))
+    orders = {a: np.argsort(x, kind="stable") for a, x in ((source, sources), (target, targets)) if not is_ascending(x)}
+    for axis, permutation in orders.items():
+        stage = reordered(stage, axis, permutation)
+    sources, targets = sources[orders.pop(source, ...)], targets[orders.get(target, ...)]
+    stops = np.searchsorted(sources, targets, side="left" if order.op == "less" else "right")
+    return replace(stage, stops=Variable(stops.astype(I64, copy=False), (target,), I64, label=True)), orders
+
+
+def _curve_order(coordinates: list[Any]) -> Any:
+    """An order along a Z-shaped curve, or None if neighbours in the given order are near each other already."""
+    cells = []
+    for values in coordinates[:3]:
+        finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+        if finite.size and (span := float(finite.max()) - float(finite.min())) > 0 and math.isfinite(span):
+            scaled = (values.astype(F64) - float(finite.min())) * ((2**_CURVE_BITS - 1) / span)
+            cells.append(np.where(np.isfinite(scaled), scaled, 0).astype(I64))
+    size = len(coordinates[0])
+    if sum(int(np.abs(np.diff(cell)).sum()) for cell in cells) * 32 <= size * 2**_CURVE_BITS:
+        return None
+    if len(coordinates) == 1:
+        return np.argsort(coordinates[0], kind="stable")
+    numbers = np.arange(2**_CURVE_BITS)
+    spread: Any = sum((numbers >> bit & 1) << bit * len(cells) for bit in range(_CURVE_BITS))
+    curve: Any = sum(spread[cell] << place for place, cell in enumerate(cells))
+    bits = size.bit_length()
+    # Positions in the low bits make keys unique, so the fastest sort gives one order.
+    return np.sort(curve >> max(0, bits + _CURVE_BITS * len(cells) - 63) << bits | np.arange(size)) & (2**bits - 1)
+
+
+def gathered(stage: Stage) -> tuple[Stage, dict[Axis, Any]]:
+    """Put scattered points in an order that keeps neighbours together, so that most tiles are out of reach.
+
+    Also returns the orders that the targets were put in.
+    """
+    reaches = [mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"]
+    labels = ir.variables(*reaches)
+    orders = {}
+    for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
+        coordinates = [v.data for v in labels if v.dims == (axis,)] if axis.size > _WORTH_ORDERING else []
+        if coordinates and (order := _curve_order(coordinates)) is not None:
+            stage, orders[axis] = reordered(stage, axis, order), order
+    return stage, {axis: order for axis, order in orders.items() if axis in stage.targets}

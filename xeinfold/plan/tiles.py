@@ -1,0 +1,156 @@
+"""Which cells of sources each tile of targets must visit, found by descending a tree of label bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..ir import I64, Axis, Expr, Variable
+from . import intervals
+from .intervals import Bounds
+
+Array = Any
+_FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
+_BATCH = 2**14  # boxes bounded at once, which keeps planning in the cache
+
+
+@dataclass(frozen=True)
+class Visits:
+    """For tile t, `segments[offsets[t]:offsets[t + 1]]` are rows (first cell, end cell, whether all pairs are admitted).
+
+    Tiles count in C order over `axes`, and cells over the sources.
+    """
+
+    axes: tuple[Axis, ...]
+    offsets: Array
+    segments: Array
+
+    def cells_per_tile(self) -> Array:
+        running = np.concatenate([[0], np.cumsum(self.segments[:, 1] - self.segments[:, 0])])
+        return np.diff(running[self.offsets])
+
+
+def regular_edges(size: int, step: int) -> Array:
+    return np.append(np.arange(0, size, step), size)
+
+
+def counting(starts: Array, counts: Array) -> Array:
+    """The ranges that begin at `starts` and have `counts` members, end to end."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+class _Descent:
+    """Boxes are `2 ** shift` cells long on each axis, and named by their index at that size."""
+
+    def __init__(self, mask: Expr, data: Mapping[Variable, Array], edges: Mapping[Axis, Array]) -> None:
+        self.mask, self.axes = mask, list(edges)
+        self.cells = [len(edge) - 1 for edge in edges.values()]
+        self.finest = {variable: self._per_cell(data[variable], variable, edges) for variable in ir.variables(mask)}
+        self.coarse: dict[tuple[Variable, int], Bounds] = {}
+        self.found: list[tuple[list[int], list[Array], bool]] = []
+
+    @staticmethod
+    def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
+        if len(starts) == bounds.low.shape[axis]:
+            return bounds
+        gaps = bounds.gaps is not False and np.logical_or.reduceat(bounds.gaps, starts, axis)
+        return Bounds(np.fmin.reduceat(bounds.low, starts, axis), np.fmax.reduceat(bounds.high, starts, axis), gaps)
+
+    def _per_cell(self, values: Array, variable: Variable, edges: Mapping[Axis, Array]) -> Bounds:
+        gaps = np.isnan(values) if values.dtype.kind == "f" else np.False_
+        bounds = Bounds(values, values, gaps if gaps.any() else False)
+        for place, axis in reversed(list(enumerate(variable.dims))):
+            bounds = self._reduced(bounds, place, edges[axis][:-1])
+        return bounds
+
+    def _shifts(self, level: int) -> list[int]:
+        return [
+            level if axis in self.mask.axes else count.bit_length()
+            for axis, count in zip(self.axes, self.cells, strict=True)
+        ]
+
+    def _counts(self, level: int) -> list[int]:
+        return [-(-count >> shift) for count, shift in zip(self.cells, self._shifts(level), strict=True)]
+
+    def _bounds(self, variable: Variable, level: int, boxes: list[Array]) -> Bounds:
+        if (variable, level) not in self.coarse:
+            bounds = self.finest[variable]
+            for place, count in enumerate(bounds.low.shape):
+                bounds = self._reduced(bounds, place, np.arange(0, count, 1 << level))
+            self.coarse[variable, level] = bounds
+        bounds = self.coarse[variable, level]
+        index = tuple(boxes[self.axes.index(axis)] for axis in variable.dims)
+        return Bounds(bounds.low[index], bounds.high[index], bounds.gaps is not False and bounds.gaps[index])
+
+    def run(self) -> None:
+        level = 0
+        while math.prod(self._counts(level)) > _FIRST_LEVEL:
+            level += 1
+        self._visit(level, list(np.indices(self._counts(level)).reshape(len(self.axes), -1)))
+
+    def _visit(self, level: int, boxes: list[Array]) -> None:
+        if len(boxes[0]) > _BATCH:
+            for start in range(0, len(boxes[0]), _BATCH):
+                self._visit(level, [index[start : start + _BATCH] for index in boxes])
+            return
+        verdict = intervals.bounds(self.mask, lambda variable: self._bounds(variable, level, boxes))
+        full, partial = (np.broadcast_to(x, boxes[0].shape) for x in (verdict.low, verdict.high & ~verdict.low))
+        self.found.append((self._shifts(level), [index[full] for index in boxes], True))
+        boxes = [index[partial] for index in boxes]
+        if level == 0:
+            self.found.append((self._shifts(0), boxes, False))
+            return
+        for place, (coarse, fine) in enumerate(zip(self._counts(level), self._counts(level - 1), strict=True)):
+            if fine > coarse:
+                second = boxes[place] * 2 + 1 < fine
+                boxes = [
+                    np.concatenate([index * 2, index[second] * 2 + 1] if i == place else [index, index[second]])
+                    for i, index in enumerate(boxes)
+                ]
+        if len(boxes[0]):
+            self._visit(level - 1, boxes)
+
+    def rows(self) -> tuple[Array, Array, Array]:
+        """What was found, as stretches of cells in C order over all axes: starts, lengths and whether each is full."""
+        starts, lengths, fulls = [], [], []
+        for shifts, boxes, full in self.found:
+            flat = np.zeros(len(boxes[0]), I64)
+            for place, (count, shift) in enumerate(zip(self.cells, shifts, strict=True)):
+                first = boxes[place] << shift
+                length = np.minimum(count - first, 1 << shift)
+                flat = flat * count + first
+                if shift and place < len(boxes) - 1:
+                    flat, boxes = counting(flat, length), [np.repeat(index, length) for index in boxes]
+            starts.append(flat)
+            lengths.append(length)
+            fulls.append(np.full(len(flat), full))
+        return np.concatenate(starts), np.concatenate(lengths), np.concatenate(fulls)
+
+
+def plan_visits(
+    mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
+) -> Visits:
+    """`tiles` has the edges of the tiles along each output axis, and `cells` those of the cells along each source."""
+    axes = tuple(axis for axis in tiles if axis in mask.axes)
+    tile_count = math.prod(len(tiles[axis]) - 1 for axis in axes)
+    cell_count = math.prod(len(edges) - 1 for edges in cells.values())
+    if cell_count == 0 or tile_count == 0:
+        return Visits(axes, np.zeros(tile_count + 1, I64), np.zeros((0, 3), I64))
+    if mask == ir.TRUE:
+        return Visits(axes, np.arange(2), np.array([[0, cell_count, 1]]))
+    descent = _Descent(mask, data, {axis: tiles[axis] for axis in axes} | dict(cells))
+    descent.run()
+    starts, lengths, fulls = descent.rows()
+    order = np.argsort(starts)
+    starts, ends, fulls = starts[order], (starts + lengths)[order], fulls[order]
+    opens = np.ones(len(starts), bool)
+    opens[1:] = (starts[1:] != ends[:-1]) | (fulls[1:] != fulls[:-1]) | (starts[1:] % cell_count == 0)
+    starts, ends, fulls = starts[opens], ends[np.roll(opens, -1)], fulls[opens]
+    tile, first = np.divmod(starts, cell_count)
+    offsets = np.searchsorted(tile, np.arange(tile_count + 1))
+    return Visits(axes, offsets, np.stack([first, first + ends - starts, fulls], axis=1))

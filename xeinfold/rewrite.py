@@ -1,0 +1,112 @@
+"""Equations on the IR. Each rule takes a fold of one aggregate, and changes it only where its side condition holds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+from . import ir
+from .ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
+
+# exp(−60) is well inside float32, with room for other factors.
+_SAFE_DECAY = 60
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    """The factors of a product, also through a cast between floats."""
+    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and any(map(_is_exp, parts := _factors(expr.args[0]))):
+        return [cast(part, expr.dtype) for part in parts]
+    return [part for arg in expr.args for part in _factors(arg)] if expr.op == "multiply" else [expr]
+
+
+def _uncast(expr: Expr) -> Expr:
+    return _uncast(expr.args[0]) if expr.op == "cast" else expr
+
+
+def _is_exp(expr: Expr) -> bool:
+    return _uncast(expr).op == "exp"
+
+
+def mask_from_reach(fold: Fold) -> Fold:
+    """Σ gate(m, x) = Σ x over the pairs where m, and likewise for a weight, of which 0 is absent.
+
+    With `skipna`, a boolean factor of a weight is a mask too: 0 × NaN is then as absent as 0.
+    """
+    (aggregate,) = fold.aggregates
+    field = "value" if aggregate.kind == "sum" else "weight"
+    expr, masks = getattr(aggregate, field), []
+    if expr is not None and expr.op == "gate":
+        masks.append(expr.args[0])
+        expr = expr.args[1]
+    if field == "weight" and expr is not None:
+        factors = ir.terms(expr, "multiply")
+        if aggregate.skipna or len(factors) == 1:
+            masks += [_uncast(factor) for factor in factors if _uncast(factor).dtype == BOOL]
+            expr = ir.chain("multiply", (factor for factor in factors if _uncast(factor).dtype != BOOL))
+    return replace(fold, aggregates=(replace(aggregate, **{field: expr}),), mask=ir.all_of([fold.mask, *masks]))
+
+
+def weights_to_logs(fold: Fold) -> Fold:
+    """In a mean, the weight w·exp(x) is w with the log-weight x. Cut kernels stay while they cannot underflow."""
+    (aggregate,) = fold.aggregates
+    if aggregate.weight is None:
+        return fold
+    factors = _factors(aggregate.weight)
+    powers = [_uncast(factor) for factor in factors if _is_exp(factor)]
+    if all(power.detail for power in powers) and sum(power.detail for power in powers) <= _SAFE_DECAY:
+        return fold
+    dtype = F32 if all(power.dtype == F32 for power in powers) else F64
+    log_weight = ir.chain("add", (cast(power.args[0], dtype) for power in powers))
+    weight = ir.chain("multiply", (factor for factor in factors if not _is_exp(factor)))
+    return replace(fold, aggregates=(replace(aggregate, weight=weight, log_weight=log_weight),))
+
+
+def fuse(fold: Fold) -> Fold:
+    """A producer runs inside its consumer if its groups are the consumer's targets paired with a folded dimension.
+
+    Stored, its result would be as large as the pairs. A producer that reads one side alone is cheaper run once.
+    """
+    enclosing = {axis for node in ir.walk(*ir.exprs_in(fold)) if isinstance(node, Pipeline) for axis in node.over}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Pipeline):
+            return node
+        largest = max(len(variable.axes & node.axes) for variable in ir.variables(node))
+        if largest == len(node.axes) and not node.axes & enclosing:
+            return node
+        return Pipeline(node.kind, node.args[0], node.over, node.skipna, fused=True)
+
+    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
+    return result
+
+
+def narrow(fold: Fold) -> Fold:
+    """Where a product of exponentials or arcs ends as float32, compute them in float32."""
+
+    def costly(node: Expr) -> bool:
+        return node.op in ("exp", "arc") or (node.op in ("multiply", "negative") and any(map(costly, node.args)))
+
+    def narrowed(node: Expr) -> Expr:
+        return Expr(node.op, tuple(map(narrowed, node.args)), F32, node.detail) if costly(node) else cast(node, F32)
+
+    def rule(node: Expr) -> Expr:
+        is_narrowing = node.op == "cast" and node.dtype == F32 and node.args[0].dtype == F64
+        return narrowed(node.args[0]) if is_narrowing else node
+
+    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
+    return result
+
+
+Rule = Callable[[Fold], Fold]
+# These settle what a fold means (a weight that never underflows), so both engines get them.
+NORMALIZING: tuple[Rule, ...] = (mask_from_reach, weights_to_logs)
+OPTIMIZING: tuple[Rule, ...] = (fuse, narrow)
+
+
+def normalized(fold: Fold) -> Fold:
+    return functools.reduce(lambda done, rule: rule(done), NORMALIZING, fold)
+
+
+def optimized(fold: Fold) -> Fold:
+    return functools.reduce(lambda done, rule: rule(done), OPTIMIZING, fold)

@@ -1,0 +1,1 @@
+"""Running plans: on a pool of threads, or as a dask graph."""

@@ -1,0 +1,87 @@
+"""From folds to arrays, by the engine that the options name."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import psutil
+from dask.utils import format_bytes
+
+from .. import ir, reference
+from ..ir import Fold
+from ..options import OPTIONS
+from ..plan.folds import pending_results, stages_behind
+from ..plan.geometry import StagePlan
+from ..plan.report import Plan
+from ..plan.restructure import taken
+from ..stages import Produced, Taken
+from . import graph, memory
+
+Array = Any
+_SURELY_FITS = 2**28
+
+
+def _check_fits(size: int, what: str, advice: str) -> None:
+    if size > _SURELY_FITS and size > (total := psutil.virtual_memory().total):
+        raise MemoryError(f"{what} needs {format_bytes(size)}, and this machine has {format_bytes(total)}. {advice}")
+
+
+def _by_reference(fold: Fold) -> Array:
+    _check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
+    data = {variable: variable.data for variable in ir.variables(*ir.exprs_in(fold))}
+    return graph.reference_result(fold) if any(map(graph.is_lazy, data.values())) else reference.run(fold, data)[0]
+
+
+def _makers(items: Sequence[Any]) -> Iterator[int]:
+    for item in items:
+        while isinstance(item, Taken):
+            item = item.data
+        if isinstance(item, Produced):
+            yield id(item.stage)
+
+
+def _by_kernels(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
+    pending = pending_results(folds)
+    plans = [StagePlan(stage) for stage in stages_behind(pending)]
+    made: dict[int, list[Array]] = {}
+
+    def array(data: Any) -> Array:
+        if isinstance(data, Taken):
+            return taken(array(data.data), data.axis, data.order)
+        return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
+
+    readers = Counter(_makers([*pending, *(variable.data for plan in plans for variable in plan.variables)]))
+    for plan in plans:
+        inputs = [variable.data for variable in plan.variables]
+        arrays = [array(data) for data in inputs]
+        if chunks is None:
+            made[id(plan.stage)] = memory.run_stage(plan, arrays)
+        else:
+            made[id(plan.stage)] = graph.run_stage(plan, arrays, chunks)
+        readers.subtract(_makers(inputs))
+        made = {key: results for key, results in made.items() if readers[key]}
+    return [array(data) for data in pending]
+
+
+def compute(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
+    """Each fold's result: a dask array if the fold has `chunks`, which lists them along the axes that have any."""
+    axes = [fold.result_axes(fold.aggregates[0]) for fold in folds]
+    if chunks is None:
+        size = sum(
+            fold.aggregates[0].dtype.itemsize * math.prod(ir.shape_of(own))
+            for fold, own in zip(folds, axes, strict=True)
+        )
+        _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
+    results = (
+        [_by_reference(fold) for fold in folds] if OPTIONS["engine"] == "reference" else _by_kernels(folds, chunks)
+    )
+    return results if chunks is None else [graph.chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
+
+
+def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], graph.Chunks | None]]) -> Plan:
+    """`groups` are the arguments of the calls to `compute` that would run."""
+    stages = [(StagePlan(stage), chunks) for folds, chunks in groups for stage in stages_behind(pending_results(folds))]
+    return Plan(formulas, stages)

@@ -1,0 +1,225 @@
+"""Aggregates lowered to tallies (monoids over the pairs) and a formula of their totals. One kernel runs a stage."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from . import ir
+from .ir import BOOL, F32, F64, FALSE, I64, TRUE, Aggregate, Axis, Constant, Expr, Fold, Grouping, Variable, call, cast
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A monoid's total over the pairs that meet `conditions`.
+
+    | kind | operands | total |
+    |---|---|---|
+    | count | | the number of pairs |
+    | integer | x | the exact sum |
+    | real | factors | the sum of exp(`score`) × their product; a score of −inf is absent |
+    | min, max | x | the extreme of those that are not NaN |
+    | min_by, max_by | key, position, x | x at the best `k` keys that are not NaN |
+    """
+
+    kind: str
+    conditions: tuple[Expr, ...]
+    operands: tuple[Expr, ...] = ()
+    score: Expr | None = None
+    skip_nan: bool = False  # leave out a NaN score or, with no score, a NaN product
+    dtype: np.dtype[Any] = F32  # the least precision that will do
+    digits: int = 3  # of the scaled accumulator
+    k: int = 1
+
+
+class Total(Expr):
+    """A reading of tallies, by their numbers: `value`, `seen`, `nonzero`, `log`, `ratio` or `variance`."""
+
+    __slots__ = ()
+
+    def __init__(self, reading: str, tallies: tuple[int, ...], dtype: np.dtype[Any], *args: Expr) -> None:
+        super().__init__(f"total_{reading}", args, dtype, tallies)
+
+
+@dataclass(frozen=True)
+class Result:
+    expr: Expr
+    ranks: int = 0  # the length of a last axis, of the best k
+
+
+@dataclass(frozen=True)
+class Stage:
+    tallies: tuple[Tally, ...]
+    results: tuple[Result, ...]
+    sources: tuple[Axis, ...]
+    outputs: tuple[Axis, ...]
+    targets: frozenset[Axis]
+    mask: Expr = TRUE  # reads labels alone, so that it can be planned
+    grouping: Grouping | None = None
+    stops: Variable | None = None  # in place of a mask: each target takes the sources before its stop
+
+
+@dataclass(frozen=True, eq=False)
+class Produced:
+    """The array that a stage's result will be."""
+
+    stage: Stage
+    number: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Taken:
+    """The array that `data` will be, with one of its axes put in `order`."""
+
+    data: Any
+    axis: int
+    order: Any
+
+
+def reads_labels_only(expr: Expr) -> bool:
+    return all(v.label for v in ir.variables(expr)) and not any(isinstance(n, ir.Pipeline) for n in ir.walk(expr))
+
+
+def lower(fold: Fold) -> Stage:
+    (aggregate,) = fold.aggregates
+    conditions = ir.conjuncts(fold.mask, aggregate.where)
+    planned = [condition for condition in conditions if reads_labels_only(condition)]
+    lowering = _Lowering(fold, aggregate, [condition for condition in conditions if condition not in planned])
+    result = Result(lowering.result(), 0 if aggregate.rank is None else aggregate.rank.size)
+    tallies = tuple(lowering.tallies)
+    return Stage(tallies, (result,), fold.sources, fold.outputs, fold.targets, ir.all_of(planned), fold.grouping)
+
+
+def merged(first: Stage, second: Stage) -> Stage:
+    """One stage with the results of two that visit the same pairs."""
+    tallies = tuple(dict.fromkeys(first.tallies + second.tallies))
+
+    def renumber(node: Expr) -> Expr:
+        if not isinstance(node, Total):
+            return node
+        numbers = tuple(tallies.index(second.tallies[number]) for number in node.detail)
+        return Total(node.op.removeprefix("total_"), numbers, node.dtype, *node.args)
+
+    return replace(
+        first, tallies=tallies, results=first.results + ir.map_exprs(second.results, ir.transformer(renumber))
+    )
+
+
+class _Lowering:
+    """Each aggregate, declared once."""
+
+    def __init__(self, fold: Fold, aggregate: Aggregate, conditions: list[Expr]) -> None:
+        self.fold, self.aggregate, self.conditions = fold, aggregate, conditions
+        self.x, self.dtype = aggregate.value, aggregate.dtype
+        self.tallies: list[Tally] = []
+
+    def result(self) -> Expr:
+        kind = self.aggregate.kind
+        shared = {"var": self.mean, "std": self.mean, "max": self.min, "min_by": self.min, "max_by": self.min}
+        return cast((shared.get(kind) or getattr(self, kind))(), self.dtype)
+
+    def tally(self, kind: str, conditions: list[Expr], *operands: Expr, **fields: Any) -> int:
+        tally = Tally(kind, tuple(ir.conjuncts(*self.conditions, *conditions)), operands, **fields)
+        if tally not in self.tallies:
+            self.tallies.append(tally)
+        return self.tallies.index(tally)
+
+    def real(self, conditions: list[Expr], *factors: Expr, dtype: np.dtype[Any], extra: int = 0, **fields: Any) -> int:
+        digits = (3 if self.dtype == F32 else 5) + extra
+        return self.tally("real", conditions, *(cast(f, dtype) for f in factors), dtype=dtype, digits=digits, **fields)
+
+    def how_many(self, *conditions: Expr) -> Expr:
+        return Total("value", (self.tally("count", list(conditions)),), I64)
+
+    def some(self, *conditions: Expr) -> Expr:
+        return Total("nonzero", (self.tally("count", list(conditions)),), BOOL)
+
+    def present(self, expr: Expr) -> Expr:
+        return ir.present(expr) if self.aggregate.skipna else TRUE
+
+    def count(self) -> Expr:
+        return self.how_many(self.present(self.x))
+
+    def any(self) -> Expr:
+        return self.some(self.x)
+
+    def all(self) -> Expr:
+        return ir.negation(self.some(ir.negation(self.x)))
+
+    def sum(self) -> Expr:
+        if self.x.dtype == BOOL:
+            return self.how_many(self.x)
+        if self.x.dtype.kind != "f":
+            return Total("value", (self.tally("integer", [], self.x),), I64)
+        return Total("value", (self.real([], self.x, dtype=self.dtype, skip_nan=self.aggregate.skipna),), F64)
+
+    def logsumexp(self) -> Expr:
+        skipna = self.aggregate.skipna
+        log = Total("log", (self.real([], dtype=self.dtype, score=self.x, skip_nan=skipna),), F64)
+        # +inf and NaN both spoil the sum, and only this tells them apart.
+        return log if skipna else call("where", self.some(call("isnan", self.x)), Constant(np.nan, F64), log)
+
+    def mean(self) -> Expr:
+        aggregate, x = self.aggregate, self.x
+        weight, score, skipna = aggregate.weight, aggregate.log_weight, aggregate.skipna
+        weights = [] if weight is None else [weight]
+        weighs = [call("weighs", w) if skipna else call("not_equal", w, Constant(0, w.dtype)) for w in weights]
+        taking_part = [*weighs, self.present(x)]
+        dtype = np.result_type(self.dtype, *(w.dtype for w in weights))
+        extra = 0 if aggregate.kind == "mean" else 2
+
+        def moment(power: int, conditions: list[Expr] = taking_part) -> int:
+            if not weights and score is None:
+                if power == 0:
+                    return self.tally("count", conditions)
+                if aggregate.kind == "mean" and x.dtype.kind != "f" and not self.fold.targets:
+                    return self.tally("integer", conditions, x)
+            skip_nan = skipna and score is not None
+            return self.real(
+                conditions, *weights, *[x] * power, dtype=dtype, extra=extra, score=score, skip_nan=skip_nan
+            )
+
+        total = moment(0)
+        result: Expr
+        if aggregate.kind == "mean":
+            result = Total("ratio", (moment(1), total), F64)
+        else:
+            result = Total("variance", (total, moment(1), moment(2)), F64, *filter(None, [aggregate.ddof]))
+            result = call("sqrt", result) if aggregate.kind == "std" else result
+        assert aggregate.fill is not None
+        result = call("where", Total("nonzero", (total,), BOOL), cast(result, self.dtype), aggregate.fill)
+        keep = [aggregate.keep]
+        if aggregate.min_count is not None:
+            scored = [] if score is None else [call("less", Constant(-np.inf, score.dtype), score)]
+            keep.append(call("less_equal", aggregate.min_count, self.how_many(*taking_part, *scored)))
+        if aggregate.min_coverage is not None:
+            keep.append(call("less_equal", aggregate.min_coverage, Total("ratio", (total, moment(0, weighs)), F64)))
+        kept = ir.all_of(keep)
+        return result if kept == TRUE else call("where", kept, result, Constant(np.nan, self.dtype))
+
+    def min(self) -> Expr:
+        aggregate, x = self.aggregate, self.x
+        assert aggregate.fill is not None
+        if aggregate.key is None:
+            key, number = x, self.tally(aggregate.kind, [], x, dtype=F32 if x.dtype == F32 else F64)
+        else:
+            k = 1 if aggregate.rank is None else aggregate.rank.size
+            key, number = aggregate.key, self.tally(aggregate.kind, [], aggregate.key, self.position(), x, k=k)
+        best = cast(Total("value", (number,), x.dtype), self.dtype)
+        result = call("where", Total("seen", (number,), BOOL), best, aggregate.fill)
+        if aggregate.missing is None:
+            return result
+        gap = aggregate.spoils if aggregate.spoils != FALSE else ir.negation(ir.present(key))
+        return call("where", self.some(gap), aggregate.missing, result)
+
+    def position(self) -> Expr:
+        """A source's place in C order, which breaks ties."""
+        sources = self.fold.sources
+        strides = [math.prod(ir.shape_of(sources[i + 1 :])) for i in range(len(sources))]
+        places = (Variable(np.arange(a.size) * s, (a,), I64, label=True) for a, s in zip(sources, strides, strict=True))
+        position = ir.chain("add", places)
+        assert position is not None
+        return position
