@@ -94,7 +94,11 @@ def _feature_count(request: Request, argument: str, operand: Operand, features: 
         if node._op in ("source", "target"):
             home = request.onto if node._op == "target" and request.onto is not None else request.obj
             name = node._options["name"]
-            if (array := name if isinstance(name, xr.DataArray) else look_up(home, name)) is None:
+            known = home.variables if isinstance(home, xr.Dataset) else {}
+            array: Any = (
+                name if isinstance(name, xr.DataArray) else known[name] if name in known else look_up(home, name)
+            )
+            if array is None:
                 return 1  # Binding reports the name.
             sizes |= array.sizes
     if absent := [dim for dim in features if dim not in sizes]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+Item = TypeVar("Item")
 BOOL, I64, F32, F64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
 
 
@@ -24,7 +25,6 @@ class Axis(NamedTuple):
 class Expr:
     """An operation on `args`. Equality is structural; `axes` are those that the value varies along."""
 
-    __slots__ = ("_hash", "_key", "args", "axes", "detail", "dtype", "op")
     op: str
     args: tuple[Expr, ...]
     dtype: np.dtype[Any]
@@ -34,19 +34,16 @@ class Expr:
     _hash: int
 
     def __init__(self, op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any = None) -> None:
-        self._freeze(op=op, args=args, dtype=dtype, detail=detail)
+        fields = self.__dict__
+        fields.update(op=op, args=args, dtype=dtype, detail=detail)
         key = (op, args, dtype, self._identity())
-        self._freeze(axes=self._axes(), _key=key, _hash=hash(key))
-
-    def _freeze(self, **fields: Any) -> None:
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
+        fields.update(axes=self._axes(), _key=key, _hash=hash(key))
 
     def _identity(self) -> Hashable:
         return self.detail
 
     def _axes(self) -> frozenset[Axis]:
-        return frozenset().union(*(arg.axes for arg in self.args))
+        return self.args[0].axes.union(*[arg.axes for arg in self.args[1:]]) if self.args else frozenset()
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return self if args == self.args else _restore(type(self), self.op, args, self.dtype, self.detail)
@@ -77,8 +74,6 @@ def _restore(cls: type[Expr], op: str, args: tuple[Expr, ...], dtype: np.dtype[A
 class Constant(Expr):
     """Part of a formula's shape. Users' numbers are `parameter`s, so that a new one compiles nothing."""
 
-    __slots__ = ()
-
     def __init__(self, value: float, dtype: np.dtype[Any]) -> None:
         super().__init__("constant", (), dtype, dtype.type(value).item())
 
@@ -91,8 +86,6 @@ class Variable(Expr):
 
     `data` is an array, a `Fold` or stage that will produce one, or, in a kernel's description, an argument's number.
     """
-
-    __slots__ = ()
 
     def __init__(self, data: Any, dims: tuple[Axis, ...], dtype: np.dtype[Any], label: bool = False) -> None:
         super().__init__("variable", (), dtype, (data, dims, label))
@@ -126,8 +119,6 @@ class Pipeline(Expr):
     Unfused, the producer runs first and stores its result. Fused, the consumer computes it tile by tile.
     """
 
-    __slots__ = ()
-
     def __init__(self, kind: str, body: Expr, over: tuple[Axis, ...], skipna: bool, fused: bool = False) -> None:
         super().__init__(f"inner_{kind}", (body,), body.dtype, (over, skipna, fused))
 
@@ -151,6 +142,7 @@ class Pipeline(Expr):
         return self.args[0].axes.difference(self.over)
 
 
+PIPELINES = ("inner_sum", "inner_min", "inner_max")
 TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 # `weighs(w)` is true of a weight that is neither 0 nor NaN.
@@ -232,12 +224,14 @@ def variables(*exprs: Expr | None) -> list[Variable]:
 
 def transformer(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """A function that applies `rule` to each node of an expression, children first, and to equal nodes once."""
+    return functools.partial(_transformed, rule, {})
 
-    @functools.cache
-    def apply(node: Expr) -> Expr:
-        return rule(node.with_args(tuple(map(apply, node.args))))
 
-    return apply
+def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], node: Expr) -> Expr:
+    # Not a recursive closure: that is a reference cycle, and would keep arrays alive until the next collection.
+    if node not in done:
+        done[node] = rule(node.with_args(tuple([_transformed(rule, done, arg) for arg in node.args])))
+    return done[node]
 
 
 def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:
@@ -245,22 +239,29 @@ def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:
     if isinstance(item, Expr):
         return function(item)
     if type(item) is tuple:
-        return tuple(map_exprs(part, function) for part in item)
+        return tuple([map_exprs(part, function) for part in item])
     if hasattr(item, "__dataclass_fields__"):
-        return type(item)(*(map_exprs(getattr(item, name), function) for name in item.__dataclass_fields__))
+        return type(item)(*[part and map_exprs(part, function) for part in vars(item).values()])
     return item
 
 
-def exprs_in(item: Any) -> Iterator[Expr]:
+def exprs_in(item: Any) -> list[Expr]:
     """The expressions in nested tuples and dataclasses."""
-    if isinstance(item, Expr):
-        yield item
-    elif type(item) is tuple:
-        for part in item:
-            yield from exprs_in(part)
-    else:
-        for name in getattr(item, "__dataclass_fields__", ()):
-            yield from exprs_in(getattr(item, name))
+    found: list[Expr] = []
+    for part in item if type(item) is tuple else vars(item).values():
+        if isinstance(part, Expr):
+            found.append(part)
+        elif type(part) is tuple or hasattr(part, "__dataclass_fields__"):
+            found += exprs_in(part)
+    return found
+
+
+def rewritten(item: Item, rule: Callable[[Expr], Expr], ops: Container[str]) -> Item:
+    """`item` with `rule` applied to its expressions' nodes, children first, if any node is one of `ops`."""
+    if not any(node.op in ops for node in walk(*exprs_in(item))):
+        return item
+    result: Item = map_exprs(item, transformer(rule))
+    return result
 
 
 @dataclass(frozen=True)

@@ -32,27 +32,26 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 def evaluate(expr: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] | None = None) -> Array:
     """`expr` as an array that broadcasts against `axes`. `data` stands in for the variables' own."""
-    known: dict[Expr, Array] = {}
-
-    def value(node: Expr) -> Array:
-        if node not in known:
-            known[node] = compute(node)
-        return known[node]
-
-    def compute(node: Expr) -> Array:
-        if isinstance(node, Variable):
-            return ir.aligned((node.data if data is None else data[node]).astype(node.dtype), node.dims, axes)
-        if isinstance(node, Pipeline):
-            return _inner(node, evaluate(node.args[0], axes + node.over, data))
-        if node.op == "constant":
-            return np.full((1,) * len(axes), node.detail, node.dtype)
-        args = [value(arg) for arg in node.args]
-        if node.op == "cast":
-            return args[0].astype(node.dtype)
-        return (FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
-
     with np.errstate(all="ignore"):
-        return value(expr)
+        return _evaluate(expr, axes, data, {})
+
+
+def _evaluate(
+    node: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] | None, known: dict[Expr, Array]
+) -> Array:
+    if isinstance(node, Variable):
+        array = node.data if data is None else data[node]
+        return ir.aligned(array if array.dtype == node.dtype else array.astype(node.dtype), node.dims, axes)
+    if isinstance(node, Pipeline):
+        return _inner(node, _evaluate(node.args[0], axes + node.over, data, {}))
+    if node.op == "constant":
+        return np.full((1,) * len(axes), node.detail, node.dtype)
+    if node not in known:
+        args = [_evaluate(arg, axes, data, known) for arg in node.args]
+        known[node] = (
+            args[0].astype(node.dtype) if node.op == "cast" else (FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
+        )
+    return known[node]
 
 
 def _inner(node: Pipeline, body: Array) -> Array:

@@ -77,8 +77,7 @@ def fuse(fold: Fold) -> Fold:
             return node
         return Pipeline(node.kind, node.args[0], node.over, node.skipna, fused=True)
 
-    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
-    return result
+    return ir.rewritten(fold, rule, ir.PIPELINES)
 
 
 def narrow(fold: Fold) -> Fold:
@@ -94,8 +93,7 @@ def narrow(fold: Fold) -> Fold:
         is_narrowing = node.op == "cast" and node.dtype == F32 and node.args[0].dtype == F64
         return narrowed(node.args[0]) if is_narrowing else node
 
-    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
-    return result
+    return ir.rewritten(fold, rule, ("exp", "arc"))
 
 
 Rule = Callable[[Fold], Fold]

@@ -38,8 +38,6 @@ class Tally:
 class Total(Expr):
     """A reading of tallies, by their numbers: `value`, `seen`, `nonzero`, `log`, `ratio` or `variance`."""
 
-    __slots__ = ()
-
     def __init__(self, reading: str, tallies: tuple[int, ...], dtype: np.dtype[Any], *args: Expr) -> None:
         super().__init__(f"total_{reading}", args, dtype, tallies)
 

@@ -176,15 +176,15 @@ def _coordinates(
 
 def _chunks(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tuple[int, ...]] | None:
     """Along each axis, the chunks of the largest lazy variable that has it. A twin has its source's by default."""
-    lazy = sorted((read for read in reads if read.array.chunks is not None), key=lambda read: -read.array.size)
+    lazy = sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)
     if not any(not read.is_coordinate for read in lazy) and not any(
         isinstance(v.data, DaskArray) for v in ir.variables(*ir.exprs_in(fold))
     ):
-        if not reads or reads[0].array.chunks is None:
+        if not reads or reads[0].chunks is None:
             return None
     chunks: dict[Axis, tuple[int, ...]] = {}
     for read in lazy:
-        chunks = dict(zip(read.axes, read.array.chunks or (), strict=True)) | chunks
+        chunks = dict(zip(read.axes, read.chunks or (), strict=True)) | chunks
     for axis in fold.outputs:
         if axis not in chunks and axis.role == "target" and request.onto is None:
             chunks |= {axis: own for twin, own in chunks.items() if twin == axis._replace(role="source")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,10 @@ class Read:
     is_coordinate: bool
     is_position: bool = False
 
+    @functools.cached_property
+    def chunks(self) -> tuple[tuple[int, ...], ...] | None:
+        return self.array.chunks
+
 
 def names_in(obj: Labelled) -> list[Hashable]:
     own = list(obj.data_vars) if isinstance(obj, xr.Dataset) else [obj.name] if obj.name is not None else []
@@ -35,7 +40,7 @@ def names_in(obj: Labelled) -> list[Hashable]:
 def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
     if isinstance(obj, xr.DataArray) and name == obj.name and name not in obj.coords:
         return obj
-    if name in names_in(obj):
+    if name in obj.dims or name in (obj.variables if isinstance(obj, xr.Dataset) else obj.coords):
         return obj[name]
     if isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
@@ -87,6 +92,7 @@ class Scope:
         self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
         self._inner: dict[Hashable, str] = {}
         self._inner_count = 0
+        self._arrays: dict[tuple[int, Hashable], xr.DataArray | None] = {}
         self._found: dict[tuple[Hashable, ...], Read] = {}
         self._sized: dict[tuple[Hashable, str], Read] = {}
         self._labelled: dict[tuple[Hashable, str], Read] = {}
@@ -96,6 +102,12 @@ class Scope:
 
     def home_title(self, side: str) -> str:
         return "onto" if side == "target" and self.onto is not None else f"the {type(self.obj).__name__}"
+
+    def look_up(self, name: Hashable, side: str) -> xr.DataArray | None:
+        key = id(self.home(side)), name
+        if key not in self._arrays:
+            self._arrays[key] = look_up(self.home(side), name)
+        return self._arrays[key]
 
     def read(self, name: Hashable | xr.DataArray, side: str) -> Read:
         given = isinstance(name, xr.DataArray)
@@ -117,14 +129,14 @@ class Scope:
             title = "an unnamed DataArray" if name.name is None else f"the DataArray {name.name!r}"
             return Read(name, self._axes(name, side), side, title, name.name in name.coords)
         home = self.home(side)
-        array = look_up(home, name)
+        array = self.look_up(name, side)
         if side == "target" and self.onto is not None:
             self.onto_was_read = True
             if array is None and isinstance(name, str) and "." in name:
                 array = look_up(home, name := name.rsplit(".", 1)[1])
         if array is None:
             raise KeyError(f"{name!r} is not in {self.home_title(side)}, which has {names_in(home)}")
-        base = name.rsplit(".", 1)[0] if isinstance(name, str) and name not in names_in(home) else name
+        base = name.rsplit(".", 1)[0] if isinstance(name, str) and name != array.name else name
         is_position = base in home.dims and base not in home.coords
         title = f"{name!r} in {self.home_title(side)}"
         return Read(array, self._axes(array, side), side, title, base in home.coords or is_position, is_position)

@@ -8,7 +8,8 @@ is exact. (The bins are those of Demmel and Nguyen's reproducible summation.)
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,10 @@ BIN = 32
 NO_TOP = -(2**57)
 # From here on, neighbouring scores differ by 256, and the smaller has no weight to speak of.
 HUGE_SCORE = 2.0**60
-LEVEL, TOP, SPECIALS, FIRST_DIGIT = range(4)  # the words of a state; each digit's second word follows the digits
+# The words of a state. The digits' second words follow the digits. LIMIT follows from TOP: terms smaller than this float
+# fit under it. For a top beyond the range of floats it is the least float, so that zeros alone pass.
+LEVEL, TOP, LIMIT, SPECIALS, FIRST_DIGIT = range(5)
+_UNIT_TIMES_LIMIT = ((2 * 1023 + BIN - 1) << 52) - 2**64  # as bits, which add up when powers of two multiply
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,15 @@ class Scaled:
         return (self.level.equals(below.level) | ~q.is_finite()).select(q, q * factor)
 
 
+def _rounder(place: int) -> float:
+    """Added to a term, this rounds it to the digit at `place`, and leaves that digit in the low bits."""
+    return float(elementary.ROUNDER * 2.0 ** (-BIN * place))
+
+
+def _rounder_bits(place: int) -> int:
+    return int(np.float64(_rounder(place)).view(np.int64))
+
+
 def scale_of(score: Value) -> tuple[Value, Value, Value]:
     """exp(score) as a factor below 1, a power of two and a level. The factor is NaN for a score of NaN or +inf."""
     score = score.to(F64)
@@ -107,7 +120,7 @@ class Accumulator:
 
     def clear(self, state: State) -> None:
         state.word(LEVEL).of(F64).store(-np.inf, state.width)
-        state[TOP] = NO_TOP
+        state[TOP], state[LIMIT] = NO_TOP, 1
         for word in range(SPECIALS, self.words):
             state[word] = 0
 
@@ -118,6 +131,7 @@ class Accumulator:
         rises = (level > own_level) | (level.equals(own_level) & (top > own_top))
         with code.when(rises.any(), likely=False):
             state[LEVEL], state[TOP] = rises.select(level, own_level).bits(I64), rises.select(top, own_top)
+            state[LIMIT] = (abs(state[TOP]) <= 30).select((state[TOP] * BIN + (1023 + BIN - 1)) << 52, 1)
             gone = rises & ((level > own_level) | (top - own_top >= self.digits))
             for word in range(FIRST_DIGIT, self.words):
                 state[word] = gone.select(0, state[word])
@@ -129,17 +143,24 @@ class Accumulator:
                     state[word] = moves.select(0 if is_top else state[word - 1], state[word])
                 steps.set(steps.get() - 1)
 
+    def level_lanes(self, state: State) -> None:
+        """Bring lanes that hold parts of one plain sum to one top, as merging them would."""
+        top = functools.reduce(Value.at_least, (state.word(TOP)[lane] for lane in range(state.width)))
+        self.rescale(state, top.equals(NO_TOP).select(-np.inf, 0, F64).spread(state.width), top.spread(state.width))
+
     def _add_digits(self, state: State, terms: Sequence[Value]) -> None:
-        """Add terms that are in units of the top digit, and below 2³¹."""
+        for word, digits in zip(self._lows, self.cut(terms), strict=True):
+            state[word] = state[word] + (
+                digits - digits.code.value(len(terms), I64) * _rounder_bits(word - FIRST_DIGIT)
+            )
+
+    def cut(self, terms: Sequence[Value]) -> Iterator[Value]:
+        """Each digit of terms that are in units of the top digit and below 2³¹, plus `_rounder_bits` for each term."""
         rests = list(terms)
-        for place, word in enumerate(self._lows):
-            rounder = elementary.ROUNDER * 2.0 ** (-BIN * place)
-            total = state[word]
-            for number, rest in enumerate(rests):
-                rounded = rest + rounder
-                total = total + (rounded.bits(I64) - int(np.float64(rounder).view(np.int64)))
-                rests[number] = rest - (rounded - rounder)
-            state[word] = total
+        for place in range(self.digits):
+            rounded = [rest + _rounder(place) for rest in rests]
+            rests = [rest - (near - _rounder(place)) for rest, near in zip(rests, rounded, strict=True)]
+            yield functools.reduce(Value.__add__, (near.bits(I64) for near in rounded))
 
     def deposit(self, state: State, x: Value, exponent: Value | int = 0, level: Value | float = 0) -> None:
         """Add x · 2^exponent · exp(level). A zero adds nothing."""
@@ -170,12 +191,11 @@ class Accumulator:
     def deposit_plain(self, state: State, parts: Sequence[Value]) -> None:
         """`deposit_parts` with no scale, and faster: most terms fit under the top that the state has."""
         code = parts[0].code
-        biased = 1023 - state[TOP] * BIN
-        unit = (biased.at_least(0).at_most(2047) << 52).bits(F64)  # inf or 0 for a top that is out of range
-        scaled = [part.equals(0).select(0, part * unit) for part in parts]
-        with code.branch(((abs(scaled[0]) < 2.0 ** (BIN - 1)) & (biased > 0)).all(), likely=True) as (fits, rises):
+        limit = state[LIMIT]
+        with code.branch((abs(parts[0]) < limit.bits(F64)).all(), likely=True) as (fits, rises):
             with fits:
-                self._add_digits(state, scaled)
+                unit = (_UNIT_TIMES_LIMIT - limit).bits(F64)
+                self._add_digits(state, [part * unit for part in parts])
             with rises:
                 self.deposit_parts(state, parts)
 
@@ -232,3 +252,30 @@ class Accumulator:
         correction = -left.high * left.high / weight.high
         self.deposit(squares, correction, 2 * left.exponent + shift - moment.exponent, level)
         return self.total(squares)
+
+
+class Batch:
+    """Deposits held in registers, with no test for each, on the chance that all fit under the state's top.
+
+    The state's lanes must be level.
+    """
+
+    def __init__(self, accumulator: Accumulator, state: State) -> None:
+        self.accumulator, self.state, code = accumulator, state, state.address.code
+        self.limit = state.word(LIMIT).load()
+        self.digits = [code.local(0, I64, state.width) for _ in range(accumulator.digits)]
+        self.largest, self.terms = code.local(0, I64, state.width), code.local(0)
+
+    def add(self, parts: Sequence[Value]) -> None:
+        self.largest.set(self.largest.get().at_least(abs(parts[0]).bits(I64)))  # As bits, NaN is the largest.
+        unit = (_UNIT_TIMES_LIMIT - self.limit).bits(F64)
+        for held, digits in zip(self.digits, self.accumulator.cut([part * unit for part in parts]), strict=True):
+            held.set(held.get() + digits)
+        self.terms.set(self.terms.get() + len(parts))
+
+    def fits(self) -> Value:
+        return (self.largest.get() < self.limit).all()
+
+    def commit(self) -> None:
+        for place, held in enumerate(self.digits):
+            self.state[FIRST_DIGIT + place] += held.get() - self.terms.get() * _rounder_bits(place)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..ir import BOOL, I64, Axis
-from .code import Code, DType, Pointer, Value
+from .code import Code, DType, Local, Pointer, Value
 
 Allocate = Callable[[DType, Value | int], Pointer]
 
@@ -35,6 +35,9 @@ class Spread(Protocol):
 
     @property
     def width(self) -> int: ...
+
+    def last(self, array: Array, address: Pointer) -> Pointer:
+        """The address of the last lane. A vector may start in a cache line that the one before it has fetched."""
 
     def load(self, array: Array, address: Pointer) -> Value: ...
 
@@ -68,6 +71,9 @@ class Line:
     @property
     def live(self) -> Value:
         return self.start.code.first_lanes(self.stop - self.start, self.width)
+
+    def last(self, array: Array, address: Pointer) -> Pointer:
+        return address.moved((self.start + (self.width - 1)) * array.strides[self.axis])
 
     def load(self, array: Array, address: Pointer) -> Value:
         stride = array.strides[self.axis]
@@ -152,6 +158,9 @@ class Stretch:
     def width(self) -> int:
         return self.box.width
 
+    def last(self, array: Array, address: Pointer) -> Pointer:
+        return address.moved(self.box.offsets[array][self.at + (self.width - 1)])
+
     def load(self, array: Array, address: Pointer) -> Value:
         if array not in self.box.offsets:
             return address.load().spread(self.width)
@@ -179,3 +188,30 @@ class Stretch:
                 spare.store(value, self.width)
                 with code.loop(0, (box.count - self.at).at_most(self.width)) as lane:
                     address.moved(offsets[lane]).store(spare[lane])
+
+
+class ReadAhead:
+    """Addresses to be read soon. Fetched one by one amid arithmetic, they cost no waiting."""
+
+    _CAPACITY = 4096
+
+    def __init__(self, code: Code, allocate: Allocate) -> None:
+        self.code, self.addresses = code, allocate(I64, self._CAPACITY)
+        self.noted, self.fetched = (
+            Local(code.value(0, I64), from_entry=True),
+            Local(code.value(0, I64), from_entry=True),
+        )
+
+    def restart(self) -> None:
+        self.noted.set(0)
+        self.fetched.set(0)
+
+    def note(self, address: Pointer) -> None:
+        self.addresses[self.noted.get() & (self._CAPACITY - 1)] = address.as_number()
+        self.noted.set(self.noted.get() + 1)
+
+    def take(self, count: int) -> Pointer:
+        """The next `count` addresses. Past the last they are old ones, which does no harm."""
+        first = self.fetched.get().at_most(self.noted.get()).at_most(self._CAPACITY - count)
+        self.fetched.set(first + count)
+        return self.addresses + first

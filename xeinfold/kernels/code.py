@@ -205,6 +205,13 @@ class Pointer:
         else:
             self._masked("store", value.dtype, live, value.ll, address, _INDEX(1), live.ll)
 
+    def as_number(self) -> Value:
+        return Value(self.code, self.code.builder.ptrtoint(self.ll, ll.IntType(64)), I64, 1)
+
+    def prefetch(self, level: int = 1) -> None:
+        """A hint to load into that level of cache, which is harmless at any address."""
+        self.code.call("llvm.prefetch.p0", ll.VoidType(), self.ll, _INDEX(0), _INDEX(4 - level), _INDEX(1))
+
     def __getitem__(self, index: Value | int) -> Value:
         return (self + index).load()
 

@@ -88,12 +88,11 @@ def _exp_near_zero(r: Value) -> Value:
 
 
 def exp_in_range(x: Value) -> Value:
-    """exp(x) where that is a normal number."""
+    """exp(x) where that is a normal number. One word of ln 2 will do: the error grows only as the result shrinks."""
     info, fma = np.finfo(x.dtype), x.code.fma
     rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1
     rounded = fma(x, 1 / LN2[0], rounder)
-    n, high = rounded - rounder, float(x.dtype.type(LN2[0]))
-    r = fma(n, high - LN2[0] - LN2[1], fma(n, -high, x))
+    r = fma(rounded - rounder, -LN2[0], x)
     return _exp_near_zero(r) * (rounded.bits(I32 if x.dtype == F32 else I64) << info.nmant).bits(x.dtype)
 
 

@@ -14,7 +14,7 @@ from ..plan.program import RUN
 from ..stages import Total
 from . import elementary
 from .arrays import Allocate, Array, Spread
-from .code import Code, Value
+from .code import Code, Pointer, Value
 
 
 def _wrap(d: Value, period: Value) -> Value:
@@ -77,6 +77,7 @@ class Inputs:
     arrays: Sequence[Array]
     sizes: Mapping[Axis, Value]
     allocate: Allocate
+    on_vector_load: Callable[[Array, Pointer], None]
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,10 @@ class Site:
         if isinstance(expr, Variable):
             array = self.inputs.arrays[expr.data]
             address = array.at(self.index)
-            return self.spread.load(array, address) if self.spread and self.spread.axes & expr.axes else address.load()
+            if self.spread is None or self.spread.axes.isdisjoint(expr.axes):
+                return address.load()
+            self.inputs.on_vector_load(array, self.spread.last(array, address))
+            return self.spread.load(array, address)
         if isinstance(expr, Pipeline):
             return inner_fold(expr, [self])[0]
         if isinstance(expr, Total):

@@ -115,28 +115,28 @@ class RealSum(Monoid):
     def clear(self, state: State) -> None:
         self.accumulator.clear(state)
 
+    def parts(self, admitted: Value, site: Site, scale: Value | None = None) -> list[Value]:
+        """The term, times `scale`, as float64 words that add up to it exactly. It is 0 where not admitted."""
+        factors = [(site.value(x).to(F64), _significant_bits(x)) for x in self.tally.operands]
+        if scale is not None:
+            factors.insert(0, (scale, 53))
+        elif self.tally.skip_nan:
+            admitted = admitted & ~factors[0][0].is_nan()
+        (first, bits), *others = factors or [(admitted.code.value(1, F64), 1)]
+        parts = [first]
+        for x, size in others:
+            bits += size
+            parts = [word for part in parts for word in (two_product(part, x) if bits > 53 else [part * x])]
+        return [admitted.select(part, 0) for part in parts]
+
     def deposit(self, state: State, admitted: Value, site: Site) -> None:
-        tally, code = self.tally, admitted.code
-        factors = [site.value(operand) for operand in tally.operands]
-        bits = [_significant_bits(operand) for operand in tally.operands]
-        if tally.score is not None:
-            score = site.value(tally.score)
-            admitted = admitted & (score > -np.inf if tally.skip_nan else score.differs(-np.inf))
-            factor, exponent, level = scale_of(score)
-            factors, bits = [factor, *factors], [53, *bits]
-        elif tally.skip_nan:
-            admitted = admitted & ~factors[0].is_nan()
-        parts, used = [factors[0].to(F64) if factors else code.value(1, F64)], sum(bits[:1])
-        for x, size in zip(factors[1:], bits[1:], strict=True):
-            used += size
-            parts = [
-                word for part in parts for word in (two_product(part, x.to(F64)) if used > 53 else [part * x.to(F64)])
-            ]
-        parts = [admitted.select(part, 0).spread(state.width) for part in parts]
-        if tally.score is None:
-            self.accumulator.deposit_plain(state, parts)
-        else:
-            self.accumulator.deposit_parts(state, parts, exponent, level)
+        if self.tally.score is None:
+            self.accumulator.deposit_plain(state, self.parts(admitted, site))
+            return
+        score = site.value(self.tally.score)
+        admitted = admitted & (score > -np.inf if self.tally.skip_nan else score.differs(-np.inf))
+        scale, exponent, level = scale_of(score)
+        self.accumulator.deposit_parts(state, self.parts(admitted, site, scale), exponent, level)
 
     def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
         if peak is None:

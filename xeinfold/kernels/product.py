@@ -16,15 +16,16 @@ from llvmlite import ir as ll
 
 from .. import ir
 from ..ir import BOOL, F32, F64, I64, TRUE, Expr, Pipeline
-from ..plan.program import COLUMNS, LANES, RUN, Program, Side, Split
+from ..plan.program import COLUMNS, MOST_LANES, RUN, Program, Side, Split
 from . import elementary
 from .accumulator import Scaled, State
-from .arrays import Line
+from .arrays import Array, Line, ReadAhead
 from .code import I32, Pointer, Value
 from .expressions import Site, inner_fold
 from .skeleton import Kernel, Run, Totals
 
 BLOCK = 6  # columns or sources in a register block
+_LAST_BLOCK = 4
 _PADDING = 16  # at least a vector; it also keeps the rows of a tile off the same cache sets
 
 
@@ -46,15 +47,15 @@ class Weights:
 
     def __init__(self, kernel: ProductKernel, split: Split) -> None:
         self.kernel, self.side, self.split = kernel, split.weights, split
-        self.dtype, self.size = kernel.program.dtype, RUN * kernel.slab
+        self.dtype, self.size = kernel.program.dtype, (RUN + BLOCK) * kernel.slab
         self.tile = kernel.allocate(self.dtype, self.size)
         score = split.weights.score or split.values.score
         self.scored = score is not None
         if score is not None:
             self.scores = kernel.allocate(score.dtype, self.size)
             self.factors = kernel.allocate(self.dtype, self.size) if self.side.value is not None else None
-            self.peaks, self.peaks_before = (kernel.allocate(score.dtype, LANES) for _ in range(2))
-            self.rescale = kernel.allocate(F64, LANES)
+            self.peaks, self.peaks_before = (kernel.allocate(score.dtype, MOST_LANES) for _ in range(2))
+            self.rescale = kernel.allocate(F64, MOST_LANES)
 
     def compute(self, span: Span, produced: dict[Expr, Pointer]) -> None:
         kernel, code = self.kernel, self.kernel.code
@@ -129,16 +130,14 @@ class Product:
         self.wide = not ir.axes_of(ir.exprs_in(self.side)).isdisjoint(program.columns)
         self.block = BLOCK if self.wide else 1
         self.capacity = kernel.volume(program.columns if self.wide else [], kernel.extents, step=self.block)
-        with kernel.code.at_entry():
-            size = self.capacity * LANES
-        self.sums = kernel.allocate(F64, size)
+        self.sums = kernel.allocate(F64, self.capacity, kernel.lane_count)
         self.is_plain = self.side == Side((), None, None)
         self.packed = kernel.allocate(program.dtype, (COLUMNS + _PADDING if self.wide else 1) * (RUN + _PADDING))
         self.by_column = program.along_sources or not self.wide
         # The peak of a pair that a column lacks must not make that column's weights underflow.
         self.own_peaks = None
         if weights.scored and (self.side.conditions or self.side.score is not None):
-            self.own_peaks = kernel.allocate(weights.peaks.dtype, size)
+            self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
 
     @property
     def columns(self) -> Value:
@@ -159,6 +158,12 @@ class Product:
             self.slot(self.sums, at, column).store(0 if self.split.plus == "sum" else np.nan, kernel.slab)
             if self.own_peaks is not None:
                 self.slot(self.own_peaks, at, column).store(-np.inf, kernel.slab)
+
+    def clear_padding(self) -> None:
+        """Columns that only fill up the last block must be finite."""
+        code = self.kernel.code
+        with code.loop(self.columns, self.columns.rounded_up(self.block)) as column, code.loop(0, RUN) as row:
+            self.packed_at(row, column).store(0)
 
     def value(self, site: Site) -> Value:
         unit = 1 if self.split.times == "multiply" else 0
@@ -182,8 +187,12 @@ class Product:
         kernel, code = self.kernel, self.kernel.code
         with code.loop(0, self.columns, self.block) as column:
             settled = code.local(False, BOOL)
-            if self.side.score is None:
-                self.multiply_fast(span, column, settled.set)
+            if self.side.score is None and self.wide:
+                kernel.in_blocks(
+                    self.columns - column, lambda size: self.multiply_fast(span, column, size, settled.set)
+                )
+            elif self.side.score is None:
+                self.multiply_fast(span, column, 1, settled.set)
             with code.when(~settled.get(), likely=False):
                 with code.loop(column, (column + self.block).at_most(self.columns)) as one:
                     self.multiply_carefully(span, one)
@@ -191,17 +200,20 @@ class Product:
                     with code.loop(self.columns, column + self.block) as dead:
                         self.slot(self.own_peaks, span.at, dead).store((self.weights.peaks + span.at).load(kernel.slab))
 
-    def multiply_fast(self, span: Span, column: Value, settle: Callable[[bool], None]) -> None:
+    def multiply_fast(self, span: Span, column: Value, size: int, settle: Callable[[bool], None]) -> None:
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
         slab, identity = kernel.slab, {"sum": 0, "min": np.inf, "max": -np.inf}[plus]
-        block = [code.local(identity, weights.dtype, slab) for _ in range(self.block)]
+        block = [code.local(identity, weights.dtype, slab) for _ in range(size)]
+        ahead = kernel.next_run.take(RUN // 2) if self.wide and kernel.next_run else None
         with code.loop(span.first, span.end) as row:
+            if ahead is not None:
+                code.pointer(ahead[row >> 1], I64).prefetch(level=2)
             weight = (weights.tile + row * slab).load(slab)
             for number, total in enumerate(block):
                 value = self.value(span.run.site) if self.is_plain else self.packed_at(row, column + number).load()
                 total.set(self.step(total.get(), weight, value))
         totals = [total.get() for total in block]
-        sums = [self.slot(self.sums, span.at, column + number) for number in range(self.block)]
+        sums = [self.slot(self.sums, span.at, column + number) for number in range(size)]
         if plus == "sum":
             doubtful = ~functools.reduce(Value.__add__, totals).is_finite()
         else:  # The identity may mean that there was no pair, which matters only until there has been one.
@@ -212,11 +224,7 @@ class Product:
         if weights.scored:
             rescale = (weights.rescale + span.at).load(slab)
             doubtful = doubtful | rescale.equals(0)
-        peaks = (
-            []
-            if self.own_peaks is None
-            else [self.slot(self.own_peaks, span.at, column + n) for n in range(self.block)]
-        )
+        peaks = [] if self.own_peaks is None else [self.slot(self.own_peaks, span.at, column + n) for n in range(size)]
         for peak in peaks:
             doubtful = doubtful | peak.load(slab).differs((weights.peaks_before + span.at).load(slab))
         with code.when(~doubtful.any(), likely=True):
@@ -314,8 +322,10 @@ class ProductKernel(Kernel):
         self.width = register_bytes // program.dtype.itemsize
         # AVX-512 has 32 registers for the block, and AVX2 has 16.
         self.slab = self.width * (4 if register_bytes == 64 else 2)
-        self.lane_capacity = LANES
+        self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.columns = self.box(program.columns, COLUMNS + _PADDING)
+        # A fused producer gives each value so much arithmetic that fetching ahead costs more than it saves.
+        self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
         shared: dict[object, Weights] = {}
         self.products = []
         for split in program.splits:
@@ -325,17 +335,21 @@ class ProductKernel(Kernel):
             self.products.append(Product(self, split, shared[alike]))
         self.weights = list(shared.values())
         self.exprs = list(ir.exprs_in(tuple(weights.side for weights in self.weights)))
-        self.firsts, self.ends = self.allocate(I64, LANES), self.allocate(I64, LANES)
-        self.mask_bits = self.allocate(I32, RUN * LANES // self.width)
-        self.exact = self.header["leaves"].differs(0)
+        self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
+        self.mask_bits = self.allocate(I32, RUN * MOST_LANES // self.width)
+        with self.code.at_entry():
+            self.exact = self.header["leaves"].differs(0)
+            needed = self.exact.to(I64)
         self.states = []
         for product, kind in zip(self.products, self.monoids, strict=True):
-            with self.code.at_entry():
-                size = self.header["leaves"].differs(0).select(product.capacity * (LANES * kind.words), 0)
-            self.states.append(self.allocate(I64, size))
+            self.states.append(self.allocate(I64, needed, product.capacity, self.lane_count, kind.words))
+
+    def on_vector_load(self, array: Array, address: Pointer) -> None:
+        if self.last in array.strides and self.next_run:
+            self.next_run.note(address.moved(array.strides[self.last] * RUN))
 
     def state(self, number: int, at: Value, column: Value) -> State:
-        place = column * LANES + at if self.products[number].wide else at
+        place = column * self.lane_count + at if self.products[number].wide else at
         return State(self.states[number] + place * self.monoids[number].words, self.width)
 
     def each_state(self, action: Callable[[int, Value, Value], None]) -> None:
@@ -355,6 +369,8 @@ class ProductKernel(Kernel):
             self.each_state(lambda number, at, column: self.monoids[number].clear(self.state(number, at, column)))
             with self.vectors() as at, code.loop(0, self.columns.count) as column:
                 self.carry_in(output(at, column), lambda other: self.merge_carried(other, at, column))
+        for product in self.products:
+            product.clear_padding()
         self.clear_leaf()
         leaf = code.local(-1)
         with self.runs(site, self.longest_live_length(site)) as run:
@@ -384,7 +400,8 @@ class ProductKernel(Kernel):
             product.clear()
         for weights in self.weights:
             if weights.scored:
-                weights.peaks.store(-np.inf, LANES)
+                with self.vectors(self.slab) as at:
+                    (weights.peaks + at).store(-np.inf, self.slab)
 
     def deposit_leaf(self, number: int, at: Value, column: Value) -> None:
         self.monoids[number].deposit_leaf(self.state(number, at, column), *self.products[number].leaf(at, column))
@@ -397,7 +414,7 @@ class ProductKernel(Kernel):
     def test_pairs(self, run: Run) -> None:
         """Note the mask, and for each vector of lanes the first source that it admits and the end."""
         code, length = self.code, run.stop - run.start
-        with code.loop(0, LANES, self.width) as at:
+        with code.loop(0, self.lanes.count.rounded_up(self.slab), self.width) as at:
             live = at < self.lanes.count
             first, end = (
                 code.local((live & run.full).select(0, RUN, I64)),
@@ -413,20 +430,26 @@ class ProductKernel(Kernel):
                         end.set(admitted.any().select(row + 1, end.get()))
             self.firsts[at], self.ends[at] = first.get(), end.get()
 
-    def span(self, run: Run, at: Value, lanes: int) -> Span:
-        vectors = range(0, lanes, self.width)
+    def span(self, run: Run, at: Value) -> Span:
+        vectors = range(0, self.slab, self.width)
         first = functools.reduce(Value.at_most, (self.firsts[at + within] for within in vectors))
         return Span(run, at, first, functools.reduce(Value.at_least, (self.ends[at + within] for within in vectors)))
 
     def fold_run(self, run: Run) -> None:
         code = self.code
         run.site.prepare([self.program.mask, *self.exprs])
+        if self.next_run:
+            self.next_run.restart()
         self.test_pairs(run)
-        whole = self.span(run, code.value(0, I64), LANES)
+        first, end = code.local(RUN), code.local(0)
+        with self.vectors() as at:
+            first.set(first.get().at_most(self.firsts[at]))
+            end.set(end.get().at_least(self.ends[at]))
+        whole = Span(run, code.value(0, I64), first.get(), end.get())
         with code.when(whole.first < whole.end):
             self.pack_values(whole)
             with self.vectors(self.slab) as at:
-                span = self.span(run, at, self.slab)
+                span = self.span(run, at)
                 with code.when(span.first < span.end):
                     tiles = self.produce(span)
                     for weights in self.weights:
@@ -441,7 +464,7 @@ class ProductKernel(Kernel):
         for wide in (False, True):
             if not (products := [product for product in packing if product.wide == wide]):
                 continue
-            columns = products[0].columns.rounded_up(products[0].block)
+            columns = products[0].columns
             if products[0].by_column:
                 with code.loop(0, columns) as column:
                     line = run.site.at(self.columns.index(column) if wide else {})
@@ -455,18 +478,30 @@ class ProductKernel(Kernel):
                     for product in products:
                         product.pack(site, row, column)
 
+    def in_blocks(self, left: Value, block: Callable[[int], None]) -> None:
+        """Write a register block twice: whole, and shorter for the end. Powers of two then leave nothing over."""
+        with self.code.branch(left > _LAST_BLOCK, likely=True) as (whole, short):
+            with whole:
+                block(BLOCK)
+            with short:
+                block(_LAST_BLOCK)
+
     def produce(self, span: Span) -> dict[Expr, Pointer]:
         """Run each fused producer for the span, a register block of sources at a time."""
-        code, run, tiles = self.code, span.run, dict[Expr, Pointer]()
+        code, tiles = self.code, dict[Expr, Pointer]()
         for node in ir.walk(*self.exprs):
             is_pairwise = self.last in node.axes and not node.axes.isdisjoint(self.program.lanes)
             if isinstance(node, Pipeline) and is_pairwise and node.axes.isdisjoint(self.program.inner_axes):
-                tiles[node] = self.allocate(node.dtype, (RUN + BLOCK) * self.slab)
+                # Scores that are the only reader overwrite it in place, which keeps a slab's tiles in the cache.
+                (weights, *others), first = self.weights, not tiles
+                in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
+                tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
                 with code.loop(span.first, span.end, BLOCK) as row:
-                    rows = [{self.last: run.start + (row + number).at_most(span.end - 1)} for number in range(BLOCK)]
-                    sites = [
-                        run.site.at(index, lanes) for index in rows for lanes in self.lanes.slab(span.at, self.slab)
-                    ]
-                    for number, value in enumerate(inner_fold(node, sites)):
-                        (tiles[node] + row * self.slab + number * self.width).store(value)
+                    self.in_blocks(span.end - row, functools.partial(self.produce_block, node, tiles[node], span, row))
         return tiles
+
+    def produce_block(self, node: Pipeline, tile: Pointer, span: Span, row: Value, size: int) -> None:
+        rows = [{self.last: span.run.start + (row + number).at_most(span.end - 1)} for number in range(size)]
+        sites = [span.run.site.at(index, lanes) for index in rows for lanes in self.lanes.slab(span.at, self.slab)]
+        for number, value in enumerate(inner_fold(node, sites)):
+            (tile + row * self.slab + number * self.width).store(value)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ import numpy as np
 from llvmlite import ir as ll
 
 from ..ir import BOOL, I64, Axis, Expr
-from ..plan.program import Program
+from ..plan.program import MOST_LANES, Program
 from ..stages import Total
 from .accumulator import Scaled, State
 from .arrays import Array, Box, Stretch
@@ -42,7 +43,7 @@ class Run:
 class Kernel:
     width: int  # lanes in a vector
     slab: int  # lanes whose values computed ahead lie together
-    lane_capacity: int
+    lane_count: Value  # the most lanes in a tile, in whole slabs
 
     def __init__(self, program: Program, module: ll.Module, name: str) -> None:
         self.program = program
@@ -56,7 +57,7 @@ class Kernel:
         self.last = program.sources[-1]
         with code.at_entry():
             self._read_frame(Pointer(code, code.function.args[0], I64))
-            self.root = Site(Inputs(code, self.inputs, self.sizes, self.allocate))
+            self.root = Site(Inputs(code, self.inputs, self.sizes, self.allocate, self.on_vector_load))
             for variable in program.inputs:
                 if not variable.dims:
                     self.root.value(variable)
@@ -80,29 +81,29 @@ class Kernel:
     def table(self, name: str) -> Pointer:
         return self.code.pointer(self.header[name], I64)
 
-    def allocate(self, dtype: DType, count: Value | int) -> Pointer:
-        """Scratch memory. `count` must be known on entry."""
+    def allocate(self, dtype: DType, *shape: Value | int) -> Pointer:
+        """Scratch memory, of a shape that is known on entry."""
         with self.code.at_entry():
             start = self._used.get()
-            self._used.set((start + count * dtype.itemsize).rounded_up(_ALIGNMENT))
+            self._used.set((start + math.prod(shape, start=dtype.itemsize)).rounded_up(_ALIGNMENT))
             return self._scratch.moved(start).of(dtype)
 
-    def volume(self, axes: Iterable[Axis], lengths: Mapping[Axis, Value], factor: int = 1, step: int = 1) -> Value:
-        """The product of `lengths` along `axes`, rounded up to `step`, times `factor`; computed on entry."""
+    def volume(self, axes: Iterable[Axis], lengths: Mapping[Axis, Value], step: int = 1) -> Value:
+        """The product of `lengths` along `axes`, rounded up to `step`; computed on entry."""
         with self.code.at_entry():
             total = self.code.value(1, I64)
             for axis in axes:
                 total = total * lengths[axis]
-            return total.rounded_up(step) * factor
+            return total.rounded_up(step)
 
     def box(self, axes: Sequence[Axis], capacity: int) -> Box:
         return Box(self.code, axes, [*self.inputs, *self.results, self.exported], capacity, self.width, self.allocate)
 
     def write(self) -> None:
         code, program = self.code, self.program
-        with code.when(Value(code, code.builder.ptrtoint(self._scratch.ll, ll.IntType(64)), I64, 1).equals(0)):
+        with code.when(self._scratch.as_number().equals(0)):
             code.builder.ret(self._used.get().ll)
-        self.lanes = self.box(program.lanes, self.lane_capacity)
+        self.lanes = self.box(program.lanes, MOST_LANES)
         first, end = (Value(code, arg, I64, 1) for arg in code.function.args[2:])
         with code.loop(first, end) as tile:
             self.starts, self.stops, self._plan_tile = dict[Axis, Value](), dict[Axis, Value](), code.value(0, I64)
@@ -120,6 +121,10 @@ class Kernel:
         code.builder.ret(self.overflowed.get().to(I64).ll)
 
     def fold_tile(self, site: Site) -> None:
+        raise NotImplementedError
+
+    def on_vector_load(self, array: Array, address: Pointer) -> None:
+        """A chance to fetch what the loop will read later."""
         raise NotImplementedError
 
     def vectors(self, step: int | None = None) -> contextlib.AbstractContextManager[Value]:
@@ -145,7 +150,7 @@ class Kernel:
         code = self.code
         inner = [axis for axis in self.program.inner_axes if axis in expr.axes]
         rows = self.volume(inner, self.sizes)
-        buffer = self.allocate(expr.dtype, self.volume(inner, self.sizes, self.lane_capacity))
+        buffer = self.allocate(expr.dtype, rows, self.lane_count)
 
         def slot(place: Site) -> Pointer:
             assert isinstance(place.spread, Stretch)

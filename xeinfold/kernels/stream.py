@@ -5,29 +5,37 @@ It runs any fold. Vectors run across outputs, or along the last source axis wher
 
 from __future__ import annotations
 
+import functools
+
 from llvmlite import ir as ll
 
 from .. import ir
 from ..ir import BOOL, I64, TRUE
-from ..plan.program import STREAM_LANES, Program
-from .accumulator import State
-from .arrays import Line
-from .code import Value
+from ..plan.program import Program
+from .accumulator import NO_TOP, TOP, Batch, State
+from .arrays import Array, Line
+from .code import Pointer, Value
 from .expressions import Site
-from .skeleton import Kernel
+from .monoids import Count, RealSum
+from .skeleton import Kernel, Run
+
+_STEPS_AHEAD = 16
+_BATCH = 512  # sources
 
 
 class StreamKernel(Kernel):
     def __init__(self, program: Program, module: ll.Module, name: str, register_bytes: int) -> None:
         super().__init__(program, module, name)
-        self.width = self.slab = max(4, register_bytes // 8) if program.lanes or program.along_sources else 1
-        self.lane_capacity = STREAM_LANES
+        self.width = self.slab = register_bytes // 8 if program.lanes or program.along_sources else 1
         self.exprs = [program.mask, *ir.exprs_in(program.tallies)]
-        self.lane_count = self.volume(program.lanes, self.extents, step=self.width)
+        self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         groups = self.volume([] if program.code is None or program.swept is None else [program.swept], self.sizes)
-        with self.code.at_entry():
-            words = self.lane_count * groups * self.words
-        self.groups, self._states = groups, self.allocate(I64, words)
+        self.groups, self._states = groups, self.allocate(I64, groups, self.lane_count, self.words)
+
+    def on_vector_load(self, array: Array, address: Pointer) -> None:
+        if self.last in array.strides:
+            steps = _STEPS_AHEAD * (4 * self.width if self.program.along_sources else 1)
+            address.moved(array.strides[self.last] * steps).prefetch()
 
     def state(self, at: Value, group: Value | int = 0) -> State:
         return State(self._states + (self.lane_count * group + at) * self.words, self.width)
@@ -99,17 +107,64 @@ class StreamKernel(Kernel):
             with code.loop(0, (self.lanes.count - at).at_most(width)) as lane:
                 output = site.at(self.lanes.index(at + lane))
                 output.prepare(self.exprs)
+                self.fetch_row_start(site.at(self.lanes.index((at + lane + 1).at_most(self.lanes.count - 1))))
                 self.clear(self.split(own))
                 with self.runs(output, self.live_length(output)) as run:
                     run.site.prepare(self.exprs)
-                    with code.loop(run.start, run.stop, width) as position:
-                        line = Line(self.last, position, run.stop, width)
-                        self.deposit(run.site.at(spread=line), own, line.live, run.full)
+                    self.fold_row(run, own)
                 with code.loop(0, self.words) as word:
                     for part_number in range(width):
                         transposed[part_number * size + word * width + lane] = own.word(word)[part_number]
             with code.loop(0, width) as part:
                 self.merge(self.split(self.state(at)), State(transposed + part * size, width))
+
+    def fetch_row_start(self, site: Site) -> None:
+        """Fetching along a row cannot reach its start, which is most of a short one."""
+        for array in self.inputs:
+            if self.last in array.strides and not array.strides.keys().isdisjoint(self.program.lanes):
+                with self.code.loop(0, 2048, 64) as offset:
+                    array.at(site.index).moved(offset).prefetch()
+
+    def fold_line(self, run: Run, start: Value, stop: Value, state: State) -> None:
+        with self.code.loop(start, stop, self.width) as position:
+            line = Line(self.last, position, stop, self.width)
+            self.deposit(run.site.at(spread=line), state, line.live, run.full)
+
+    def fold_row(self, run: Run, state: State) -> None:
+        """Plain sums and counts go in batches. One that does not fit is done again, term by term."""
+        code, parts = self.code, list(zip(self.monoids, self.split(state), strict=True))
+        sums = [(kind, part) for kind, part in parts if isinstance(kind, RealSum) and kind.tally.score is None]
+        counts = [(kind, part) for kind, part in parts if isinstance(kind, Count)]
+        if not sums or len(sums) + len(counts) < len(parts):
+            self.fold_line(run, run.start, run.stop, state)
+            return
+        start = code.local(run.start)
+        with code.loop_while(lambda: start.get() < run.stop):
+            # An empty state fits nothing, so one vector goes first, to find the top.
+            is_empty = sums[0][1].word(TOP).load().equals(NO_TOP) & start.get().equals(run.start)
+            stop = (start.get() + is_empty.select(self.width, _BATCH, I64)).at_most(run.stop)
+            done = code.local(False, BOOL)
+            with code.when(run.full & ~is_empty):
+                batches = [Batch(kind.accumulator, part) for kind, part in sums]
+                counters = [code.local(0, I64, self.width) for _ in counts]
+                with code.loop(start.get(), stop, self.width) as position:
+                    line = Line(self.last, position, stop, self.width)
+                    site, live = run.site.at(spread=line), line.live
+                    for (kind, _), batch in zip(sums, batches, strict=True):
+                        batch.add(kind.parts(live & site.holds(kind.tally.conditions), site))
+                    for (count, _), counter in zip(counts, counters, strict=True):
+                        counter.set(counter.get() + (live & site.holds(count.tally.conditions)).to(I64))
+                with code.when(functools.reduce(Value.__and__, (batch.fits() for batch in batches)), likely=True):
+                    for batch in batches:
+                        batch.commit()
+                    for (_, part), counter in zip(counts, counters, strict=True):
+                        part[0] += counter.get()
+                    done.set(True)
+            with code.when(~done.get()):
+                self.fold_line(run, start.get(), stop, state)
+                for kind, part in sums:
+                    kind.accumulator.level_lanes(part)
+            start.set(stop)
 
     def fold_running(self, site: Site) -> None:
         """Each target starts from the state of the one before."""

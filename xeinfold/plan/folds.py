@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,15 +61,16 @@ def pending_results(folds: Sequence[Fold]) -> list[Any]:
 def stages_behind(pending: Sequence[Any]) -> list[Stage]:
     """The stages that `pending` needs, each after those that it reads."""
     found: dict[int, Stage] = {}
-
-    def visit(data: Any) -> None:
-        if isinstance(data, Taken):
-            visit(data.data)
-        elif isinstance(data, Produced) and id(data.stage) not in found:
-            for variable in ir.variables(*ir.exprs_in(data.stage)):
-                visit(variable.data)
-            found[id(data.stage)] = data.stage
-
-    for data in pending:
-        visit(data)
+    for stage in makers(pending):
+        if id(stage) not in found:
+            earlier = stages_behind([variable.data for variable in ir.variables(*ir.exprs_in(stage))])
+            found |= {id(other): other for other in (*earlier, stage)}
     return list(found.values())
+
+
+def makers(pending: Sequence[Any]) -> Iterator[Stage]:
+    for data in pending:
+        while isinstance(data, Taken):
+            data = data.data
+        if isinstance(data, Produced):
+            yield data.stage

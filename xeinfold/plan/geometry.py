@@ -17,16 +17,18 @@ import numpy as np
 from .. import ir
 from ..ir import I64, TRUE, Axis, Variable
 from ..stages import Stage
-from .program import COLUMNS, LANES, RUN, STREAM_LANES, Program, anonymous, choose, state_words
+from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, choose, state_words
 from .tiles import Visits, plan_visits, regular_edges
 
 Array = Any
 Ranges = tuple[tuple[int, int], ...]  # of global positions along one axis, ascending
-LEAF_RUNS = 64
-# So many runs may be added in float64 with no accumulator, by the size of the data's type.
+# By the size of the data's type: float64 has far more room to spare over float32 than over itself.
+LEAF_RUNS = {4: 256, 8: 64}
+# Where each target reaches no more runs than this, the fold needs no accumulator.
 _LOCAL_RUNS = {4: 2**16, 8: 2**9}
 _LEAF_BYTES = 2**27  # of features, which a task must gather whole
 _TILE_STATE_BYTES = 2**19
+_TILE_OUTPUTS = 2**15
 _ROW_LANES = 16
 
 
@@ -59,15 +61,24 @@ def _box(
     return extents
 
 
+def has_reach(program: Program) -> bool:
+    return any(condition.op == "reach" for condition in ir.conjuncts(program.mask))
+
+
 def tile_extents(program: Program, sizes: Mapping[Axis, int]) -> dict[Axis, int]:
     extents = dict.fromkeys(program.outputs, 1) | _box(program.columns, sizes, COLUMNS)
     if program.swept is not None:
         extents[program.swept] = max(1, sizes[program.swept])
-    if program.splits or program.has_targets:
-        # A squat tile of targets on a grid has fewer sources in reach than a long one.
-        lanes, row = LANES, _ROW_LANES if program.mask != TRUE else None
-    else:
-        lanes, row = 8 if program.along_sources else STREAM_LANES, None
+    lanes, row = 8 if program.along_sources and not program.splits else MOST_LANES, None
+    if program.has_targets and (has_reach(program) or not program.splits):
+        # A small, squat tile has the fewest sources in reach.
+        lanes, row = FEWEST_LANES, _ROW_LANES if program.mask != TRUE else None
+    elif program.splits:  # More targets share each packing of the values, while there are tiles enough for threads.
+        targets, columns = (
+            math.prod(of[a] for a in axes) for of, axes in ((sizes, program.lanes), (extents, program.columns))
+        )
+        while lanes > FEWEST_LANES and (lanes * 8 > targets or lanes * columns > _TILE_OUTPUTS):
+            lanes //= 2
     if not program.splits:
         groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
         state_bytes = 8 * max(groups, 1) * sum(map(state_words, program.tallies))
@@ -170,13 +181,13 @@ class StagePlan:
         if not program.splits:
             return None
         feature_bytes = program.dtype.itemsize * math.prod(sizes[axis] for axis in program.inner_axes)
-        runs = max(1, min(LEAF_RUNS, _LEAF_BYTES // max(RUN * feature_bytes, 1)))
+        runs = max(1, min(LEAF_RUNS[program.dtype.itemsize], _LEAF_BYTES // max(RUN * feature_bytes, 1)))
         last = program.sources[-1]
         in_runs = {**sizes, last: -(-sizes[last] // RUN)}
         if math.prod(in_runs[axis] for axis in program.sources) <= runs:
             return None
-        if any(condition.op == "reach" for condition in ir.conjuncts(program.mask)):
-            if self.tiling.visits.cells_per_tile().max(initial=0) <= _LOCAL_RUNS[program.dtype.itemsize]:
-                return None
+        local = _LOCAL_RUNS[program.dtype.itemsize]
+        if has_reach(program) and self.tiling.visits.cells_per_tile().max(initial=0) <= local:
+            return None
         extents = _box(program.sources, in_runs, runs)
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in program.sources)

@@ -5,12 +5,12 @@ Bounds are computed in the type and order that kernels use. Rounding is monotoni
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Expr, Variable
+from ..ir import Expr, call
 from ..reference import wrap
 
 Array = Any
@@ -160,24 +160,20 @@ _RULES: dict[str, Callable[..., Bounds]] = {
 }
 
 
-def bounds(expr: Expr, of_variable: Callable[[Variable], Bounds]) -> Bounds:
-    known: dict[Expr, Bounds] = {}
+def _bounds(node: Expr, known: dict[Expr, Bounds]) -> Bounds:
+    if node not in known:
+        inside = node.args[0] if node.op == "absolute" else None
+        if inside is not None and inside.op == "wrap":
+            known[node] = _wrap(inside, _bounds(inside.args[0], known), _bounds(inside.args[1], known), absolute=True)
+        elif inside is not None and inside.op == "cast" and inside.args[0].op == "wrap":
+            known[node] = _cast(inside, _bounds(call("absolute", inside.args[0]), known))
+        elif node.op in _RULES:
+            known[node] = _RULES[node.op](node, *[_bounds(arg, known) for arg in node.args])
+        else:
+            known[node] = _anything(node.dtype)
+    return known[node]
 
-    def of(node: Expr) -> Bounds:
-        if node not in known:
-            known[node] = compute(node)
-        return known[node]
 
-    def compute(node: Expr) -> Bounds:
-        if isinstance(node, Variable):
-            return of_variable(node)
-        if node.op == "absolute":
-            inside = node.args[0]
-            if inside.op == "wrap":
-                return _wrap(inside, of(inside.args[0]), of(inside.args[1]), absolute=True)
-            if inside.op == "cast" and inside.args[0].op == "wrap":
-                return _cast(inside, of(Expr("absolute", inside.args, inside.args[0].dtype)))
-        return _RULES[node.op](node, *map(of, node.args)) if node.op in _RULES else _anything(node.dtype)
-
+def bounds(expr: Expr, of_variables: Mapping[Any, Bounds]) -> Bounds:
     with np.errstate(all="ignore"):
-        return of(expr)
+        return _bounds(expr, dict(of_variables))

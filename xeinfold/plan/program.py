@@ -14,8 +14,7 @@ from ..stages import Result, Stage, Tally
 from .restructure import distributed, is_ascending, labels_along
 
 RUN = 64  # sources added in the data's own type
-LANES = 64  # targets in a tile
-STREAM_LANES = 256  # outputs in a tile of a fold with no targets
+FEWEST_LANES, MOST_LANES = 64, 256  # targets in a tile
 COLUMNS = 256  # that share one tile of weights
 # With fewer rows or columns than this, a product of two arrays stays an exact reduction.
 _SMALLEST_MATRIX = 16
@@ -229,4 +228,4 @@ def anonymous(program: Program) -> tuple[Program, dict[Axis, Axis], list[Variabl
 
 def state_words(tally: Tally) -> int:
     """The length, in 64-bit words, of a tally's state for one target."""
-    return {"count": 1, "integer": 2, "real": 3 + 2 * tally.digits, "min": 2, "max": 2}.get(tally.kind, 3 * tally.k)
+    return {"count": 1, "integer": 2, "real": 4 + 2 * tally.digits, "min": 2, "max": 2}.get(tally.kind, 3 * tally.k)

@@ -13,7 +13,7 @@ from .. import ir
 from ..ir import Axis
 from . import tasks
 from .geometry import StagePlan
-from .program import COLUMNS, LANES, RUN
+from .program import COLUMNS, RUN
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ def _strategy(plan: StagePlan) -> str:
 
 def _scratch_bytes(plan: StagePlan) -> int:
     program, sizes = plan.program, plan.sizes
-    lanes = math.prod(plan.tiling.extents[axis] for axis in program.lanes) + 8
-    ahead = 8 * (LANES if program.splits else 256) * math.prod(sizes[axis] for axis in program.inner_axes)
+    lanes = math.prod(plan.tiling.extents[axis] for axis in program.lanes) + 63
+    ahead = 8 * lanes * math.prod(sizes[axis] for axis in program.inner_axes)
     if not program.splits:
         groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
         return 2**16 + ahead + 8 * plan.recipe.words * (lanes * groups + 96)
     columns = min(math.prod(sizes[axis] for axis in program.columns), COLUMNS) + 6
     per_column = 16 * len(program.tallies) + (8 * plan.recipe.words if plan.recipe.leaf else 0)
-    return 2**17 + ahead + LANES * columns * per_column + len(program.tallies) * 8 * (COLUMNS + 16) * (RUN + 16)
+    return 2**17 + ahead + lanes * columns * per_column + len(program.tallies) * 8 * (COLUMNS + 16) * (RUN + 16)
 
 
 def _task_bytes(plan: StagePlan, job: tasks.Job) -> int:
@@ -94,7 +94,7 @@ def _step(plan: StagePlan, chunks: Mapping[Axis, Sequence[int]] | None) -> _Step
 class Plan:
     """How a fold will run. Making one compiles and computes nothing.
 
-    A tile pairs up to 64 targets with a run of sources. `tiles_total`, `tiles_visited` and `tasks` are exact, and
+    A tile pairs up to 256 targets with a run of sources. `tiles_total`, `tiles_visited` and `tasks` are exact, and
     `peak_bytes`, for one task, is an estimate. Data in memory is one task a step, which threads share.
 
     >>> x = xr.DataArray(np.zeros(640), dims="t")

@@ -34,8 +34,7 @@ def staged(fold: Fold) -> Fold:
             stage = replace(stage, tallies=(*stage.tallies, Tally("count", (ir.present(body),))), results=(result,))
         return Variable(Produced(stage), outputs, node.dtype)
 
-    result: Fold = ir.map_exprs(fold, ir.transformer(rule))
-    return result
+    return ir.rewritten(fold, rule, ir.PIPELINES)
 
 
 def distributed(tally: Tally) -> Tally:
@@ -132,8 +131,7 @@ def reordered(stage: Stage, axis: Axis, order: Any) -> Stage:
         data = taken(node.data, place, order) if node.label else Taken(node.data, place, order)
         return Variable(data, node.dims, node.dtype, node.label)
 
-    result: Stage = ir.map_exprs(stage, ir.transformer(rule))
-    return result
+    return ir.rewritten(stage, rule, ("variable",))
 
 
 def taken(array: Any, axis: int, order: Any) -> Any:

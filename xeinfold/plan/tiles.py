@@ -16,7 +16,7 @@ from .intervals import Bounds
 
 Array = Any
 _FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
-_BATCH = 2**14  # boxes bounded at once, which keeps planning in the cache
+_BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Visits:
     segments: Array
 
     def cells_per_tile(self) -> Array:
-        running = np.concatenate([[0], np.cumsum(self.segments[:, 1] - self.segments[:, 0])])
+        running = np.zeros(len(self.segments) + 1, I64)
+        np.cumsum(np.subtract(self.segments[:, 1], self.segments[:, 0], out=running[1:]), out=running[1:])
         return np.diff(running[self.offsets])
 
 
@@ -52,7 +53,7 @@ class _Descent:
         self.cells = [len(edge) - 1 for edge in edges.values()]
         self.finest = {variable: self._per_cell(data[variable], variable, edges) for variable in ir.variables(mask)}
         self.coarse: dict[tuple[Variable, int], Bounds] = {}
-        self.found: list[tuple[list[int], list[Array], bool]] = []
+        self.found: list[Array] = []
 
     @staticmethod
     def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
@@ -87,23 +88,30 @@ class _Descent:
         index = tuple(boxes[self.axes.index(axis)] for axis in variable.dims)
         return Bounds(bounds.low[index], bounds.high[index], bounds.gaps is not False and bounds.gaps[index])
 
-    def run(self) -> None:
+    def run(self) -> Array:
+        """The stretches of cells that the mask may admit, sorted."""
         level = 0
         while math.prod(self._counts(level)) > _FIRST_LEVEL:
             level += 1
-        self._visit(level, list(np.indices(self._counts(level)).reshape(len(self.axes), -1)))
+        self._visit(level, list(np.indices(self._counts(level), np.int32).reshape(len(self.axes), -1)))
+        stretches, self.found = np.concatenate(self.found), []
+        stretches.sort()
+        return stretches
 
     def _visit(self, level: int, boxes: list[Array]) -> None:
         if len(boxes[0]) > _BATCH:
             for start in range(0, len(boxes[0]), _BATCH):
                 self._visit(level, [index[start : start + _BATCH] for index in boxes])
             return
-        verdict = intervals.bounds(self.mask, lambda variable: self._bounds(variable, level, boxes))
+        verdict = intervals.bounds(
+            self.mask, {variable: self._bounds(variable, level, boxes) for variable in self.finest}
+        )
         full, partial = (np.broadcast_to(x, boxes[0].shape) for x in (verdict.low, verdict.high & ~verdict.low))
-        self.found.append((self._shifts(level), [index[full] for index in boxes], True))
+        if full.any() or not self.found:
+            self._keep(level, [index[full] for index in boxes], full=True)
         boxes = [index[partial] for index in boxes]
         if level == 0:
-            self.found.append((self._shifts(0), boxes, False))
+            self._keep(level, boxes, full=False)
             return
         for place, (coarse, fine) in enumerate(zip(self._counts(level), self._counts(level - 1), strict=True)):
             if fine > coarse:
@@ -115,21 +123,27 @@ class _Descent:
         if len(boxes[0]):
             self._visit(level - 1, boxes)
 
-    def rows(self) -> tuple[Array, Array, Array]:
-        """What was found, as stretches of cells in C order over all axes: starts, lengths and whether each is full."""
-        starts, lengths, fulls = [], [], []
-        for shifts, boxes, full in self.found:
-            flat = np.zeros(len(boxes[0]), I64)
-            for place, (count, shift) in enumerate(zip(self.cells, shifts, strict=True)):
-                first = boxes[place] << shift
+    def _keep(self, level: int, boxes: list[Array], full: bool) -> None:
+        """Note boxes as stretches of cells. Each is one number: its start in C order, its shift, and whether it is full."""
+        flat = np.zeros(len(boxes[0]), I64)
+        for place, (count, shift) in enumerate(zip(self.cells, self._shifts(level), strict=True)):
+            first = boxes[place].astype(I64) << shift
+            flat = flat * count + first
+            if shift and place < len(boxes) - 1:
                 length = np.minimum(count - first, 1 << shift)
-                flat = flat * count + first
-                if shift and place < len(boxes) - 1:
-                    flat, boxes = counting(flat, length), [np.repeat(index, length) for index in boxes]
-            starts.append(flat)
-            lengths.append(length)
-            fulls.append(np.full(len(flat), full))
-        return np.concatenate(starts), np.concatenate(lengths), np.concatenate(fulls)
+                flat, boxes = counting(flat, length), [np.repeat(index, length) for index in boxes]
+        self.found.append(flat << 7 | shift << 1 | full)
+
+
+def _segments(stretches: Array, cells_in_row: int, cell_count: int) -> tuple[Array, Array]:
+    """Sorted stretches, joined where they touch, as segments and the tile of each."""
+    starts, fulls = stretches >> 7, stretches & 1
+    ends = starts + np.minimum(cells_in_row - starts % cells_in_row, 1 << (stretches >> 1 & 63))
+    opens = np.ones(len(starts), bool)
+    opens[1:] = (starts[1:] != ends[:-1]) | (fulls[1:] != fulls[:-1]) | (starts[1:] % cell_count == 0)
+    starts, ends, fulls = starts[opens], ends[np.roll(opens, -1)], fulls[opens]
+    tiles, first = np.divmod(starts, cell_count)
+    return np.stack([first, first + ends - starts, fulls], axis=1), tiles
 
 
 def plan_visits(
@@ -144,13 +158,11 @@ def plan_visits(
     if mask == ir.TRUE:
         return Visits(axes, np.arange(2), np.array([[0, cell_count, 1]]))
     descent = _Descent(mask, data, {axis: tiles[axis] for axis in axes} | dict(cells))
-    descent.run()
-    starts, lengths, fulls = descent.rows()
-    order = np.argsort(starts)
-    starts, ends, fulls = starts[order], (starts + lengths)[order], fulls[order]
-    opens = np.ones(len(starts), bool)
-    opens[1:] = (starts[1:] != ends[:-1]) | (fulls[1:] != fulls[:-1]) | (starts[1:] % cell_count == 0)
-    starts, ends, fulls = starts[opens], ends[np.roll(opens, -1)], fulls[opens]
-    tile, first = np.divmod(starts, cell_count)
-    offsets = np.searchsorted(tile, np.arange(tile_count + 1))
-    return Visits(axes, offsets, np.stack([first, first + ends - starts, fulls], axis=1))
+    stretches = descent.run()
+    # In batches, since a fine grid has many and the temporaries would outweigh its data.
+    segments, offsets, count = np.empty((len(stretches), 3), I64), np.zeros(tile_count + 1, I64), 0
+    for start in range(0, len(stretches), 8 * _BATCH):
+        joined, owners = _segments(stretches[start : start + 8 * _BATCH], descent.cells[-1], cell_count)
+        segments[count : count + len(joined)], count = joined, count + len(joined)
+        offsets[owners[0] + 1 : owners[-1] + 2] += np.bincount(owners - owners[0])
+    return Visits(axes, np.cumsum(offsets), segments[:count])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import psutil
@@ -13,7 +13,7 @@ from dask.utils import format_bytes
 from .. import ir, reference
 from ..ir import Fold
 from ..options import OPTIONS
-from ..plan.folds import pending_results, stages_behind
+from ..plan.folds import makers, pending_results, stages_behind
 from ..plan.geometry import StagePlan
 from ..plan.report import Plan
 from ..plan.restructure import taken
@@ -35,35 +35,27 @@ def _by_reference(fold: Fold) -> Array:
     return graph.reference_result(fold) if any(map(graph.is_lazy, data.values())) else reference.run(fold, data)[0]
 
 
-def _makers(items: Sequence[Any]) -> Iterator[int]:
-    for item in items:
-        while isinstance(item, Taken):
-            item = item.data
-        if isinstance(item, Produced):
-            yield id(item.stage)
+def _array(data: Any, made: dict[int, list[Array]]) -> Array:
+    if isinstance(data, Taken):
+        return taken(_array(data.data, made), data.axis, data.order)
+    return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
 
 
 def _by_kernels(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
     pending = pending_results(folds)
     plans = [StagePlan(stage) for stage in stages_behind(pending)]
     made: dict[int, list[Array]] = {}
-
-    def array(data: Any) -> Array:
-        if isinstance(data, Taken):
-            return taken(array(data.data), data.axis, data.order)
-        return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
-
-    readers = Counter(_makers([*pending, *(variable.data for plan in plans for variable in plan.variables)]))
+    readers = Counter(map(id, makers([*pending, *(variable.data for plan in plans for variable in plan.variables)])))
     for plan in plans:
         inputs = [variable.data for variable in plan.variables]
-        arrays = [array(data) for data in inputs]
+        arrays = [_array(data, made) for data in inputs]
         if chunks is None:
             made[id(plan.stage)] = memory.run_stage(plan, arrays)
         else:
             made[id(plan.stage)] = graph.run_stage(plan, arrays, chunks)
-        readers.subtract(_makers(inputs))
+        readers.subtract(map(id, makers(inputs)))
         made = {key: results for key, results in made.items() if readers[key]}
-    return [array(data) for data in pending]
+    return [_array(data, made) for data in pending]
 
 
 def compute(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:

@@ -17,7 +17,7 @@ from dask.tokenize import tokenize
 from .. import ir, reference
 from ..ir import Axis, Fold, Variable
 from ..plan import tasks
-from ..plan.geometry import Recipe, StagePlan
+from ..plan.geometry import Ranges, Recipe, StagePlan
 from .block import Block, Box, result_arrays
 
 Array = Any
@@ -98,6 +98,7 @@ class _Graph:
             tasks.PART_BYTES,
         )
         self.graph: dict[Any, Any] = {}
+        self.gathered: dict[Any, tuple[Gather, List]] = {}
         self.recipe = self.data(f"fold-recipe-{self.token}", plan.recipe)
         for name, array in zip(self.names, arrays, strict=True):
             if not is_lazy(array):
@@ -114,9 +115,14 @@ class _Graph:
         self.graph[key] = Task(key, function, *args)
         return TaskRef(key)
 
-    def gather(self, variable: Variable, ranges: Mapping[Axis, Any], reads: bool) -> tuple[Gather, list[TaskRef]]:
-        number = variable.data
-        wanted = [ranges.get(axis, ((0, self.plan.sizes[axis]),)) for axis in variable.dims]
+    def gather(self, variable: Variable, ranges: Mapping[Axis, Any], reads: bool) -> tuple[Gather, List]:
+        key = variable.data, tuple([ranges.get(axis, ((0, self.plan.sizes[axis]),)) for axis in variable.dims]), reads
+        if key not in self.gathered:
+            gather, chunks = self._gather(*key)
+            self.gathered[key] = gather, List(*chunks)
+        return self.gathered[key]
+
+    def _gather(self, number: int, wanted: tuple[Ranges, ...], reads: bool) -> tuple[Gather, list[TaskRef]]:
         shape = tuple(map(tasks.length, wanted))
         if not reads or 0 in shape:
             return Gather(shape, None), []
@@ -145,7 +151,7 @@ class _Graph:
             for v in program.inputs
         ]
         step = Step(box, part, tuple(gather for gather, _ in gathered), finishes, exports)
-        return self.task(key, step, self.recipe, List(*(List(*refs) for _, refs in gathered)), List(*carried))
+        return self.task(key, step, self.recipe, List(*(chunks for _, chunks in gathered)), List(*carried))
 
     def add_job(self, job: tasks.Job, key: Any) -> None:
         program, states = self.program, f"fold-state-{self.token}"

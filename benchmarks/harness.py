@@ -1,0 +1,74 @@
+"""Timing beside a peer, and the table of results."""
+
+import os
+import platform
+import re
+import time
+import tracemalloc
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from xeinfold.kernels.compiler import register_bytes
+
+WIDE = register_bytes() == 64
+
+
+@dataclass
+class Row:
+    job: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+    def __str__(self):
+        verdict = {True: "yes", False: "**no**", None: ""}[None if self.met is None else bool(self.met)]
+        return f"| {self.job} | {self.measured} | {self.target} | {verdict} |"
+
+
+def best_times(*runs, repeats=5, clock=time.process_time):
+    """Each run's best time. They take turns, so that a noisy moment costs all of them. Slow ones run less often."""
+    times = [[] for _ in runs]
+    for _ in range(repeats + 1):
+        for run, taken in zip(runs, times, strict=True):
+            if len(taken) < 2 or sum(taken) < 10:
+                start = clock()
+                run()
+                taken.append(clock() - start)
+    return [min(taken) for taken in times]
+
+
+def seconds(t):
+    return f"{t * 1e3:.3g} ms" if t < 1 else f"{t:.3g} s"
+
+
+def speedup(job, ours, peer, target, **options):
+    our_time, peer_time = best_times(ours, peer, **options)
+    ratio = peer_time / our_time
+    return Row(job, f"{ratio:.2f}× ({seconds(our_time)} against {seconds(peer_time)})", f"≥ {target}×", ratio >= target)
+
+
+def peak_bytes(run):
+    """The most that a warm `run` allocates at once. NumPy reports to tracemalloc, and kernels use NumPy's memory."""
+    run()
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def random(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, dtype)
+
+
+def machine():
+    info = Path("/proc/cpuinfo").read_text() if os.path.exists("/proc/cpuinfo") else ""
+    fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", info, re.MULTILINE))
+    blas = {library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"}
+    return (
+        f"{fields.get('model name', platform.processor())} (family {fields.get('cpu family', '?')}), "
+        f"{os.cpu_count()} cores, kernels for {'AVX-512' if WIDE else 'AVX2'}, BLAS for {', '.join(map(str, blas))}"
+    )
