@@ -125,7 +125,8 @@ def smooth(
 ) -> Call:  # fmt: skip
     weight = as_operand(kernel, "kernel")
     if over is None and isinstance(obj, Labelled):
-        if not (over := datasets.related_dims(obj, weight, optional_operand(where, "where"))):
+        over = datasets.related_dims(obj, weight, optional_operand(where, "where"))
+        if not over:
             raise ValueError(f"the kernel {weight!r} has no pair helper, such as xf.offset, to run along: give over")
     if isinstance(min_coverage, bool) or not isinstance(min_coverage, numbers.Real):
         raise TypeError(f"min_coverage must be a number from 0 to 1; found {min_coverage!r}")

@@ -173,7 +173,7 @@ def parameter(value: Any, dtype: np.dtype[Any]) -> Variable:
 
 
 def negation(condition: Expr) -> Expr:
-    return {TRUE: FALSE, FALSE: TRUE}.get(condition) or call("invert", condition)
+    return FALSE if condition == TRUE else TRUE if condition == FALSE else call("invert", condition)
 
 
 def present(expr: Expr) -> Expr:

@@ -112,7 +112,7 @@ class AggregateBinder:
         return ir.Aggregate(self.kind, value, dtype, self.binder.skipna, **fields)
 
     def _restore_time(self, term: Term) -> Callable[[Any], Any] | None:
-        return term.clock and functools.partial(times.from_ticks, clock=term.clock)
+        return functools.partial(times.from_ticks, clock=term.clock) if term.clock else None
 
     def _sum(self) -> BoundAggregate:
         value = self.value
@@ -163,6 +163,7 @@ class AggregateBinder:
         sources = math.prod(ir.shape_of(self.binder.scope.source_axes()))
         can_be_empty = gaps or not setting.has_pairs(k or 1) or (k or 1) > sources
         restore: Callable[[Any], Any] | None
+        missing: float
         if value.clock:
             value, fill = _time_fill(setting.fill_value, value)
             x, dtype, missing, restore = (

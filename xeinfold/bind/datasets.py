@@ -56,7 +56,8 @@ def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> li
             continue
         if len(along) < len(request.over):
             raise ValueError(
-                f"{name!r} has only {along} of over={list(request.over)}. Drop it, or make it a coordinate with set_coords."
+                f"{name!r} has only {along} of over={list(request.over)}. "
+                "Drop it, or make it a coordinate with set_coords."
             )
         names.append(name)
     if not names:

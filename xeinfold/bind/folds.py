@@ -177,21 +177,20 @@ def _coordinates(
 def _chunks(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tuple[int, ...]] | None:
     """Along each axis, the chunks of the largest lazy variable that has it. A twin has its source's by default."""
     lazy = sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)
-    if not any(not read.is_coordinate for read in lazy) and not any(
-        isinstance(v.data, DaskArray) for v in ir.variables(*ir.exprs_in(fold))
-    ):
-        if not reads or reads[0].chunks is None:
-            return None
+    is_lazy = any(not read.is_coordinate or read is reads[0] for read in lazy)
+    if not is_lazy and not any(isinstance(v.data, DaskArray) for v in ir.variables(*ir.exprs_in(fold))):
+        return None
     chunks: dict[Axis, tuple[int, ...]] = {}
     for read in lazy:
         chunks = dict(zip(read.axes, read.chunks or (), strict=True)) | chunks
-    for axis in fold.outputs:
-        if axis not in chunks and axis.role == "target" and request.onto is None:
-            chunks |= {axis: own for twin, own in chunks.items() if twin == axis._replace(role="source")}
-        elif axis not in chunks and axis in fold.targets and request.onto is not None:
-            held = request.onto.variables.values() if isinstance(request.onto, xr.Dataset) else [request.onto.variable]
-            chunks |= {axis: v.chunksizes[axis.name] for v in held if axis.name in v.chunksizes}
-    return chunks
+    if request.onto is None:
+        of_targets = {axis.name: own for axis, own in chunks.items() if axis.role == "source"}
+    else:
+        held = request.onto.variables.values() if isinstance(request.onto, xr.Dataset) else [request.onto.variable]
+        of_targets = {dim: own for variable in held for dim, own in variable.chunksizes.items()}
+    return {
+        axis: of_targets[axis.name] for axis in fold.targets if sum(of_targets.get(axis.name, [-1])) == axis.size
+    } | chunks
 
 
 def _on_target_side(expr: Expr) -> Expr:
@@ -252,6 +251,7 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
         mask = TRUE if request.where is None else terms.boolean(binder.term(request.where), "where")
     mask_reads = list(scope.reads)
     groups = _groups(scope, request.by)
+    grouping = groups.grouping if groups else None
     has_pairs = functools.partial(_every_target_has, request, mask, groups)
     results = {}
     for key, (spec, default) in specs.items():
@@ -266,11 +266,11 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
         sources = scope.source_axes()
         if value_reads:
             _check_folds_something(sources, reads + (groups.reads if groups else []), spec, operand)
-        outputs = _output_axes(request, value_reads, other_reads, groups and groups.grouping.axis)
+        outputs = _output_axes(request, value_reads, other_reads, grouping.axis if grouping else None)
         aggregate = bound.aggregate if request.smoothing is None else _smoothed(bound.aggregate, request, outputs)
         on_sources = {axis for read in reads if read.side == "source" for axis in read.axes}
         targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group")
-        fold = rewrite.normalized(Fold((aggregate,), sources, outputs, targets, mask, groups and groups.grouping))
+        fold = rewrite.normalized(Fold((aggregate,), sources, outputs, targets, mask, grouping))
         dims = _result_dims(fold.result_axes(aggregate), groups)
         bare = value_reads[0].array if operand._op in ("source", "target") else None
         results[key] = Bound(

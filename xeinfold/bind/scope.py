@@ -93,7 +93,7 @@ class Scope:
         self._inner: dict[Hashable, str] = {}
         self._inner_count = 0
         self._arrays: dict[tuple[int, Hashable], xr.DataArray | None] = {}
-        self._found: dict[tuple[Hashable, ...], Read] = {}
+        self._found: dict[tuple[Any, ...], Read] = {}
         self._sized: dict[tuple[Hashable, str], Read] = {}
         self._labelled: dict[tuple[Hashable, str], Read] = {}
 

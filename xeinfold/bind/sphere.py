@@ -79,7 +79,7 @@ def _sine_and_cosine(degrees: Any) -> tuple[Any, Any]:
         degrees = np.fmod(degrees.astype(F64), 360)
     quadrant = np.rint(degrees / 90)
     x = (degrees - 90 * quadrant) * (math.pi / 180)
-    square, sine, cosine = x * x, 0.0, 0.0
+    square, sine, cosine = x * x, np.zeros_like(x), np.zeros_like(x)
     for n in range(8, -1, -1):
         sine = sine * square + (-1) ** n / math.factorial(2 * n + 1)
         cosine = cosine * square + (-1) ** n / math.factorial(2 * n)

@@ -23,7 +23,7 @@ BIN = 32
 NO_TOP = -(2**57)
 # From here on, neighbouring scores differ by 256, and the smaller has no weight to speak of.
 HUGE_SCORE = 2.0**60
-# The words of a state. The digits' second words follow the digits. LIMIT follows from TOP: terms smaller than this float
+# The words of a state. The digits' second words follow the digits. LIMIT follows from TOP: terms below this float
 # fit under it. For a top beyond the range of floats it is the least float, so that zeros alone pass.
 LEVEL, TOP, LIMIT, SPECIALS, FIRST_DIGIT = range(5)
 _UNIT_TIMES_LIMIT = ((2 * 1023 + BIN - 1) << 52) - 2**64  # as bits, which add up when powers of two multiply

@@ -8,6 +8,7 @@ a careful product masks by select, and has the same bits wherever both are right
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -220,7 +221,7 @@ class Product:
             empty = [
                 total.equals(identity) & held.load(slab).is_nan() for total, held in zip(totals, sums, strict=True)
             ]
-            doubtful = functools.reduce(Value.__or__, empty)
+            doubtful = functools.reduce(operator.or_, empty)
         if weights.scored:
             rescale = (weights.rescale + span.at).load(slab)
             doubtful = doubtful | rescale.equals(0)
@@ -228,8 +229,8 @@ class Product:
         for peak in peaks:
             doubtful = doubtful | peak.load(slab).differs((weights.peaks_before + span.at).load(slab))
         with code.when(~doubtful.any(), likely=True):
-            for total, held in zip(totals, sums, strict=True):
-                held.store(self.added(held.load(slab), total.to(F64), rescale if weights.scored else None))
+            for run_total, held in zip(totals, sums, strict=True):
+                held.store(self.added(held.load(slab), run_total.to(F64), rescale if weights.scored else None))
             for peak in peaks:
                 peak.store((weights.peaks + span.at).load(slab))
             settle(True)

@@ -108,7 +108,7 @@ class Kernel:
         with code.loop(first, end) as tile:
             self.starts, self.stops, self._plan_tile = dict[Axis, Value](), dict[Axis, Value](), code.value(0, I64)
             # Tiles that are neighbours across the lanes share most of their sources, so they come one after another.
-            for axis in sorted(reversed(program.outputs), key=lambda axis: axis not in program.lanes):
+            for axis in sorted(program.outputs, key=lambda axis: axis in program.lanes)[::-1]:
                 extent = self.extents[axis]
                 count = (self.sizes[axis] + extent - 1) // extent
                 place, tile = tile % count, tile // count
@@ -167,7 +167,7 @@ class Kernel:
         return lambda place: slot(place).load(self.width)
 
     def live_length(self, site: Site) -> Value:
-        """Where the sources end for every lane of `site`, along the last axis: a binary search for the ragged length."""
+        """Where the sources end for every lane of `site`: a binary search for the ragged length."""
         code, limit = self.code, self.program.limit
         if limit is None:
             return self.sizes[self.last]

@@ -24,6 +24,10 @@ class Bounds(NamedTuple):
     gaps: Array = False
 
 
+def _exactly(value: Array) -> Bounds:
+    return Bounds(value, value, value != value)
+
+
 def _anything(dtype: np.dtype[Any]) -> Bounds:
     if dtype.kind == "f":
         return Bounds(dtype.type(-np.inf), dtype.type(np.inf), True)
@@ -146,8 +150,8 @@ _RULES: dict[str, Callable[..., Bounds]] = {
     "absolute": _absolute,
     "arc": _arc,
     "cast": _cast,
-    "constant": lambda node: Bounds(*[node.dtype.type(node.detail)] * 2, node.detail != node.detail),
-    "gate": lambda node, inside, a: _where(node, inside, a, Bounds(*[node.dtype.type(0)] * 2)),
+    "constant": lambda node: _exactly(node.dtype.type(node.detail)),
+    "gate": lambda node, inside, a: _where(node, inside, a, _exactly(node.dtype.type(0))),
     "invert": lambda node, a: Bounds(~a.high, ~a.low),
     "isfinite": lambda node, a: Bounds(
         np.isfinite(a.low) & np.isfinite(a.high) & np.logical_not(a.gaps), a.low == a.low

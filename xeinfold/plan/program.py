@@ -76,9 +76,9 @@ def _limit(stage: Stage) -> Expr | None:
         if condition.op in ("less", "less_equal"):
             along, bound = condition.args
             is_length = bound.axes and not bound.axes & {*stage.sources, *stage.targets}
-            if is_length and along.axes == {stage.sources[-1]} and (labels := labels_along(along)) is not None:
-                if is_ascending(labels):
-                    return condition
+            labels = labels_along(along) if is_length and along.axes == {stage.sources[-1]} else None
+            if labels is not None and is_ascending(labels):
+                return condition
     return None
 
 
@@ -192,7 +192,7 @@ def choose(stage: Stage) -> Program:
         ir.all_of(masks),
         limit,
         swept=swept,
-        code=stage.grouping and stage.grouping.code,
+        code=stage.grouping.code if stage.grouping else None,
         stops=stage.stops,
     )
     return _as_product(stage, program) if _suits_product(stage) else program

@@ -59,7 +59,7 @@ def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis
 
 
 def separated(stage: Stage) -> Stage:
-    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): one pass for each factor. Likewise for extremes."""
+    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): a pass for each factor. Extremes too."""
     if len(stage.sources) < 2 or len(stage.targets) < 2 or stage.grouping is not None:
         return stage
     tallies = [distributed(tally) for tally in stage.tallies]

@@ -21,7 +21,7 @@ _BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
 
 @dataclass(frozen=True)
 class Visits:
-    """For tile t, `segments[offsets[t]:offsets[t + 1]]` are rows (first cell, end cell, whether all pairs are admitted).
+    """For tile t, `segments[offsets[t]:offsets[t + 1]]` are rows: first cell, end cell, whether all are full.
 
     Tiles count in C order over `axes`, and cells over the sources.
     """
@@ -124,7 +124,7 @@ class _Descent:
             self._visit(level - 1, boxes)
 
     def _keep(self, level: int, boxes: list[Array], full: bool) -> None:
-        """Note boxes as stretches of cells. Each is one number: its start in C order, its shift, and whether it is full."""
+        """Note boxes as stretches of cells, each one number: its start in C order, its shift, whether it is full."""
         flat = np.zeros(len(boxes[0]), I64)
         for place, (count, shift) in enumerate(zip(self.cells, self._shifts(level), strict=True)):
             first = boxes[place].astype(I64) << shift

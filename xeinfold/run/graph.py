@@ -45,7 +45,7 @@ class Gather:
         ):
             if np.shape(chunk) != shape:
                 raise ValueError(f"a chunk has the shape {np.shape(chunk)}, where its dask array promises {shape}")
-            pieces.append(np.asarray(chunk)[(*index, ...)])
+            pieces.append(np.asarray(chunk)[index] if index else np.asarray(chunk))
         if len(pieces) == 1:
             return pieces[0]
         whole = np.empty_like(pieces[0], dtype, shape=self.shape)

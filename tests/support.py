@@ -1,0 +1,104 @@
+"""What the tests share."""
+
+import contextlib
+from unittest import mock
+
+import dask
+import iris_sample_data
+import numpy as np
+import xarray as xr
+from hypothesis import strategies as st
+
+import xeinfold as xf
+from xeinfold.plan import geometry, tasks
+from xeinfold.run import memory
+
+S, T = xf.source, xf.target
+TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
+SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e-310, 1e300, -1e300, 1.7e308]
+
+
+def random(*shape, dtype="float64", seed=0, gaps=0.0):
+    rng = np.random.default_rng(seed)
+    return np.where(rng.random(shape) < gaps, np.nan, rng.standard_normal(shape)).astype(dtype)
+
+
+def series(values, dim="t", **coords):
+    return xr.DataArray(np.asarray(values), dims=dim, coords=coords)
+
+
+def sample(name, **options):
+    return xr.load_dataset(f"{iris_sample_data.path}/{name}", **options)
+
+
+def assert_same_bits(a, b):
+    assert (a.dims, a.shape, a.dtype) == (b.dims, b.shape, b.dtype)
+    np.testing.assert_array_equal(a.values, b.values)
+    assert a.dtype == object or a.values.tobytes() == b.values.tobytes()
+
+
+def assert_close(result, expected, scale=0, precision=None):
+    """Within the stated accuracy: a share of the largest output (or of `scale`), with the same NaN and inf."""
+    result, expected = np.asarray(result), np.asarray(expected)
+    assert result.shape == expected.shape
+    if result.dtype.kind != "f":
+        np.testing.assert_array_equal(result, expected)
+        return
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=scale)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=TOLERANCE[precision or result.dtype.name] * largest)
+
+
+def by_reference(run, *args):
+    with xf.set_options(engine="reference"):
+        return run(*args)
+
+
+def check(run, data, *chunkings, scale=0, precision=None):
+    """`run` agrees with the reference engine, and gives the same bits from each chunking."""
+    result, expected = run(data), by_reference(run, data)
+    assert (result.dims, result.dtype) == (expected.dims, expected.dtype)
+    assert_close(result, expected, scale, precision)
+    for chunks in chunkings:
+        with many_tasks():
+            lazy = run(data.chunk(chunks))
+        assert lazy.chunks is not None
+        assert_same_bits(lazy.compute(scheduler="synchronous"), result)
+    return result
+
+
+@contextlib.contextmanager
+def many_tasks():
+    """Make small data take the paths of large data: a task for each chunk, and work for every thread."""
+    with mock.patch.object(tasks, "PART_BYTES", 0), mock.patch.object(memory, "THREAD_WORK", 1):
+        yield
+
+
+def short_leaves():
+    return mock.patch.dict(geometry.LEAF_RUNS, {4: 2, 8: 2})
+
+
+def no_computing():
+    def refuse(*args, **kwargs):
+        raise AssertionError("a lazy array was computed")
+
+    return dask.config.set(scheduler=refuse)
+
+
+def watched(array, chunks):
+    """A lazy copy of `array`, and a list of the chunks that have been read from it."""
+    reads, lazy = [], array.chunk(chunks)
+
+    def read(block, block_id=None):
+        reads.append(block_id)
+        return block
+
+    return lazy.copy(data=lazy.data.map_blocks(read, meta=lazy.data._meta, name=f"watched-{id(reads)}")), reads
+
+
+@st.composite
+def chunkings(draw, sizes):
+    def along(size):
+        cuts = sorted(draw(st.sets(st.integers(1, size - 1), max_size=3))) if size > 1 else []
+        return tuple(np.diff([0, *cuts, size]).tolist())
+
+    return {dim: along(size) for dim, size in sizes.items()}

@@ -1,0 +1,97 @@
+"""Whole folds, drawn at random, on the tiled engine against the reference."""
+
+import functools
+
+import numpy as np
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import S, T, check, chunkings, random, short_leaves
+
+import xeinfold as xf
+
+# Operands that round alike in both engines, so that ties and comparisons agree.
+VALUES = [
+    S("x"),
+    S("x") * S("y"),
+    S("x") + T("y"),
+    abs(T("x") - S("x")),
+    S("n"),
+    S("x") * S("n"),
+    xf.where(S("m"), "x", 2),
+]
+WEIGHTS = [
+    abs(S("y")),
+    S("m"),
+    xf.gaussian("t", 7.0),
+    xf.gaussian("t", 2.0, truncate=None) * abs(S("y")),
+    xf.epanechnikov("t", 11.0) * S("m"),
+    abs(T("y") * S("y")),
+]
+SCORES = [S("y"), (T("f") * S("f")).sum("d"), -abs(T("f") - S("f")).max("d"), (S("f") ** 2).sum("d") / 4]
+MASKS = [
+    None,
+    xf.causal("t"),
+    T("t") < S("t"),
+    xf.window("t", before=9, after=2),
+    xf.window(xf.steps("t", periodic=True), 4),
+    S("m"),
+    S("t") < S("length"),
+    xf.causal("t") & S("m"),
+    (T("x") < S("x")) | (xf.steps("t") == 0),
+    ~xf.window("t", 30),
+]
+
+
+@st.composite
+def aggregates(draw):
+    x = draw(st.sampled_from(VALUES))
+    kind = draw(
+        st.sampled_from(["sum", "count", "any", "logsumexp", "mean", "mean", "mean", "var", "min", "max", "max_by"])
+    )
+    if kind in ("mean", "var"):
+        weights = st.fixed_dictionaries({"weights": st.sampled_from(WEIGHTS)})
+        scores = st.fixed_dictionaries({"log_weights": st.sampled_from(SCORES)})
+        return getattr(xf, kind)(x, **draw(st.just({}) | weights | scores))
+    if kind == "max_by":
+        return xf.max_by("y", x, k=draw(st.sampled_from([None, 3])))
+    return getattr(xf, kind)(x > 1 if kind == "any" else x)
+
+
+@st.composite
+def datasets(draw, dtype):
+    count, rows, seed = draw(st.integers(0, 200)), draw(st.integers(1, 9)), draw(st.integers(0, 99))
+    gaps, rng = draw(st.sampled_from([0, 0.02, 0.5])), np.random.default_rng(seed)
+    x = random(count, rows, dtype=dtype, seed=seed, gaps=gaps)
+    x[rng.random(x.shape) < draw(st.sampled_from([0, 0, 0.005]))] = np.inf
+    labels = np.cumsum(rng.integers(0, 3, count))
+    labels = draw(st.sampled_from([labels, labels[::-1], rng.permutation(labels)]))
+    variables = {
+        "x": (("t", "row"), x),
+        "y": ("t", random(count, dtype=dtype, seed=seed + 1, gaps=gaps / 2)),
+        "f": (("t", "d"), random(count, 3, dtype=dtype, seed=seed + 2, gaps=gaps / 2)),
+        "n": (("t", "row"), rng.integers(-5, 5, (count, rows), "int16")),
+        "m": ("t", rng.random(count) < 0.7),
+        "length": ("row", rng.integers(0, count + 1, rows)),
+    }
+    return xr.Dataset(variables, coords={"t": labels, "kind": ("t", rng.integers(0, 4, count))})
+
+
+@settings(max_examples=settings.default.max_examples * 3 // 2)
+@given(
+    aggregates(),
+    st.sampled_from(MASKS),
+    st.sampled_from(["float32", "float64"]),
+    st.booleans(),
+    st.sampled_from([None, None, None, "kind"]),
+    st.data(),
+)
+def test_tiled_equals_reference(aggregate, mask, dtype, skipna, by, data):
+    # Each fold costs a compile, so each gets several datasets.
+    for _ in range(4):
+        ds = data.draw(datasets(dtype))
+        with short_leaves():
+            chunks = data.draw(chunkings(ds.sizes))
+            # Sums cancel, so errors go with the size of the terms. Float32 scores limit even a float64 result.
+            run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=mask, skipna=skipna, by=by)
+            check(run, ds, chunks, scale=4, precision=dtype if "log_weights" in repr(aggregate) else None)
