@@ -1,0 +1,68 @@
+"""The kernel cache, and other vector widths. Both need processes of their own."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+PRELUDE = """
+import hashlib, numpy as np, xarray as xr, xeinfold as xf
+def show(result): print(hashlib.sha256(result.values.tobytes()).hexdigest())
+def data(count, dtype):
+    values = np.random.default_rng(0).standard_normal((3, count, 9)).astype(dtype)
+    values[2, ::17, 3] = np.nan
+    coords = {"lat": ("t", values[0, :, 0] * 9), "lon": ("t", values[0, :, 1] * 9)}
+    return xr.Dataset({name: (("t", "d"), x) for name, x in zip("qkv", values)}, coords)
+"""
+SMALL = "show(data(99, 'f8').v.einfold.fold(xf.mean(xf.source('v') * 2), over='t'))"
+MANY = """
+for count, dtype in (300, "f4"), (4300, "f8"):
+    ds = data(count, dtype)
+    show(ds.einfold.attention(over="t", features="d", where=xf.causal("t"), skipna=dtype == "f4"))
+    show(ds.v.einfold.smooth(xf.gaussian(xf.great_circle(), 100)))
+    show(ds.einfold.fold(xf.var("v", log_weights=np.sin(xf.source("q"))), over="t"))
+    show(ds.einfold.fold(xf.mean("v", weights="q"), over=["d", "t"]))
+"""
+
+
+def start(script, **env):
+    command = [sys.executable, "-c", PRELUDE + script]
+    return subprocess.Popen(
+        command, env=os.environ | {name: str(value) for name, value in env.items()}, stdout=subprocess.PIPE
+    )
+
+
+def output(process):
+    printed = process.communicate()[0]
+    assert process.returncode == 0
+    return printed
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+def test_the_same_bits_at_every_vector_width():
+    own = start(MANY)
+    avx2 = start(MANY, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")
+    sse2 = start(MANY, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert output(own) == output(avx2) == output(sse2) != b""
+
+
+def test_the_cache_is_shared_reused_and_disposable(tmp_path):
+    racing = [start(SMALL, XEINFOLD_CACHE_DIR=tmp_path) for _ in range(3)]
+    (expected,) = set(map(output, racing))
+    (entry,) = tmp_path.iterdir()
+    written = entry.stat().st_mtime_ns
+    output(start(SMALL.replace("99", "5000").replace("* 2", "* 3"), XEINFOLD_CACHE_DIR=tmp_path))
+    assert [path.stat().st_mtime_ns for path in tmp_path.iterdir()] == [written]
+
+    good = entry.read_bytes()
+    entry.write_bytes(good[:900] + bytes(100) + good[1000:])
+    assert output(start(SMALL, XEINFOLD_CACHE_DIR=tmp_path)) == expected
+    assert output(start(SMALL, XEINFOLD_CACHE_DIR=entry / "not a folder")) == expected
+
+
+def test_importing_loads_no_compiler():
+    assert (
+        output(start("import sys; print('numba' in sys.modules, 'llvmlite' in sys.modules)")).split() == [b"False"] * 2
+    )

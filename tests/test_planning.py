@@ -1,0 +1,157 @@
+"""Plans, and the rules that they come from."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import S, T, assert_close, no_computing, random, series, watched
+
+import xeinfold as xf
+from xeinfold import calls, ir, reference, rewrite
+from xeinfold.kernels import compiler
+from xeinfold.plan import tiles
+
+
+def bound(ds, aggregate, where=None):
+    return calls.fold(ds, aggregate, "t", where, None, None, True, np.nan)._bind()[None].fold
+
+
+leaves = st.sampled_from(
+    [S("a"), T("a"), S("n"), T("n"), xf.offset("a", period=7), xf.offset("n", period=5), xf.steps("t")]
+)
+numbers = st.recursive(
+    leaves,
+    lambda x: st.one_of(
+        st.builds(lambda f, a: f(a), st.sampled_from([abs, np.negative, np.sqrt, np.exp, np.sin, np.log]), x),
+        st.builds(
+            lambda f, a, b: f(a, b),
+            st.sampled_from([np.add, np.subtract, np.multiply, np.divide, np.minimum]),
+            x,
+            x | st.integers(-3, 3),
+        ),
+    ),
+    max_leaves=4,
+)
+comparisons = st.builds(
+    lambda f, a, b: f(a, b),
+    st.sampled_from([np.less, np.greater_equal, np.equal, np.not_equal]),
+    numbers,
+    numbers | st.floats(-4, 4),
+)
+masks = st.recursive(
+    comparisons | st.builds(np.isnan, numbers) | st.builds(np.isfinite, numbers),
+    lambda m: st.builds(np.invert, m) | st.builds(np.bitwise_and, m, m) | st.builds(np.bitwise_or, m, m),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=settings.default.max_examples * 15)
+@given(
+    masks,
+    st.lists(st.floats(-9, 9) | st.sampled_from([np.nan, np.inf, -np.inf, 0, 1e308]), min_size=1, max_size=24),
+    st.data(),
+)
+def test_skipped_tiles_admit_no_pair_and_full_ones_admit_all(mask, labels, data):
+    count, step = len(labels), data.draw(st.integers(1, 4))
+    whole = data.draw(st.lists(st.integers(-128, 127), min_size=count, max_size=count))
+    ds = xr.Dataset(coords={"a": ("t", np.sort(np.array(labels, float))), "n": ("t", np.array(whole, "int8"))})
+    fold = bound(ds, xf.count(T("t") + S("t")), mask)
+    axes, edges = (*fold.outputs, *fold.sources), tiles.regular_edges(count, step)
+    dense = np.broadcast_to(reference.evaluate(fold.mask, axes), (count, count))
+    with mock.patch.object(tiles, "_FIRST_LEVEL", 1):
+        visits = tiles.plan_visits(
+            fold.mask, {v: v.data for v in ir.variables(fold.mask)}, {axes[0]: edges}, {axes[1]: edges}
+        )
+    for tile in range(len(edges) - 1):
+        rows, own = dense[edges[tile] : edges[tile + 1]], tile if visits.axes else 0
+        visited = np.zeros(count, bool)
+        for first, end, full in visits.segments[visits.offsets[own] : visits.offsets[own + 1]]:
+            visited[edges[first] : edges[end]] = True
+            assert not full or rows[:, edges[first] : edges[end]].all()
+        assert not rows[:, ~visited].any()
+
+
+WEIGHTS = [
+    xf.gaussian("t", 3) * S("w"),
+    xf.gaussian("t", 9, truncate=None) * xf.window("t", 6),
+    xf.exponential("t", 2) * xf.exponential("t", 3),
+    np.exp((T("f") * S("f")).sum("d")) * (S("w") > 1),
+]
+
+
+@pytest.mark.parametrize("rule", rewrite.NORMALIZING + rewrite.OPTIMIZING)
+@given(st.integers(0, 999), st.sampled_from(["float32", "float64"]))
+def test_each_rewrite_keeps_the_result(rule, seed, dtype):
+    x, w, *f = random(4, 20, dtype=dtype, seed=seed, gaps=0.1)
+    ds = xr.Dataset({"x": ("t", x), "w": ("t", abs(w)), "f": (("d", "t"), np.array(f))})
+    with mock.patch.object(rewrite, "NORMALIZING", ()):
+        folds = [bound(ds, xf.mean("x", weights=weights)) for weights in WEIGHTS]
+    assert (
+        any(rule(fold) != fold for fold in folds)
+        or (rule, dtype) == (rewrite.narrow, "float64")
+        or rule is rewrite.weights_to_logs
+    )
+    for fold in folds:
+        data = {v: v.data for v in ir.variables(*ir.exprs_in(fold))}
+        assert_close(reference.run(rule(fold), data)[0], reference.run(fold, data)[0])
+
+
+def test_fusion_needs_a_producer_that_reads_both_sides():
+    ds = xr.Dataset({"f": (("t", "d"), random(9, 2))})
+    for score, fused in ((T("f") * S("f")).sum("d"), True), ((S("f") * S("f")).sum("d") * T("t"), False):
+        fold = rewrite.fuse(bound(ds, xf.sum(score)))
+        assert [node.fused for node in ir.walk(*ir.exprs_in(fold)) if isinstance(node, ir.Pipeline)] == [fused]
+
+
+def test_the_ir_is_frozen_and_hashable():
+    fold = bound(xr.Dataset({"x": ("t", [1.0])}), xf.sum(S("x") + 1))
+    assert hash(fold) == hash(ir.map_exprs(fold, lambda expr: expr))
+    with pytest.raises(AttributeError):
+        fold.mask.op = "add"
+
+
+def test_explain_counts_exactly_and_neither_compiles_nor_computes():
+    ds = xr.Dataset({name: (("t", "d"), np.zeros((640, 4))) for name in "qkv"}).chunk(t=160)
+    with no_computing(), mock.patch.object(compiler, "compiled", side_effect=AssertionError):
+        plan = ds.einfold.explain.attention(over="t", features="d", where=xf.causal("t"))
+    assert (plan.tiles_total, plan.tiles_visited, plan.tasks) == (100, 55, 4)
+    assert "55 of 100 visited (55.0%): 45 full, 10 partial" in str(plan)
+    assert plan.peak_bytes > ds.k.nbytes + ds.v.nbytes
+
+
+def test_names_stay_text_in_html():
+    name = '<script>"\n'
+    plan = series([1.0], name).einfold.explain.fold(xf.sum(), over=name)
+    assert "<script>" not in plan._repr_html_()
+    assert "&lt;script&gt;" in plan._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("mask", "expected"),
+    [
+        (xf.window("t", 5), {0, 1}),
+        (xf.window("t", 45), {0, 1, 2, 3, 4, 5}),
+        (xf.window(xf.steps("t", periodic=True), before=15), {0, 28, 29}),
+        (xf.causal("t"), {0}),
+    ],
+    ids=repr,
+)
+def test_a_chunk_depends_only_on_the_chunks_in_reach(mask, expected):
+    x, reads = watched(series(random(300)), 10)
+    x.einfold.smooth(mask)[:10].compute()
+    assert {place for (place,) in reads} == expected
+
+
+def test_a_dict_reads_each_chunk_once():
+    x, reads = watched(series(random(300)), 30)
+    x.einfold.fold({"mean": xf.mean(), "std": xf.std(), "max": xf.max()}, over="t").compute()
+    assert sorted(reads) == [(n,) for n in range(10)]
+
+
+def test_tokens_follow_the_call():
+    x = series(random(50)).chunk(10)
+    names = [x.einfold.smooth(xf.gaussian("t", sigma)).data.name for sigma in (2, 2, 3)]
+    assert names[0] == names[1] != names[2]
