@@ -62,7 +62,7 @@ MISTAKES = [
     (ValueError, "must be positive", lambda: smooth(xf.gaussian("t", 0))),
     (ValueError, "must be positive", lambda: smooth(xf.tricube("t", series([1, -1], "h")))),
     (ValueError, "must be positive", lambda: smooth(xf.gaussian("time", "-1D"))),
-    (ValueError, "negative width", lambda: smooth(xf.window("t", -1))),
+    (ValueError, "width that is negative", lambda: smooth(xf.window("t", -1))),
     (TypeError, "xf.steps", lambda: smooth(xf.window("time", 5))),
     (ValueError, "xf.steps", lambda: smooth(xf.window("time", "1M"))),
     (ValueError, "xf.steps", lambda: smooth(xf.window("time", "5"))),

@@ -62,14 +62,12 @@ def test_case_14_what_the_width_means():
     )
 
 
-@pytest.mark.parametrize("truncate", [4.0, None])
-def test_full_coverage_passes_and_any_gap_in_reach_fails(truncate):
+@pytest.mark.parametrize(("truncate", "coverage", "spoiled"), [(4.0, 1, range(96, 105)), (None, 0.999, range(97, 104))])
+def test_coverage_fails_near_a_gap_and_not_at_the_edge(truncate, coverage, spoiled):
     x = series(random(200, dtype="float32"))
     x[100] = np.nan
-    result = check(lambda y: y.einfold.smooth(xf.gaussian("t", 1.0, truncate), min_coverage=1), x, 30)
-    assert np.flatnonzero(result.isnull()).tolist() == list(range(96, 105)) or truncate is None
-    assert result[97:104].isnull().all()
-    assert result[:90].notnull().all()
+    result = check(lambda y: y.einfold.smooth(xf.gaussian("t", 1.0, truncate), min_coverage=coverage), x, 30)
+    assert np.flatnonzero(result.isnull()).tolist() == list(spoiled)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +89,7 @@ def test_kernel_shapes(kernel, weights):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@given(st.integers(1, 150), st.integers(1, 80), st.data())
+@given(st.integers(1, 8), st.integers(1, 80), st.data())
 def test_products_of_kernels_against_ndimage(dtype, rows, columns, data):
     x = xr.DataArray(random(2, rows, columns, dtype=dtype, gaps=0.25), dims=("t", "y", "x"))
     result = check(

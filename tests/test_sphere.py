@@ -12,7 +12,8 @@ NEMO = "NEMO/nemo_1m_20150101-20150201_grid-T.nc"
 
 def kilometres(targets, sources):
     (lat1, lon1), (lat2, lon2) = (
-        [np.radians(x.values.astype(float).ravel()) for x in xr.broadcast(*side)] for side in (targets, sources)
+        [np.radians(np.fmod(x.values.astype(float).ravel(), 360)) for x in xr.broadcast(*side)]
+        for side in (targets, sources)
     )
     lat1, lon1 = lat1[:, None], lon1[:, None]
     h = np.sin((lat1 - lat2) / 2) ** 2 + np.cos(lat1) * np.cos(lat2) * np.sin((lon1 - lon2) / 2) ** 2

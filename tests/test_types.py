@@ -25,7 +25,7 @@ def test_result_types(dtype):
 def test_float32_stays_float32():
     x, w = series(random(9, dtype="float32")), series(np.full(9, 1e200))
     for aggregate in xf.mean(weights=w), xf.sum(S(x) * np.float64(2) * xf.gaussian("t", 2)), xf.mean(log_weights=w):
-        assert fold(x, aggregate).dtype == "float32"
+        assert x.einfold.fold(aggregate, over="t").dtype == "float32"
 
 
 def test_integer_sums_are_exact_or_raise():
@@ -44,7 +44,7 @@ def test_integers_widen_only_if_a_target_can_be_empty():
     assert fold(x, xf.min(), where=xf.causal("t")).dtype == "int32"
     assert fold(x, xf.min(), where=xf.causal("t", strict=True), fill_value=-1).values.tolist() == [-1, 3, 1]
     np.testing.assert_array_equal(fold(x, xf.min(), where=xf.causal("t", strict=True)), [np.nan, 3, 1])
-    np.testing.assert_array_equal(fold(x, xf.min_by("t", x, k=4)), [1, 0, 2, np.nan])
+    np.testing.assert_array_equal(fold(x.rename("x"), xf.min_by("t", "x", k=4)), [1, 0, 2, np.nan])
 
 
 @pytest.mark.parametrize("unit", ["s", "ns"])
@@ -120,14 +120,14 @@ def test_integer_arithmetic_matches_numpy():
 @pytest.mark.parametrize("kind", ["sum", "min", "max"])
 @pytest.mark.parametrize("skipna", [True, False])
 def test_inner_folds_fused_and_not(kind, skipna):
-    f = xr.DataArray(random(30, 3, gaps=0.4), dims=("t", "d"))
+    f = xr.DataArray(random(30, 3, gaps=0.4), dims=("t", "d"), name="f")
 
     def inner(x):
         return getattr(x, kind)("d", skipna=skipna).where(x.notnull().any("d"))
 
-    one_side = fold(f, xf.max(getattr(S(f), kind)("d", skipna=skipna) + 0 * T("t")))
+    one_side = fold(f, xf.max(getattr(S("f"), kind)("d", skipna=skipna) + 0 * T("t")))
     np.testing.assert_allclose(one_side, inner(f).max().item())
-    both = fold(f, xf.max(getattr(S(f) * T(f), kind)("d", skipna=skipna)))
+    both = fold(f, xf.max(getattr(S("f") * T("f"), kind)("d", skipna=skipna)))
     np.testing.assert_allclose(both, inner(f * f.rename(t="s")).max("t"))
 
 

@@ -1,5 +1,6 @@
 """Folds over named dimensions for xarray. Importing this registers `.einfold` on Dataset and DataArray."""
 
+from . import explain
 from .accessor import attention, fold, smooth
 from .aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
 from .operands import Operand, source, target, where
@@ -33,6 +34,7 @@ __all__ = [
     "cressman",
     "distance",
     "epanechnikov",
+    "explain",
     "exponential",
     "fold",
     "gaspari_cohn",

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import xarray as xr
 
-from . import calls
+from . import calls, explain
 from .aggregates import Aggregate
+from .calls import By, Onto
 from .operands import Dims, OperandLike
-from .plan.report import Plan
 
-Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
-By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 
@@ -98,84 +96,39 @@ def smooth(
     )
 
 
-class Explain:
-    """The same methods with the same arguments, each giving a `Plan`."""
-
-    def __init__(self, obj: xr.Dataset | xr.DataArray) -> None:
-        self._obj = obj
-
-    def fold(
-        self,
-        aggregate: Aggregate | Mapping[Any, Aggregate],
-        *,
-        over: Dims,
-        where: OperandLike | None = None,
-        onto: Onto = None,
-        by: By = None,
-        skipna: bool = True,
-        fill_value: Any = math.nan,
-    ) -> Plan:
-        """The plan of `xf.fold`."""
-        return calls.fold(self._obj, aggregate, over, where, onto, by, skipna, fill_value).explain()
-
-    def attention(
-        self,
-        query: OperandLike = "q",
-        key: OperandLike = "k",
-        value: OperandLike = "v",
-        *,
-        over: Dims,
-        features: Dims,
-        where: OperandLike | None = None,
-        scale: OperandLike | None = None,
-        bias: OperandLike | None = None,
-        onto: Onto = None,
-        skipna: bool = False,
-        fill_value: Any = math.nan,
-    ) -> Plan:
-        """The plan of `xf.attention`."""
-        return calls.attention(
-            self._obj, query, key, value, over, features, where, scale, bias, onto, skipna, fill_value
-        ).explain()
-
-    def smooth(
-        self,
-        kernel: OperandLike,
-        *,
-        over: Dims | None = None,
-        where: OperandLike | None = None,
-        onto: Onto = None,
-        weights: OperandLike | None = None,
-        min_count: int = 1,
-        min_coverage: float = 0.0,
-        fill_missing: bool = False,
-    ) -> Plan:
-        """The plan of `xf.smooth`."""
-        return calls.smooth(
-            self._obj, kernel, over, where, onto, weights, min_count, min_coverage, fill_missing
-        ).explain()
-
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Accessor, P], R]:
+def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[_Bound, P], R]:
     @functools.wraps(function)
-    def method(self: Accessor, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def method(self: _Bound, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return function(self._obj, *args, **kwargs)
 
     return method
 
 
-@xr.register_dataset_accessor("einfold")
-@xr.register_dataarray_accessor("einfold")
-class Accessor:
-    """`.einfold`, on Dataset and DataArray."""
-
+class _Bound:
     def __init__(self, obj: xr.Dataset | xr.DataArray) -> None:
         self._obj = obj
-        self.explain = Explain(obj)
+
+
+class Explain(_Bound):
+    """The same methods with the same arguments, each giving a `Plan`."""
+
+    fold = _as_method(explain.fold)
+    attention = _as_method(explain.attention)
+    smooth = _as_method(explain.smooth)
+
+
+@xr.register_dataset_accessor("einfold")
+@xr.register_dataarray_accessor("einfold")
+class Accessor(_Bound):
+    """`.einfold`, on Dataset and DataArray."""
+
+    @property
+    def explain(self) -> Explain:
+        return Explain(self._obj)
 
     fold = _as_method(fold)
     attention = _as_method(attention)

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import xarray as xr
 
 from . import aggregates
 from .aggregates import Aggregate
 from .bind import datasets
-from .bind.folds import Bound, Request, Smoothing, bind
+from .bind.folds import Bound, bind
+from .bind.request import Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
 from .operands import Dims, Operand, as_operand, dim_names, flag, nodes, optional_operand, source, target, whole_number
 from .plan.report import Plan
 from .run import engine
+
+Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
+By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Call:
 
     def run(self) -> Any:
         bounds, results = self._bind(), dict[Hashable, xr.DataArray]()
+        if not isinstance(self.aggregate, Aggregate) or self._takes_each_variable:
+            _check_one_dataset(bounds)
         for names in _by_chunks(bounds):
             arrays = engine.compute([bounds[name].fold for name in names], bounds[names[0]].chunks)
             results |= {name: bounds[name].labelled(array) for name, array in zip(names, arrays, strict=True)}
@@ -56,6 +62,20 @@ class Call:
         bounds = self._bind()
         groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
         return engine.explain([bound.formula for bound in bounds.values()], groups)
+
+
+def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
+    sizes: dict[Hashable, int] = {}
+    for bound in bounds.values():
+        for name in bounds.keys() & {*bound.dims, *bound.coords}:
+            raise ValueError(
+                f"the result {name!r} would have the name of a dimension or coordinate; rename one of them"
+            )
+        for dim, size in bound.dims.items():
+            if sizes.setdefault(dim, size) != size:
+                raise ValueError(
+                    f"the results differ in the length of {dim!r}, {sizes[dim]} and {size}; give each its own dim"
+                )
 
 
 def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:

@@ -234,6 +234,18 @@ def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], node: Exp
     return done[node]
 
 
+def on_target_side(expr: Expr) -> Expr:
+    """`expr` with each source axis replaced by its twin."""
+
+    def twin(node: Expr) -> Expr:
+        if not isinstance(node, Variable):
+            return node
+        dims = tuple(axis._replace(role="target") if axis.role == "source" else axis for axis in node.dims)
+        return Variable(node.data, dims, node.dtype, node.label)
+
+    return transformer(twin)(expr)
+
+
 def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:
     """A copy of nested tuples and dataclasses, with `function` applied to the expressions in them."""
     if isinstance(item, Expr):
@@ -278,11 +290,12 @@ class Aggregate:
     key: Expr | None = None
     rank: Axis | None = None  # of the best k
     fill: Expr | None = None
-    missing: Expr | None = None  # what a NaN key makes of the result, without `skipna`
-    spoils: Expr = FALSE  # keys that are missing without being NaN
+    missing: Expr | None = None  # what a missing key or duration makes of the result, without `skipna`
+    spoils: Expr = FALSE  # those that are missing without being NaN
+    wraps: bool = False  # an integer sum that overflows, as in SQL
     ddof: Expr | None = None
     min_count: Expr | None = None
-    min_coverage: Expr | None = None
+    most_missing: Expr | None = None  # the weight of missing values, over that of present ones
     keep: Expr = TRUE  # a condition on the target; the result is NaN where it fails
 
 

@@ -7,7 +7,9 @@ import numbers
 from collections.abc import Hashable
 from typing import Any
 
-from .operands import Operand, as_literal, flag, variable_name
+import xarray as xr
+
+from .operands import Operand, as_literal, flag, target, variable_name
 
 RELATIONS = ("offset", "steps", "distance", "great_circle", "causal")
 KERNELS = ("gaussian", "exponential", "epanechnikov", "tricube", "cressman", "gaspari_cohn")
@@ -25,10 +27,15 @@ def _separation(d: Any) -> Operand:
     return d if isinstance(d, Operand) else offset(d)
 
 
+def _width(width: Any, argument: str) -> Operand:
+    """A DataArray of widths has one for each target."""
+    return target(width) if isinstance(width, xr.DataArray) else as_literal(width, argument)
+
+
 def _kernel(kind: str, d: Any, argument: str, width: Any, truncate: float | None = None) -> Operand:
     if truncate is not None and (truncate := _positive(truncate, "truncate")) == math.inf:
         truncate = None
-    return Operand(kind, _separation(d), as_literal(width, argument), truncate=truncate)
+    return Operand(kind, _separation(d), _width(width, argument), truncate=truncate)
 
 
 def offset(name: Hashable, period: Any = None) -> Operand:
@@ -98,8 +105,8 @@ def window(d: Operand | Hashable, radius: Any = None, *, before: Any = None, aft
     if (radius is None) == (before is None and after is None):
         raise TypeError("xf.window takes either a radius, or one or both of before and after")
     if radius is not None:
-        before = after = as_literal(radius, "radius")
-    sides = (Operand("literal", value=None) if side is None else as_literal(side, "window") for side in (before, after))
+        before = after = _width(radius, "radius")
+    sides = (Operand("literal", value=None) if side is None else _width(side, "window") for side in (before, after))
     return Operand("window", _separation(d), *sides)
 
 

@@ -121,9 +121,12 @@ class _Pairs:
         if x.dtype.kind == "f":
             return np.where(part, x, 0).sum(-1, dtype=WIDE) + 0
         total = np.asarray(np.where(part, x, 0).astype(object).sum(-1), object)
+        if self.aggregate.wraps:
+            return np.where(part, x, 0).sum(-1, dtype=np.int64)
         if np.any((total >= 2**63) | (total < -(2**63))):
             raise OverflowError("an integer sum does not fit in int64")
-        return total
+        spoiled = (part & self.dense(self.aggregate.spoils)).any(-1)
+        return np.where(spoiled, self.setting(self.aggregate.missing), total) if spoiled.any() else total
 
     def logsumexp(self, x: Array, part: Array) -> Array:
         x = np.where(part, x, -np.inf).astype(WIDE)
@@ -161,9 +164,9 @@ class _Pairs:
         keep = self.setting(aggregate.keep)
         if aggregate.min_count is not None:
             keep = keep & (part.sum(-1) >= self.setting(aggregate.min_count))
-        if aggregate.min_coverage is not None:
-            in_reach, reach_peak, _ = self.weights(self.admitted)
-            keep = keep & (total / in_reach.sum(-1) * np.exp(peak - reach_peak) >= self.setting(aggregate.min_coverage))
+        if aggregate.most_missing is not None:
+            absent, absent_peak, _ = self.weights(self.admitted & (x != x))
+            keep = keep & (absent.sum(-1) / total * np.exp(absent_peak - peak) <= self.setting(aggregate.most_missing))
         return np.where(keep, np.where(enough, result, self.setting(aggregate.fill)), np.nan)
 
     def best(self, x: Array, key: Array) -> Array:

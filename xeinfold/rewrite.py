@@ -14,9 +14,11 @@ _SAFE_DECAY = 60
 
 
 def _factors(expr: Expr) -> list[Expr]:
-    """The factors of a product, also through a cast between floats."""
+    """The factors of a product, also where exponentials are cast or divided."""
     if expr.op == "cast" and expr.args[0].dtype.kind == "f" and any(map(_is_exp, parts := _factors(expr.args[0]))):
         return [cast(part, expr.dtype) for part in parts]
+    if expr.op == "divide" and any(map(_is_exp, parts := _factors(expr.args[0]))):
+        return [*parts, ir.call("divide", ir.Constant(1, expr.dtype), expr.args[1])]
     return [part for arg in expr.args for part in _factors(arg)] if expr.op == "multiply" else [expr]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +37,7 @@ class Tally:
 
 
 class Total(Expr):
-    """A reading of tallies, by their numbers: `value`, `seen`, `nonzero`, `log`, `ratio` or `variance`."""
+    """A reading of tallies, by their numbers: `value`, `wrapped`, `seen`, `nonzero`, `log`, `ratio` or `variance`."""
 
     def __init__(self, reading: str, tallies: tuple[int, ...], dtype: np.dtype[Any], *args: Expr) -> None:
         super().__init__(f"total_{reading}", args, dtype, tallies)
@@ -46,6 +47,23 @@ class Total(Expr):
 class Result:
     expr: Expr
     ranks: int = 0  # the length of a last axis, of the best k
+
+
+class Order:
+    """Where along its one source axis each of a stage's sources is stored."""
+
+    def __init__(self, stored_at: Any) -> None:
+        self.stored_at = stored_at
+
+    @functools.cached_property
+    def rank(self) -> Any:
+        return inverse(self.stored_at)
+
+
+def inverse(order: Any) -> Any:
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return back
 
 
 @dataclass(frozen=True)
@@ -58,6 +76,7 @@ class Stage:
     mask: Expr = TRUE  # reads labels alone, so that it can be planned
     grouping: Grouping | None = None
     stops: Variable | None = None  # in place of a mask: each target takes the sources before its stop
+    order: Order | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +170,8 @@ class _Lowering:
         if self.x.dtype == BOOL:
             return self.how_many(self.x)
         if self.x.dtype.kind != "f":
-            return Total("value", (self.tally("integer", [], self.x),), I64)
+            reading = "wrapped" if self.aggregate.wraps else "value"
+            return self.unless_spoiled(Total(reading, (self.tally("integer", [], self.x),), I64), self.x)
         return Total("value", (self.real([], self.x, dtype=self.dtype, skip_nan=self.aggregate.skipna),), F64)
 
     def logsumexp(self) -> Expr:
@@ -193,8 +213,9 @@ class _Lowering:
         if aggregate.min_count is not None:
             scored = [] if score is None else [call("less", Constant(-np.inf, score.dtype), score)]
             keep.append(call("less_equal", aggregate.min_count, self.how_many(*taking_part, *scored)))
-        if aggregate.min_coverage is not None:
-            keep.append(call("less_equal", aggregate.min_coverage, Total("ratio", (total, moment(0, weighs)), F64)))
+        if aggregate.most_missing is not None and ir.present(x) != TRUE:
+            absent = moment(0, [*weighs, ir.negation(ir.present(x))])
+            keep.append(call("less_equal", Total("ratio", (absent, total), F64), aggregate.most_missing))
         kept = ir.all_of(keep)
         return result if kept == TRUE else call("where", kept, result, Constant(np.nan, self.dtype))
 
@@ -208,6 +229,10 @@ class _Lowering:
             key, number = aggregate.key, self.tally(aggregate.kind, [], aggregate.key, self.position(), x, k=k)
         best = cast(Total("value", (number,), x.dtype), self.dtype)
         result = call("where", Total("seen", (number,), BOOL), best, aggregate.fill)
+        return self.unless_spoiled(result, key)
+
+    def unless_spoiled(self, result: Expr, key: Expr) -> Expr:
+        aggregate = self.aggregate
         if aggregate.missing is None:
             return result
         gap = aggregate.spoils if aggregate.spoils != FALSE else ir.negation(ir.present(key))

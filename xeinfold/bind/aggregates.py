@@ -71,7 +71,40 @@ def _widened(dtype: np.dtype[Any], fill: Any) -> np.dtype[Any]:
 
 
 def _look_up_words(words: Any, codes: Any) -> Any:
-    return np.asarray(words[codes], words.dtype)
+    return np.asarray(words)[codes.ravel()].reshape(codes.shape)
+
+
+def _blockwise(function: Callable[..., Any], *args: Any) -> Callable[[Any], Any]:
+    """`function(*args, array)`, on an array in memory or on each chunk of a lazy one."""
+
+    def apply(array: Any) -> Any:
+        if isinstance(array, np.ndarray):
+            return function(*args, array)
+        dtype = function(*args, np.zeros(0, array.dtype)).dtype
+        return array.map_blocks(functools.partial(function, *args), meta=np.empty((0,) * array.ndim, dtype))
+
+    return apply
+
+
+def _look_up_lazily(words: Any, extra: Any, places: Any) -> Any:
+    import dask.array as da
+
+    table = (
+        words.ravel()
+        if extra is None
+        else da.concatenate([words.ravel().astype(np.result_type(words.dtype, extra)), da.from_array(extra, -1)])
+    )
+    index = tuple(range(places.ndim))
+    return da.blockwise(
+        _look_up_words,
+        index,
+        table,
+        (-1,),
+        places,
+        index,
+        concatenate=True,
+        meta=np.empty((0,) * places.ndim, table.dtype),
+    )
 
 
 def _may_be_nan(expr: Expr) -> bool:
@@ -90,8 +123,25 @@ def _may_be_nan(expr: Expr) -> bool:
 class AggregateBinder:
     def __init__(self, binder: Binder, spec: Aggregate, value: Operand, setting: Setting) -> None:
         self.binder, self.spec, self.setting, self.kind = binder, spec, setting, spec._kind
-        self.value = binder.term(value)
+        self.value = self._value(value)
         self.name = f"xf.{self.kind}"
+
+    def _value(self, value: Operand) -> Term:
+        """Counting lazy text, or picking from it, needs no order of it, and so no loading."""
+        read = self.binder.lazy_objects(value) if self.kind in ("count", "min_by", "max_by") else None
+        if read is None:
+            return self.binder.term(value)
+        data = read.array.data
+        if self.kind == "count":
+            return Term(
+                call(
+                    "where",
+                    Variable(data.map_blocks(pd.isna, dtype=bool), read.axes, BOOL),
+                    Constant(np.nan, F32),
+                    Constant(0, F32),
+                )
+            )
+        return Term(Variable(np.arange(data.size).reshape(data.shape), read.axes, I64), words=data)
 
     def bind(self) -> BoundAggregate:
         if self.kind in ("mean", "var", "std"):
@@ -112,15 +162,14 @@ class AggregateBinder:
         return ir.Aggregate(self.kind, value, dtype, self.binder.skipna, **fields)
 
     def _restore_time(self, term: Term) -> Callable[[Any], Any] | None:
-        return functools.partial(times.from_ticks, clock=term.clock) if term.clock else None
+        return _blockwise(times.from_ticks, term.clock) if term.clock else None
 
     def _sum(self) -> BoundAggregate:
         value = self.value
         if value.clock and not value.clock.is_date:
-            if self.binder.skipna or value.missing == FALSE:
-                aggregate = self._make(value.expr, I64, where=ir.negation(value.missing))
-            else:
-                aggregate = self._make(terms.float_ticks(value), F64)
+            aggregate = self._make(call("where", value.missing, Constant(0, I64), value.expr), I64)
+            if not self.binder.skipna and value.missing != FALSE:
+                aggregate = replace(aggregate, spoils=value.missing, missing=Constant(NAT, I64))
             return BoundAggregate(aggregate, self._restore_time(value))
         x = terms.number(value, self.name)
         return BoundAggregate(self._make(x, x.dtype if x.dtype.kind == "f" else I64))
@@ -173,13 +222,15 @@ class AggregateBinder:
                 self._restore_time(value),
             )
         elif value.words is not None:
-            x, dtype, fill, missing = value.expr, I64, len(value.words), -1
-            words = value.words
+            words, extra = value.words, None
+            x, dtype, fill, missing = value.expr, I64, words.size, -1
             if can_be_empty or value.missing != FALSE:
                 fits = isinstance(setting.fill_value, str) and words.dtype.kind == "U" and (skipna or not gaps)
-                extra = [setting.fill_value] * 2 if fits else np.array([setting.fill_value, np.nan], object)
-                words = np.concatenate([words, extra])
-            restore = functools.partial(_look_up_words, words)
+                extra = np.array([setting.fill_value] * 2) if fits else np.array([setting.fill_value, np.nan], object)
+            if isinstance(words, np.ndarray):
+                restore = _blockwise(_look_up_words, words if extra is None else np.concatenate([words, extra]))
+            else:
+                restore = functools.partial(_look_up_lazily, words, extra)
         else:
             x, dtype, fill, missing, restore = (
                 value.expr,

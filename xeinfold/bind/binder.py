@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from dask.array import Array as DaskArray
+from dask.base import is_dask_collection
 
 from .. import ir
-from ..ir import FALSE, I64, Pipeline
+from ..ir import FALSE, I64, Constant, Pipeline, Variable
 from ..operands import Operand
 from ..pairs import KERNELS, RELATIONS
-from . import relations, terms, weights
+from . import relations, terms, times, weights
 from .scope import Read, Scope
 from .terms import Literal, Term
 
@@ -22,6 +23,7 @@ class Binder:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.skipna = True
+        self.widths: set[Read] = set()  # Their own dimensions, of bandwidths, are not targets.
         self._planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
@@ -41,13 +43,13 @@ class Binder:
         label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
         if (read, label) not in self._terms:
             data = array.data
-            if isinstance(data, DaskArray):
+            if is_dask_collection(data):
                 _check_type(data._meta, read)
                 if np.isnan(data.size):
                     raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
             if label or array.dtype.kind in "OUST" or not isinstance(array.dtype, np.dtype):
                 data = array.to_numpy()
-            if not isinstance(data, DaskArray):
+            if not is_dask_collection(data):
                 _check_type(data, read)
             self._terms[read, label] = terms.from_array(data, read.axes, label, read.title)
         return self._terms[read, label]
@@ -74,17 +76,38 @@ class Binder:
             return weights.kernel(self, node)
         if len(args) == 1:
             return terms.unary(op, self.term(args[0]))
+        if (lazily := self._compare_lazy_text(node)) is not None:
+            return lazily
         left, right = self.item(args[0]), self.item(args[1])
         result = terms.binary(op, left, right)
-        if result.expr.dtype == ir.BOOL and {arg._op for arg in args} == {"source", "target"}:
+        if (result.expr.dtype == ir.BOOL or op == "subtract") and {arg._op for arg in args} == {"source", "target"}:
             relations.check_positions(*self.scope.reads[-2:])
         return result
+
+    def lazy_objects(self, node: Operand, kinds: str = "OUS") -> Read | None:
+        """What `node` reads, if that is lazy text or objects. Only loading them can put them in order."""
+        if node._op not in ("source", "target"):
+            return None
+        read = self.scope.read(node._options["name"], node._op)
+        if read.array.dtype.kind in kinds and read.chunks is not None and not (self._planning and read.is_coordinate):
+            return read
+        self.scope.reads.pop()
+        return None
+
+    def _compare_lazy_text(self, node: Operand) -> Term | None:
+        texts = [arg._options["value"] for arg in node._args if isinstance(arg._options.get("value"), str)]
+        if node._op not in ("equal", "not_equal") or not texts or times.looks_like_date(texts[0]):
+            return None
+        if (read := self.lazy_objects(node._args[0], "OU") or self.lazy_objects(node._args[1], "OU")) is None:
+            return None
+        equal = Variable(read.array.data.map_blocks(operator.eq, texts[0], dtype=bool), read.axes, ir.BOOL)
+        return Term(equal if node._op == "equal" else ir.negation(equal))
 
     def _inner(self, node: Operand) -> Term:
         kind, dims, skipna = (node._options[name] for name in ("kind", "dims", "skipna"))
         with self.scope.inner(dims) as role:
             term = self.term(node._args[0])
-        if term.words is not None or (term.clock and (term.missing != FALSE or (kind == "sum" and term.clock.is_date))):
+        if term.words is not None or (term.clock and kind == "sum" and term.clock.is_date):
             raise TypeError(f"an inner .{kind}() takes numbers; found {term.describe()}")
         body = term.expr
         found = {axis.name: axis for axis in body.axes if axis.role == role}
@@ -97,7 +120,13 @@ class Binder:
         if kind == "sum" and body.dtype.kind != "f":
             body = ir.cast(body, I64)
         over = tuple(found[dim] for dim in dims)
-        return replace(term, expr=Pipeline(kind, body, over, self.skipna if skipna is None else skipna))
+        skipna, missing = self.skipna if skipna is None else skipna, term.missing
+        if missing != FALSE:  # Times have no NaN to carry this.
+            neutral = Constant({"sum": 0, "min": -(times.NAT + 1), "max": times.NAT + 1}[kind], I64)
+            body = ir.call("where", missing, neutral, body)
+            everywhere = ir.call("bitwise_or", missing, ir.call("not_equal", body, body))
+            missing = Pipeline("min" if skipna else "max", everywhere, over, skipna)
+        return replace(term, expr=Pipeline(kind, body, over, skipna), missing=missing)
 
 
 def _check_type(data: object, read: Read) -> None:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..operands import Operand, nodes
 from . import sphere
-from .folds import Request
+from .request import Request
 from .scope import Labelled, look_up
 
 
@@ -68,11 +68,29 @@ def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> li
 def _is_from(array: xr.DataArray, ds: xr.Dataset) -> bool:
     """Whether `array` is the Dataset's variable, and not something computed from it that kept its name."""
     own = ds.variables[array.name]
-    if own is array.variable:
-        return True
-    if own.chunks is not None or array.chunks is not None:
-        return getattr(own.data, "name", None) == getattr(array.data, "name", "")
-    return bool(own.equals(array.variable))
+    if own.dtype != array.dtype or own.sizes != array.sizes:
+        return False
+    if own.chunks is None and array.chunks is None:
+        return bool(own.transpose(*array.dims).equals(array.variable))
+    # Lazy values cannot be compared now. With one side lazy, the same name, shape and type must do.
+    return own.chunks is None or array.chunks is None or own.transpose(*array.dims).data.name == array.data.name
+
+
+def _replaced_dims(ds: xr.Dataset, onto: Labelled | None, over: tuple[Hashable, ...]) -> set[Hashable]:
+    """The dimensions of `over` along which `onto` has other places than `ds`."""
+    if onto is None:
+        return set()
+    theirs = onto.variables if isinstance(onto, xr.Dataset) else onto.coords.variables
+
+    def is_same(dim: Hashable) -> bool:
+        labels = [name for name, variable in theirs.items() if dim in variable.dims and name in onto.coords]
+        return (
+            dim in ds.coords
+            and dim in labels
+            and all(name in ds.variables and ds.variables[name].equals(theirs[name]) for name in labels)
+        )
+
+    return {dim for dim in over if not is_same(dim)}
 
 
 def assemble(request: Request, results: Mapping[Hashable, xr.DataArray]) -> xr.Dataset:
@@ -81,13 +99,8 @@ def assemble(request: Request, results: Mapping[Hashable, xr.DataArray]) -> xr.D
     assert isinstance(ds, xr.Dataset)
     folded = xr.Dataset(results)
     onto = request.onto
-    changed = {dim for dim in request.over if dim not in folded.dims}
-    if onto is not None:
-        changed |= {
-            dim
-            for dim in ds.dims
-            if dim in onto.dims and dim in folded.dims and not ds[dim].variable.equals(folded[dim].variable)
-        }
+    changed = {dim for dim in request.over if dim not in folded.dims} | _replaced_dims(ds, onto, request.over)
+    changed |= {dim for dim in ds.dims if dim in folded.dims and not ds[dim].variable.equals(folded[dim].variable)}
     stays = [
         name
         for name, variable in ds.variables.items()
@@ -97,6 +110,6 @@ def assemble(request: Request, results: Mapping[Hashable, xr.DataArray]) -> xr.D
     merged = folded.merge(passing, compat="override", join="override").assign_attrs(ds.attrs)
     if isinstance(onto, xr.Dataset):
         for name in sphere.bounds_names(merged).intersection(onto.variables).difference(merged.variables):
-            merged[name] = onto.variables[name]
+            (merged.coords if name in onto.coords else merged)[name] = onto.variables[name]
     order = [name for name in ds.data_vars if name in merged.data_vars]
     return merged[[*order, *(name for name in merged.variables if name not in order)]]

@@ -67,8 +67,10 @@ def rounding(expr: Expr) -> float:
     """How far from its true place rounding may have put a difference of these labels."""
     if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
         return 0.0
-    size = np.abs(expr.data)
-    return 2 * float(np.finfo(expr.data.dtype).eps) * float(size.max(initial=0, where=np.isfinite(size)))
+    size = np.abs(expr.data.astype(expr.dtype, copy=False))
+    # Fill values such as 1e20 among ordinary labels would make every window endless.
+    largest = size.max(initial=0, where=size < sphere.FILL) or size.max(initial=0, where=np.isfinite(size))
+    return 2 * float(np.finfo(expr.data.dtype).eps) * float(largest)
 
 
 def evened(expr: Expr) -> Expr:
@@ -102,7 +104,8 @@ def _offset(binder: Binder, node: Operand, even: bool) -> Separation:
     target, source = _sides(binder, node)
     period = _period(binder, node, source)
     if target.words is not None or source.words is not None:
-        raise TypeError(f"{node!r} needs numbers or times; found text. xf.steps counts positions.")
+        home = binder.scope.home_title("source" if source.words is not None else "target")
+        raise TypeError(f"{node!r} needs numbers or times; {home} has text. Convert it, or count with xf.steps.")
     slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32
     if target.clock or source.clock:
         d = terms.binary("subtract", target, source)

@@ -57,10 +57,12 @@ def as_onto(onto: Any) -> Labelled | None:
         return onto
     if not isinstance(onto, Mapping):
         raise TypeError(f"onto must be a Dataset, a DataArray or a dict of 1-D labels; found {type(onto).__name__}")
-    coords = {}
+    coords: dict[Hashable, xr.Variable] = {}
     for name, labels in onto.items():
         if np.ndim(labels) != 1:
             raise ValueError(f"onto[{name!r}] must be 1-D labels; found {np.ndim(labels)} dimensions")
+        if isinstance(labels, xr.DataArray):
+            coords = {dim: labels[dim].variable for dim in labels.dims if dim in labels.coords} | coords
         coords[name] = labels.variable if isinstance(labels, xr.DataArray) else xr.IndexVariable(name, labels)
     return xr.Dataset(coords=coords)
 

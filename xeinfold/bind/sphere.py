@@ -14,6 +14,7 @@ from ..ir import F64, Expr, Variable, call
 from ..operands import Operand
 from .scope import Labelled, Read, Scope
 
+FILL = 9e19  # CF files mark missing labels with 1e20 and up
 _CLUES = {
     "lat": ("latitude", r"degrees?_?(north|n)", r"(nav_|x|t|g)?lat(itude)?s?(_rho)?"),
     "lon": ("longitude", r"degrees?_?(east|e)", r"(nav_|x|t|g)?lon(g|gitude)?s?(_rho)?"),
@@ -59,18 +60,22 @@ def names(scope: Scope, node: Operand, side: str) -> list[Any]:
 
 
 def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read) -> tuple[Variable, Variable]:
-    """Make NaN of latitudes beyond the poles. They are often fill values, and an error only where they take part."""
-    beyond = np.abs(lat.data) > 90 * (1 + 2.0**-22)
-    if not beyond.any():
-        return lat, lon
-    message = f"{read.title} has a latitude beyond ±90 on a cell that takes part: {lat.data[beyond].flat[0]}"
-    scope.hazards.append((read.side, Variable(beyond, lat.dims, beyond.dtype, label=True), message))
+    """Make NaN of what is no place. Often it is a fill value, so it is an error only where it takes part."""
 
-    def cleared(labels: Variable) -> Variable:
-        data = np.where(beyond, np.nan, labels.data)
-        return Variable(data, labels.dims, data.dtype, label=True)
+    def cleared(labels: Variable, bad: Any) -> Variable:
+        data = np.where(bad, np.nan, labels.data) if bad.any() else labels.data
+        return Variable(data, labels.dims, data.dtype, label=True) if bad.any() else labels
 
-    return cleared(lat), cleared(lon) if lon.dims == lat.dims else lon
+    beyond, nowhere = np.abs(lat.data) > 90 * (1 + 2.0**-22), np.abs(lon.data.astype(F64)) >= FILL
+    problems = (
+        (lat, beyond, f"{read.title} has a latitude beyond ±90"),
+        (lon, nowhere, "there is a fill value for a longitude"),
+    )
+    for labels, bad, problem in problems:
+        if bad.any():
+            message = f"{problem} on a cell that takes part: {labels.data[bad].flat[0]}"
+            scope.hazards.append((read.side, Variable(np.asarray(bad), labels.dims, bad.dtype, label=True), message))
+    return cleared(lat, beyond), cleared(lon, nowhere | beyond if lon.dims == lat.dims else nowhere)
 
 
 def _sine_and_cosine(degrees: Any) -> tuple[Any, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import numbers
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,6 +58,15 @@ def from_array(data: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Te
 
 def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
     valid = values[~np.asarray(pd.isna(values))]
+    if values.dtype.kind == "T":
+        values = values.astype(object)
+    if values.dtype == object and not values.size:  # All that is left of cftime dates in an empty selection.
+        return _from_ticks(np.zeros(values.shape, I64), Clock(True, 1000, "us", "any"), axes, label)
+    if values.dtype == object and isinstance(next(iter(valid), None), numbers.Real | np.bool_ | datetime.date):
+        inferred = pd.Series(values.ravel()).infer_objects()
+        inferred = inferred.dt.tz_convert(None) if isinstance(inferred.dtype, pd.DatetimeTZDtype) else inferred
+        if inferred.dtype != object:
+            return from_array(inferred.to_numpy().reshape(values.shape), axes, label, title)
     if valid.size and times.is_cftime(valid[0]):
         return _from_ticks(*times.cftime_ticks(values, title), axes, label)
     try:
@@ -90,6 +100,13 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
         return _from_ticks(ticks, replace(own, unit="s" if own.tick == 10**9 else own.unit), (), True)
     if isinstance(value, bool | np.bool_):
         return Term(parameter(value, BOOL))
+    if (
+        isinstance(value, numbers.Integral)
+        and beside
+        and beside.expr.dtype.name == "uint64"
+        and 0 <= int(value) < 2**64
+    ):
+        return Term(parameter(value, beside.expr.dtype))
     fits = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
     return Term(parameter(value, I64) if fits else parameter(float(value), F64), weak=True)
 
@@ -149,16 +166,22 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
     raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
 
 
+def _span(ticks: Expr) -> tuple[int, int] | None:
+    """The least and the greatest of times that are in memory."""
+    if not (isinstance(ticks, Variable) and isinstance(ticks.data, np.ndarray)):
+        return None
+    known = ticks.data[ticks.data != NAT]
+    return (int(known.min()), int(known.max())) if known.size else None
+
+
 def _in_ticks(term: Term, tick: int, unit: str) -> Term:
     assert term.clock
     scale = term.clock.tick // tick
     expr = term.expr if scale == 1 else call("multiply", term.expr, parameter(scale, I64))
-    if isinstance(term.expr, Variable) and term.expr.label:
-        ticks = term.expr.data
-        if np.abs(ticks[ticks != NAT]).max(initial=0) > (2**63 - 1) // scale:
-            raise ValueError(f"{term.describe()} is out of the range that {unit} precision can hold")
-        if not term.expr.dims:
-            expr = parameter(int(ticks) * scale if ticks != NAT else NAT, I64)
+    if scale > 1 and (span := _span(term.expr)):
+        times.check_range(span[0] * scale, span[1] * scale, unit)
+        if not term.expr.axes and term.missing == FALSE:
+            expr = parameter(span[0] * scale, I64)
     return replace(term, expr=expr, clock=replace(term.clock, tick=tick, unit=unit))
 
 
@@ -192,11 +215,22 @@ def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     return Term(either(result, missing) if op == "not_equal" else ir.all_of([result, ir.negation(missing)]))
 
 
+def _with_reach(combined: Expr, a: Expr, b: Expr) -> Expr:
+    """A sum of two kernels, or a choice between them, is 0 beyond the reach of both."""
+    if a.op == b.op == "gate":
+        return call("gate", call("reach", call("bitwise_or", a.args[0], b.args[0])), combined)
+    return combined
+
+
 def choose(condition: Expr, left: Term | Literal, right: Term | Literal) -> Term:
     a, b = _pair(left, right)
     if a.is_number and b.is_number:
         dtype = _common_type(a, b, comparing=False)
-        return Term(call("where", condition, cast(a.expr, dtype), cast(b.expr, dtype)), _is_weak(a, b))
+        x, y = cast(a.expr, dtype), cast(b.expr, dtype)
+        for inside, kept, other in (condition, x, right), (ir.negation(condition), y, left):
+            if kept.op == "gate" and isinstance(other, Literal) and other.value == 0:
+                return Term(call("gate", ir.all_of([kept.args[0], inside]), kept.args[1]), _is_weak(a, b))
+        return Term(_with_reach(call("where", condition, x, y), x, y), _is_weak(a, b))
     a, b = same_scale(a, b, "xf.where")
     if a.describe() != b.describe():
         raise TypeError("xf.where cannot combine a date with a duration")
@@ -204,19 +238,15 @@ def choose(condition: Expr, left: Term | Literal, right: Term | Literal) -> Term
     return replace(a, expr=call("where", condition, a.expr, b.expr), missing=missing)
 
 
+def gated(inside: Expr, x: Expr) -> Expr:
+    return call("gate", ir.all_of([inside, x.args[0]]), x.args[1]) if x.op == "gate" else call("gate", inside, x)
+
+
 def product(a: Expr, b: Expr, op: str = "multiply") -> Expr:
     """a × b, or a / b, which is 0 beyond the reach of a kernel among the factors."""
     if a.op == "gate":
-        inside, rest = a.args[0], product(a.args[1], b, op)
-    elif b.op == "gate" and op == "multiply":
-        inside, rest = b.args[0], product(a, b.args[1])
-    else:
-        return call(op, a, b)
-    return (
-        call("gate", ir.all_of([inside, rest.args[0]]), rest.args[1])
-        if rest.op == "gate"
-        else call("gate", inside, rest)
-    )
+        return gated(a.args[0], product(a.args[1], b, op))
+    return gated(b.args[0], product(a, b.args[1])) if b.op == "gate" and op == "multiply" else call(op, a, b)
 
 
 def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
@@ -240,10 +270,12 @@ def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
             op, op
         )
     x, y = cast(a.expr, dtype), cast(b.expr, dtype)
-    if op == "power":
+    if op == "multiply" and "reach" in (a.expr.op, b.expr.op):  # A window serves as a kernel.
+        expr = gated(a.expr, y) if a.expr.op == "reach" else gated(b.expr, x)
+    elif op == "power":
         expr = _power(x, y, right.value if isinstance(right, Literal) else None)
     else:
-        expr = product(x, y, op) if op in ("multiply", "divide") else call(op, x, y)
+        expr = product(x, y, op) if op in ("multiply", "divide") else _with_reach(call(op, x, y), x, y)
     return Term(expr, _is_weak(a, b))
 
 
@@ -285,6 +317,8 @@ def _time_arithmetic(op: str, left: Term | Literal, right: Term | Literal) -> Te
         clock = replace(a.clock, is_date=False, calendar=None) if all(dates) else a.clock
     if clock is None:
         raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
+    if op == "subtract" and (first := _span(a.expr)) and (second := _span(b.expr)):
+        times.check_range(first[0] - second[1], first[1] - second[0], clock.unit)
     return Term(call(op, a.expr, b.expr), clock=clock, missing=missing)
 
 

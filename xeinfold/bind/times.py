@@ -16,7 +16,7 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = "microseconds since 1970-01-01"
 _REAL_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")
 _LONGEST_YEAR = {"360_day": 360, "noleap": 365, "365_day": 365}
-_NO_FIXED_LENGTH = re.compile(r"[\s\d.+-]*(|M|MS|ME|Q[SE]?|[YAy][SE]?|(?i:months?|mon|years?|yr))\s*")
+_NO_FIXED_LENGTH = re.compile(r"[\s\d.+-]*(|M|MS|ME|Q[SE]?|[YAy][SE]?|(?i:months?|mon|years?|yr))\s*|P[^T]*[YM].*")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Clock:
     is_date: bool
     tick: int
     unit: str  # of results
-    calendar: str | None = None  # of cftime dates
+    calendar: str | None = None  # of cftime dates; "any" if there are none
 
     def describe(self) -> str:
         return "a date" if self.is_date else "a duration"
@@ -37,6 +37,8 @@ def is_cftime(value: Any) -> bool:
 
 
 def check_calendars(a: Clock, b: Clock) -> None:
+    if "any" in (a.calendar, b.calendar):
+        return
     if a.is_date and b.is_date and a.calendar != b.calendar and not {a.calendar, b.calendar} <= set(_REAL_CALENDARS):
         first, second = (clock.calendar or "standard (datetime64)" for clock in (a, b))
         raise ValueError(f"mixed calendars: {first} and {second}. Convert one with .convert_calendar.")
@@ -88,6 +90,8 @@ def _parse(text: str, beside: Clock, as_date: bool) -> Any:
     if not as_date and _NO_FIXED_LENGTH.fullmatch(text):
         raise ValueError(not_a_duration(text))
     try:
+        if not as_date and (days := re.fullmatch(r"(\d{6,12})D", text)):  # More than pandas can hold.
+            return np.timedelta64(int(days[1]), "D")
         if not as_date:
             return pd.Timedelta(text)
         if beside.calendar is None:
@@ -104,6 +108,8 @@ def literal_ticks(value: Any, beside: Clock, as_date: bool) -> tuple[Any, Clock]
         value = _parse(value, beside, as_date)
     if is_cftime(value):
         return coarsened(*cftime_ticks(np.array(value), "a literal"))
+    if pd.isna(value) and not isinstance(value, float):
+        return np.array(NAT), Clock(as_date if value is pd.NaT else isinstance(value, np.datetime64), 10**9, "s")
     if isinstance(value, datetime.timedelta):
         value = pd.Timedelta(value).to_timedelta64()
     elif isinstance(value, datetime.date):
@@ -119,17 +125,24 @@ def looks_like_date(text: str) -> bool:
     return re.match(r"\s*\d{4}-?\d\d", text) is not None and not re.fullmatch(r"\s*\d+\s*[a-zA-Z]*\s*", text)
 
 
-def from_ticks(ticks: Any, clock: Clock) -> Any:
+def check_range(low: int, high: int, unit: str) -> None:
+    if low <= NAT or high > -(NAT + 1):
+        raise ValueError(f"these times span more than {unit} precision can hold; convert them to a coarser unit")
+
+
+def from_ticks(clock: Clock, ticks: Any) -> Any:
     """Dates or durations from whole or fractional ticks, with NAT or NaN for missing ones."""
     missing = (ticks == NAT) | (ticks != ticks)
     scale = clock.tick // NANOSECONDS[clock.unit]
     ticks = np.where(missing, 0, ticks)
     whole = ticks.astype(np.int64)
+    if np.abs(ticks).max(initial=0) >= 2**63 / scale:
+        raise OverflowError(f"a result is out of the range of times in {clock.unit}; convert them to a coarser unit")
     counts = whole * scale + np.rint((ticks - whole) * scale).astype(np.int64)
     if clock.calendar is None:
         return np.where(missing, NAT, counts).view(f"{'M' if clock.is_date else 'm'}8[{clock.unit}]")
     import cftime
 
-    microseconds = counts * NANOSECONDS[clock.unit] // NANOSECONDS["us"]
+    microseconds = counts // (NANOSECONDS["us"] // NANOSECONDS[clock.unit])
     dates = np.array(cftime.num2date(microseconds, _EPOCH, clock.calendar), object) if ticks.size else ticks
     return np.where(missing, np.nan, dates).astype(object)

@@ -19,14 +19,16 @@ if TYPE_CHECKING:
     from .binder import Binder
 
 # A product such as truncate × sigma may round to just under the offset that it stands for.
-_FORGIVEN = 1 + 2.0**-50
+_FORGIVEN = 2.0**-50
 # Known bounds on how far a cut kernel's logarithm falls. There are few, so that a new `truncate` rarely compiles.
 _DECAYS = (13, 45)
 
 
 def _width(binder: Binder, node: Operand, d: Separation, kind: str) -> Term:
+    start = len(binder.scope.reads)
     with binder.planning(everything=True):
         item = binder.item(node)
+    binder.widths.update(binder.scope.reads[start:])
     if isinstance(item, Literal) and item.value is None:
         item = Literal(np.timedelta64(0, "s") if d.term.clock else 0)
     width = terms.settle(item, d.term, as_date=False)
@@ -66,7 +68,9 @@ def window(binder: Binder, node: Operand) -> Term:
     before = _width(binder, node._args[1], d, "window")
     after = before if node._args[1] is node._args[2] else _width(binder, node._args[2], d, "window")
     span = terms.binary("add", before, after)
-    _require(terms.compare("less_equal", _zero_like(span), span), span, f"{node!r} has a negative width")
+    _require(
+        terms.compare("less_equal", _zero_like(span), span), span, f"{node!r} has a width that is negative or missing"
+    )
     size = terms.unary("absolute", d.term)
     if d.term.is_number:
         before = Term(_forgiving(d, cast(before.expr, F64)))
@@ -139,5 +143,8 @@ def kernel(binder: Binder, node: Operand) -> Term:
         weight = call("maximum", _taper(kind, u, square), Constant(0, F64))
     if reach is None:
         return Term(weight, weak=True)
-    inside = nearer_than(d, _forgiving(d, call("multiply", scale, parameter(reach * _FORGIVEN, F64))))
+    # A taper is 0 at its edge, so there the benefit of the doubt goes the other way.
+    sign = 1 if kind in ("gaussian", "exponential") else -1
+    edge = call("multiply", scale, parameter(reach * (1 + sign * _FORGIVEN), F64))
+    inside = nearer_than(d, call("maximum", call("add", edge, parameter(sign * d.slack, F64)), Constant(0, F64)))
     return Term(call("gate", call("reach", ir.all_of([inside, ir.negation(d.term.missing)])), weight), weak=True)

@@ -295,8 +295,8 @@ class _ExactTotals(Totals):
         kind, state = kernel.monoids[node.detail[0]], self.states[node.detail[0]]
         if node.op == "total_seen":
             return kind.seen(state, site.index[RANK])
-        if node.op == "total_value":
-            if isinstance(kind, IntegerSum):
+        if node.op in ("total_value", "total_wrapped"):
+            if isinstance(kind, IntegerSum) and node.op == "total_value":
                 kernel.overflowed.set(kernel.overflowed.get() | kind.overflows(state).any())
             return kind.value(state, site.index[RANK], node.dtype)
         return self._variance(node, site) if node.op == "total_variance" else super().read(node, site)

@@ -6,13 +6,12 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import ir, rewrite
 from ..ir import Fold
-from ..stages import Produced, Stage, Taken, lower, merged
+from ..stages import Produced, Stage, Taken, inverse, lower, merged
 from . import restructure
 from .program import choose
+from .tasks import Chunks
 
 
 def _companions(stage: Stage, number: int) -> Hashable:
@@ -35,18 +34,17 @@ def _companions(stage: Stage, number: int) -> Hashable:
     )
 
 
-def _restructured(stage: Stage) -> list[Any]:
-    stage, orders = restructure.as_running(stage) or restructure.gathered(stage)
+def _restructured(stage: Stage, chunks: Chunks | None) -> list[Any]:
+    stage, orders = restructure.as_running(stage) or restructure.gathered(stage, chunks or {})
     stage = restructure.separated(stage)
     results: list[Any] = [Produced(stage, number) for number in range(len(stage.results))]
     for axis, order in orders.items():
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
+        back = inverse(order)
         results = [Taken(result, stage.outputs.index(axis), back) for result in results]
     return results
 
 
-def pending_results(folds: Sequence[Fold]) -> list[Any]:
+def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Any]:
     """For each fold, the array that it will give, as a `Produced` or a `Taken`."""
     stages = [lower(restructure.staged(rewrite.optimized(fold))) for fold in folds]
     passes: dict[Hashable, list[int]] = {}
@@ -54,7 +52,9 @@ def pending_results(folds: Sequence[Fold]) -> list[Any]:
         passes.setdefault(_companions(stage, number) if len(stages) > 1 else 0, []).append(number)
     results: dict[int, Any] = {}
     for numbers in passes.values():
-        results.update(zip(numbers, _restructured(functools.reduce(merged, (stages[n] for n in numbers))), strict=True))
+        results.update(
+            zip(numbers, _restructured(functools.reduce(merged, (stages[n] for n in numbers)), chunks), strict=True)
+        )
     return [results[number] for number in range(len(folds))]
 
 

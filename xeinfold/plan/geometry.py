@@ -16,9 +16,9 @@ import numpy as np
 
 from .. import ir
 from ..ir import I64, TRUE, Axis, Variable
-from ..stages import Stage
+from ..stages import Stage, Taken
 from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, choose, state_words
-from .tiles import Visits, plan_visits, regular_edges
+from .tiles import Visits, counting, plan_visits, regular_edges
 
 Array = Any
 Ranges = tuple[tuple[int, int], ...]  # of global positions along one axis, ascending
@@ -88,15 +88,12 @@ def tile_extents(program: Program, sizes: Mapping[Axis, int]) -> dict[Axis, int]
 
 def _cell_starts(ranges: Ranges, step: int) -> tuple[Array, Array]:
     """Where the cells of gathered `ranges` start, locally and globally, if they are cut at multiples of `step`."""
-    local, whole, gathered = [np.zeros(0, I64)], [np.zeros(0, I64)], 0
-    for start, stop in ranges:
-        starts = np.maximum(np.arange(start // step * step, stop, step), start)
-        whole.append(starts)
-        local.append(starts - start + gathered)
-        gathered += stop - start
-    starts = np.concatenate(whole)
+    firsts, stops = np.array(ranges, I64).reshape(-1, 2).T
+    counts = (stops - 1) // step - firsts // step + 1
+    starts = np.maximum(counting(firsts // step, counts) * step, np.repeat(firsts, counts))
+    local = starts + np.repeat(np.cumsum(stops - firsts) - stops, counts)
     opens = np.diff(starts // step, prepend=-1) > 0  # A gap inside a run does not end it.
-    return np.concatenate(local)[opens], starts[opens]
+    return local[opens], starts[opens]
 
 
 class Tiling:
@@ -175,6 +172,11 @@ class StagePlan:
     @functools.cached_property
     def tiling(self) -> Tiling:
         return Tiling(self.program, self.sizes, self.everything, self.labels)
+
+    def is_ordered_in_tasks(self, variable: Variable) -> bool:
+        """Whether dask tasks take this input from its chunks as stored. A shuffle first would tie each to them all."""
+        data = variable.data
+        return isinstance(data, Taken) and self.stage.order is not None and data.order is self.stage.order.stored_at
 
     def _leaf(self) -> tuple[int, ...] | None:
         program, sizes = self.program, self.sizes

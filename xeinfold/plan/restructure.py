@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from .. import ir, reference
 from ..ir import BOOL, F32, F64, I64, TRUE, Axis, Expr, Fold, Pipeline, Variable, call, cast
-from ..stages import Produced, Result, Stage, Taken, Tally, Total, lower
+from ..stages import Order, Produced, Result, Stage, Taken, Tally, Total, lower
 
 _WORTH_ORDERING = 128  # points
 _CURVE_BITS = 13  # a coordinate
@@ -180,14 +181,15 @@ def as_running(stage: Stage) -> tuple[Stage, dict[Axis, Any]] | None:
 
 def _curve_order(coordinates: list[Any]) -> Any:
     """An order along a Z-shaped curve, or None if neighbours in the given order are near each other already."""
-    cells = []
+    cells, jumps = [], 0
     for values in coordinates[:3]:
         finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
         if finite.size and (span := float(finite.max()) - float(finite.min())) > 0 and math.isfinite(span):
             scaled = (values.astype(F64) - float(finite.min())) * ((2**_CURVE_BITS - 1) / span)
             cells.append(np.where(np.isfinite(scaled), scaled, 0).astype(I64))
+            jumps += int(np.abs(np.diff(cells[-1][np.isfinite(scaled)])).sum())
     size = len(coordinates[0])
-    if sum(int(np.abs(np.diff(cell)).sum()) for cell in cells) * 32 <= size * 2**_CURVE_BITS:
+    if jumps * 32 <= size * 2**_CURVE_BITS:
         return None
     if len(coordinates) == 1:
         return np.argsort(coordinates[0], kind="stable")
@@ -199,16 +201,29 @@ def _curve_order(coordinates: list[Any]) -> Any:
     return np.sort(curve >> max(0, bits + _CURVE_BITS * len(cells) - 63) << bits | np.arange(size)) & (2**bits - 1)
 
 
-def gathered(stage: Stage) -> tuple[Stage, dict[Axis, Any]]:
+def gathered(stage: Stage, chunks: Mapping[Axis, Sequence[int]]) -> tuple[Stage, dict[Axis, Any]]:
     """Put scattered points in an order that keeps neighbours together, so that most tiles are out of reach.
 
     Also returns the orders that the targets were put in.
     """
     reaches = [mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"]
     labels = ir.variables(*reaches)
+    # A missing time has a placeholder's ticks, which are no jump.
+    gaps = np.iinfo(I64).min
     orders = {}
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
-        coordinates = [v.data for v in labels if v.dims == (axis,)] if axis.size > _WORTH_ORDERING else []
+        coordinates = (
+            [
+                np.where(v.data == gaps, np.nan, v.data) if v.dtype == I64 else v.data
+                for v in labels
+                if v.dims == (axis,)
+            ]
+            if axis.size > _WORTH_ORDERING
+            else []
+        )
         if coordinates and (order := _curve_order(coordinates)) is not None:
+            if axis in stage.targets and axis in chunks:  # Targets decide no bits, so they can stay in their chunks.
+                order = order[np.argsort(np.repeat(np.arange(len(chunks[axis])), chunks[axis])[order], kind="stable")]
             stage, orders[axis] = reordered(stage, axis, order), order
+            stage = replace(stage, order=Order(order)) if stage.sources == (axis,) else stage
     return stage, {axis: order for axis, order in orders.items() if axis in stage.targets}

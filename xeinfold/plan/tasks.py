@@ -17,6 +17,7 @@ from .program import RUN
 from .tiles import counting, plan_visits, regular_edges
 
 Array = Any
+Chunks = Mapping[Axis, Sequence[int]]
 Edges = Mapping[Axis, Array]  # where chunks start along each axis, and where the last ends
 Part = tuple[Ranges, ...]  # sources, by axis
 PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
@@ -80,20 +81,23 @@ def part_edges(plan: StagePlan, chunks: Edges, blocks: Edges, part_bytes: int) -
     return edges
 
 
-def _ranges(cells: Array, edges: Array) -> Ranges:
+def ranges_of(cells: Array, edges: Array = None) -> Ranges:
+    """Ascending cells, or with no `edges` positions, joined into ranges."""
     if not len(cells):
         return ()
     breaks = np.flatnonzero(np.diff(cells) > 1)
-    starts, stops = edges[cells[np.append(0, breaks + 1)]], edges[cells[np.append(breaks, -1)] + 1]
+    starts, stops = cells[np.append(0, breaks + 1)], cells[np.append(breaks, -1)] + 1
+    if edges is not None:
+        starts, stops = edges[starts], edges[stops]
     return tuple(zip(starts.tolist(), stops.tolist(), strict=True))
 
 
 class _Reach:
     """The sources that each block's mask can admit."""
 
-    def __init__(self, plan: StagePlan, chunks: Edges, blocks: Edges) -> None:
+    def __init__(self, plan: StagePlan, labels: Mapping[Variable, Array], chunks: Edges, blocks: Edges) -> None:
         program, self.plan = plan.program, plan
-        mask, labels = program.mask, dict(plan.labels)
+        mask, labels = program.mask, dict(labels)
         if program.code is not None and program.swept is not None and len(blocks[program.swept]) > 2:
             groups = Variable(-1, (program.swept,), I64)
             mask, labels[groups] = (
@@ -106,7 +110,9 @@ class _Reach:
             )
             for axis in program.sources
         }
-        self.visits = None if mask == TRUE else plan_visits(mask, labels, blocks, self.cells)
+        self.visits = (
+            None if mask == TRUE or 0 in plan.sizes.values() else plan_visits(mask, labels, blocks, self.cells)
+        )
         self.counts = {axis: len(edges) - 1 for axis, edges in blocks.items()}
         self.known: dict[int, Part] = {}
 
@@ -120,8 +126,33 @@ class _Reach:
             segments = self.visits.segments[self.visits.offsets[tile] : self.visits.offsets[tile + 1]]
             flat = counting(segments[:, 0], segments[:, 1] - segments[:, 0])
             cells = np.unravel_index(flat, [max(len(edges) - 1, 1) for edges in self.cells.values()])
-            self.known[tile] = tuple(_ranges(np.unique(c), e) for c, e in zip(cells, self.cells.values(), strict=True))
+            self.known[tile] = tuple(
+                ranges_of(np.unique(c), e) for c, e in zip(cells, self.cells.values(), strict=True)
+            )
         return self.known[tile]
+
+
+class _ScatteredReach(_Reach):
+    """Of the sources in reach in the stage's order, those that are also in reach in the order that they are stored in."""
+
+    def __init__(self, plan: StagePlan, chunks: Edges, blocks: Edges) -> None:
+        super().__init__(plan, plan.labels, chunks, blocks)
+        assert plan.stage.order is not None
+        self.rank, (axis,) = plan.stage.order.rank, plan.program.sources
+        stored = {v: x.take(self.rank, v.dims.index(axis)) if axis in v.dims else x for v, x in plan.labels.items()}
+        self.stored = _Reach(plan, stored, chunks, blocks)
+
+    def of(self, place: Mapping[Axis, int]) -> Part:
+        (ranges,), (stored,) = super().of(place), self.stored.of(place)
+        if length(stored) == len(self.rank):
+            return (ranges,)
+        places = np.intersect1d(positions(ranges), self.rank[positions(stored)], assume_unique=True)
+        return (ranges_of(places),)
+
+
+def positions(ranges: Ranges) -> Array:
+    starts, stops = np.array(ranges, I64).reshape(-1, 2).T
+    return counting(starts, stops - starts)
 
 
 def cut(ranges: Ranges, edges: Array) -> Iterator[tuple[int, int, int]]:
@@ -146,7 +177,10 @@ def parts_of(reach: Part, edges: Edges) -> list[Part]:
 
 def jobs(plan: StagePlan, chunks: Edges, blocks: Edges) -> list[Job]:
     program = plan.program
-    reach, cuts = _Reach(plan, chunks, blocks), part_edges(plan, chunks, blocks, PART_BYTES)
+    reach = (
+        _Reach(plan, plan.labels, chunks, blocks) if plan.stage.order is None else _ScatteredReach(plan, chunks, blocks)
+    )
+    cuts = part_edges(plan, chunks, blocks, PART_BYTES)
     boxes = [list(enumerate(itertools.pairwise(edges.tolist()))) for edges in blocks.values()]
     most_chains = max(1, _CHAINS // math.prod(map(len, boxes)))
     found = []
@@ -170,7 +204,7 @@ def _running_job(plan: StagePlan, place: tuple[int, ...], box: tuple[tuple[int, 
     return Job(place, box, (((((first, end),) * (first < end),),),), follows)
 
 
-def chunk_edges(plan: StagePlan, chunks: Mapping[Axis, Sequence[int]]) -> dict[Axis, Array]:
+def chunk_edges(plan: StagePlan, chunks: Chunks) -> dict[Axis, Array]:
     """From chunks along a fold's real axes to edges along its program's."""
     return {number: edges_of(chunks[axis]) for number, axis in plan.axes.items() if axis in chunks}
 

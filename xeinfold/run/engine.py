@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import psutil
+from dask.base import is_dask_collection
 from dask.utils import format_bytes
 
 from .. import ir, reference
@@ -17,11 +18,18 @@ from ..plan.folds import makers, pending_results, stages_behind
 from ..plan.geometry import StagePlan
 from ..plan.report import Plan
 from ..plan.restructure import taken
+from ..plan.tasks import Chunks
 from ..stages import Produced, Taken
-from . import graph, memory
+from . import memory
 
 Array = Any
 _SURELY_FITS = 2**28
+
+
+def _graph() -> Any:
+    from . import graph  # Importing dask.array is slow, and may load Numba.
+
+    return graph
 
 
 def _check_fits(size: int, what: str, advice: str) -> None:
@@ -32,7 +40,9 @@ def _check_fits(size: int, what: str, advice: str) -> None:
 def _by_reference(fold: Fold) -> Array:
     _check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
     data = {variable: variable.data for variable in ir.variables(*ir.exprs_in(fold))}
-    return graph.reference_result(fold) if any(map(graph.is_lazy, data.values())) else reference.run(fold, data)[0]
+    return (
+        _graph().reference_result(fold) if any(map(is_dask_collection, data.values())) else reference.run(fold, data)[0]
+    )
 
 
 def _array(data: Any, made: dict[int, list[Array]]) -> Array:
@@ -41,24 +51,27 @@ def _array(data: Any, made: dict[int, list[Array]]) -> Array:
     return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
 
 
-def _by_kernels(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
-    pending = pending_results(folds)
+def _by_kernels(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
+    pending = pending_results(folds, chunks)
     plans = [StagePlan(stage) for stage in stages_behind(pending)]
     made: dict[int, list[Array]] = {}
     readers = Counter(map(id, makers([*pending, *(variable.data for plan in plans for variable in plan.variables)])))
     for plan in plans:
         inputs = [variable.data for variable in plan.variables]
-        arrays = [_array(data, made) for data in inputs]
         if chunks is None:
-            made[id(plan.stage)] = memory.run_stage(plan, arrays)
+            made[id(plan.stage)] = memory.run_stage(plan, [_array(data, made) for data in inputs])
         else:
-            made[id(plan.stage)] = graph.run_stage(plan, arrays, chunks)
+            stored = [
+                data.data if plan.is_ordered_in_tasks(v) else data
+                for v, data in zip(plan.variables, inputs, strict=True)
+            ]
+            made[id(plan.stage)] = _graph().run_stage(plan, [_array(data, made) for data in stored], chunks)
         readers.subtract(map(id, makers(inputs)))
         made = {key: results for key, results in made.items() if readers[key]}
     return [_array(data, made) for data in pending]
 
 
-def compute(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
+def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
     """Each fold's result: a dask array if the fold has `chunks`, which lists them along the axes that have any."""
     axes = [fold.result_axes(fold.aggregates[0]) for fold in folds]
     if chunks is None:
@@ -70,10 +83,14 @@ def compute(folds: Sequence[Fold], chunks: graph.Chunks | None) -> list[Array]:
     results = (
         [_by_reference(fold) for fold in folds] if OPTIONS["engine"] == "reference" else _by_kernels(folds, chunks)
     )
-    return results if chunks is None else [graph.chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
+    return results if chunks is None else [_graph().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
 
 
-def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], graph.Chunks | None]]) -> Plan:
+def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chunks | None]]) -> Plan:
     """`groups` are the arguments of the calls to `compute` that would run."""
-    stages = [(StagePlan(stage), chunks) for folds, chunks in groups for stage in stages_behind(pending_results(folds))]
+    stages = [
+        (StagePlan(stage), chunks)
+        for folds, chunks in groups
+        for stage in stages_behind(pending_results(folds, chunks))
+    ]
     return Plan(formulas, stages)

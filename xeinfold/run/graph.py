@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -18,25 +18,30 @@ from .. import ir, reference
 from ..ir import Axis, Fold, Variable
 from ..plan import tasks
 from ..plan.geometry import Ranges, Recipe, StagePlan
+from ..plan.tasks import Chunks
 from .block import Block, Box, result_arrays
 
 Array = Any
-Chunks = Mapping[Axis, Sequence[int]]
 
 
 def is_lazy(array: Any) -> bool:
     return isinstance(array, da.Array)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gather:
     """How to make one input from chunks: along each axis, the slice to take of each chunk in turn."""
 
     shape: tuple[int, ...]
     slices: tuple[tuple[slice, ...], ...] | None  # None for an input that the task does not read
     promised: tuple[tuple[int, ...], ...] = ()  # the lengths of those chunks
+    then_take: tuple[Array, int] | None = None  # positions, and their axis
 
     def of(self, chunks: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+        joined = self._joined(chunks, dtype)
+        return joined if self.then_take is None else joined.take(*self.then_take)
+
+    def _joined(self, chunks: Sequence[Array], dtype: np.dtype[Any]) -> Array:
         if self.slices is None or 0 in self.shape:
             return np.broadcast_to(np.zeros((), dtype), self.shape)
         pieces = []
@@ -96,6 +101,7 @@ class _Graph:
             list(plan.sizes.values()),
             [(axis.name, edges) for axis, edges in self.edges.items()],
             tasks.PART_BYTES,
+            plan.stage.order and plan.stage.order.stored_at,
         )
         self.graph: dict[Any, Any] = {}
         self.gathered: dict[Any, tuple[Gather, List]] = {}
@@ -126,6 +132,15 @@ class _Graph:
         shape = tuple(map(tasks.length, wanted))
         if not reads or 0 in shape:
             return Gather(shape, None), []
+        if not self.plan.is_ordered_in_tasks(self.plan.variables[number]):
+            return self._gather_as_stored(number, wanted)
+        taken = self.plan.variables[number].data
+        places, edges = taken.order[tasks.positions(wanted[taken.axis])], self.input_edges[number][taken.axis]
+        stored = tasks.ranges_of(np.unique(edges.searchsorted(places, "right") - 1), edges)
+        gather, chunks = self._gather_as_stored(number, (*wanted[: taken.axis], stored, *wanted[taken.axis + 1 :]))
+        return replace(gather, then_take=(tasks.positions(stored).searchsorted(places), taken.axis)), chunks
+
+    def _gather_as_stored(self, number: int, wanted: tuple[Ranges, ...]) -> tuple[Gather, list[TaskRef]]:
         edges = self.input_edges[number]
         pieces = [list(tasks.cut(along, own)) for along, own in zip(wanted, edges, strict=True)]
         slices = tuple(
@@ -136,7 +151,7 @@ class _Graph:
         promised = tuple(
             tuple(own[chunk] for chunk in along) for along, own in zip(places, self.chunks[number], strict=True)
         )
-        return Gather(shape, slices, promised), [
+        return Gather(tuple(map(tasks.length, wanted)), slices, promised), [
             TaskRef((self.names[number], *place)) for place in itertools.product(*places)
         ]
 

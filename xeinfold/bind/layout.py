@@ -1,0 +1,94 @@
+"""A result's dimensions, coordinates and chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import xarray as xr
+from dask.base import is_dask_collection
+
+from .. import ir
+from ..ir import Axis, Fold
+from .groups import Groups
+from .request import Request
+from .scope import Read
+
+
+def output_axes(request: Request, value: list[Read], others: list[Read], group: Axis | None) -> tuple[Axis, ...]:
+    mentioned = dict.fromkeys(a for read in value + others for a in read.axes if a.role in ("target", "shared"))
+    twins = {axis.name: axis for axis in mentioned if axis.role == "target"}
+    # Where the value reads both sides, the source side gives the order.
+    leading = [read for read in value if read.side == "source"] or value
+    places = dict.fromkeys(axis for read in leading for axis in read.axes if not axis.role.startswith("inner"))
+    ordered: list[Axis] = []
+    gap = None
+    for axis in places:
+        if axis.role == "source" and gap is None:
+            gap = len(ordered) + (axis.name in twins)
+        kept = twins.get(axis.name) if axis.role == "source" else axis
+        if kept is not None and kept not in ordered:
+            ordered.append(kept)
+    onto = [] if request.onto is None else list(request.onto.dims)
+    new = [axis for axis in mentioned if axis not in ordered]
+    of_onto = [axis for axis in new if axis.name in onto]
+    if isinstance(request.onto, xr.DataArray) or all(len(read.axes) < 2 for read in others if read.side == "target"):
+        of_onto.sort(key=lambda axis: onto.index(axis.name))
+    new = of_onto + [axis for axis in new if axis not in of_onto] + ([] if group is None else [group])
+    gap = len(ordered) if gap is None else gap
+    return (*ordered[:gap], *new, *ordered[gap:])
+
+
+def coordinates(
+    request: Request, reads: list[Read], dims: Mapping[Hashable, int], new: Mapping[Hashable, xr.Variable]
+) -> xr.Coordinates:
+    found: dict[Hashable, xr.Variable] = {}
+    indexes: dict[Hashable, Any] = {}
+    for read in sorted(reads, key=lambda read: read.side != "target"):
+        surviving = {axis.name for axis in read.axes if axis.role in ("target", "shared")}
+        own_indexes = read.array.xindexes
+        for name, variable in read.array.coords.variables.items():
+            made_up = read.is_position and name in read.array.dims and name not in own_indexes
+            # The time of a map that serves as `onto` says nothing of the result.
+            is_foreign = read.side == "target" and request.onto is not None and not variable.dims
+            clashes = is_foreign or (name in dims and variable.dims != (name,))
+            if name not in found and name not in new and set(variable.dims) <= surviving and not (made_up or clashes):
+                found[name] = variable
+                if name in own_indexes:
+                    indexes[name] = own_indexes[name]
+    coords = xr.Coordinates(found, indexes=indexes)
+    return coords.assign(new) if new else coords
+
+
+def chunks_of(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tuple[int, ...]] | None:
+    """Along each axis, the chunks of the largest lazy variable that has it. A twin has its source's by default."""
+    lazy = sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)
+    values = [read for read in reads if not read.is_coordinate] or reads
+    is_lazy = any(read in values for read in lazy)
+    if not is_lazy and not any(is_dask_collection(v.data) for v in ir.variables(*ir.exprs_in(fold))):
+        return None
+    chunks: dict[Axis, tuple[int, ...]] = {}
+    for read in lazy:
+        chunks = dict(zip(read.axes, read.chunks or (), strict=True)) | chunks
+    if request.onto is None:
+        of_targets = {axis.name: own for axis, own in chunks.items() if axis.role == "source"}
+    else:
+        held = request.onto.variables.values() if isinstance(request.onto, xr.Dataset) else [request.onto.variable]
+        of_targets = {dim: own for variable in held for dim, own in variable.chunksizes.items()}
+    return {
+        axis: of_targets[axis.name] for axis in fold.targets if sum(of_targets.get(axis.name, [-1])) == axis.size
+    } | chunks
+
+
+def result_dims(axes: tuple[Axis, ...], groups: Groups | None) -> dict[Hashable, int]:
+    dims: dict[Hashable, int] = {}
+    for axis in axes:
+        sizes = (
+            {name: v.size for name, v in groups.labels.items()}
+            if groups and axis.role == "group"
+            else {axis.name: axis.size}
+        )
+        if repeated := [name for name in sizes if name in dims]:
+            raise ValueError(f"the result would have the dimension {repeated[0]!r} twice; rename what by or dim adds")
+        dims |= sizes
+    return dims
