@@ -33,7 +33,7 @@ def best_times(*runs, repeats=5, clock=time.process_time):
     times = [[] for _ in runs]
     for _ in range(repeats + 1):
         for run, taken in zip(runs, times, strict=True):
-            if len(taken) < 2 or sum(taken) < 10:
+            if sum(taken) < 15:
                 start = clock()
                 run()
                 taken.append(clock() - start)

@@ -36,10 +36,11 @@ def normalized(apply, values):
 
 
 def compare(job, x, ours, peer, target, **options):
-    result, expected = ours().values, peer()
+    result, expected = ours().values, {}
+    row = speedup(job, ours, lambda: expected.update(last=peer()), target, **options)
     present = np.isfinite(result)
-    np.testing.assert_allclose(result[present], expected.reshape(result.shape)[present], atol=5e-3)
-    yield speedup(job, ours, peer, target, **options)
+    np.testing.assert_allclose(result[present], expected["last"].reshape(result.shape)[present], atol=5e-3)
+    yield row
     yield memory(x, ours, result)
 
 

@@ -47,6 +47,20 @@ def smoothing(sst):
     same_bits(lambda x: x.einfold.smooth(kernel), sst, [{"time": 12}, {"longitude": 50}, {"latitude": 4}])
 
 
+def in_sql(sst):
+    print("\nA trailing mean of three months, in plain SQL\n")
+    context = xf.Context().from_dataset("sst", sst.reset_coords(drop=True).to_dataset(name="k"), chunks={"time": 12})
+    query = """
+        SELECT a.time, a.latitude, a.longitude, AVG(b.k) AS k
+        FROM sst a JOIN sst b ON a.latitude = b.latitude AND a.longitude = b.longitude
+                             AND b.time BETWEEN a.time - INTERVAL '70 days' AND a.time
+        GROUP BY a.time, a.latitude, a.longitude"""
+    print(query, context.explain_folds(query), sep="\n\n", end="\n\n")
+    rows = context.sql(query).to_dataset(dims=list(sst.dims)).k
+    difference = abs(rows - sst.astype(float).rolling(time=3, min_periods=1).mean()).max()
+    print(f"  largest difference from xarray's rolling mean: {float(difference):.1e} K")
+
+
 def roughness(field):
     return float(abs(field.diff("longitude")).mean())
 
@@ -55,3 +69,4 @@ if __name__ == "__main__":
     ostia = xr.load_dataset(f"{iris_sample_data.path}/ostia_monthly.nc").surface_temperature
     analogue_forecast(ostia)
     smoothing(ostia)
+    in_sql(ostia)

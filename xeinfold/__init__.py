@@ -1,5 +1,7 @@
 """Folds over named dimensions for xarray. Importing this registers `.einfold` on Dataset and DataArray."""
 
+from typing import TYPE_CHECKING, Any
+
 from . import explain
 from .accessor import attention, fold, smooth
 from .aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
@@ -20,6 +22,9 @@ from .pairs import (
     window,
 )
 from .plan.report import Plan
+
+if TYPE_CHECKING:
+    from .sql_bridge import Context as Context
 
 __version__ = "0.1.0"
 __all__ = [
@@ -59,3 +64,13 @@ __all__ = [
     "where",
     "window",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Context":
+        raise AttributeError(f"module 'xeinfold' has no attribute {name!r}")
+    try:
+        from .sql_bridge import Context
+    except ModuleNotFoundError as error:
+        raise ImportError(f"xf.Context needs the extra [sql], as in pip install '.[sql]': {error}") from error
+    return Context

@@ -136,8 +136,11 @@ def reordered(stage: Stage, axis: Axis, order: Any) -> Stage:
 
 
 def taken(array: Any, axis: int, order: Any) -> Any:
-    is_reversal = order[0] == len(order) - 1 and np.all(np.diff(order) == -1)
-    return array[(*[slice(None)] * axis, slice(None, None, -1) if is_reversal else order)]
+    """`order` may have several dimensions, which replace `axis`."""
+    flat = order.ravel()
+    is_reversal = len(flat) == array.shape[axis] and np.array_equal(flat, np.arange(len(flat))[::-1])
+    picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_reversal else flat)]
+    return picked.reshape((*array.shape[:axis], *order.shape, *array.shape[axis + 1 :]))
 
 
 def labels_along(expr: Expr) -> Any:

@@ -133,7 +133,7 @@ class _Reach:
 
 
 class _ScatteredReach(_Reach):
-    """Of the sources in reach in the stage's order, those that are also in reach in the order that they are stored in."""
+    """Of the sources in reach in the stage's order, those that are also in reach in their stored order."""
 
     def __init__(self, plan: StagePlan, chunks: Edges, blocks: Edges) -> None:
         super().__init__(plan, plan.labels, chunks, blocks)

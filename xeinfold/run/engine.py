@@ -51,8 +51,8 @@ def _array(data: Any, made: dict[int, list[Array]]) -> Array:
     return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
 
 
-def _by_kernels(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
-    pending = pending_results(folds, chunks)
+def run_pending(pending: Sequence[Any], chunks: Chunks | None) -> list[Array]:
+    """The arrays that `pending` stands for, each stage behind them run once."""
     plans = [StagePlan(stage) for stage in stages_behind(pending)]
     made: dict[int, list[Array]] = {}
     readers = Counter(map(id, makers([*pending, *(variable.data for plan in plans for variable in plan.variables)])))
@@ -81,7 +81,9 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
         )
         _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
     results = (
-        [_by_reference(fold) for fold in folds] if OPTIONS["engine"] == "reference" else _by_kernels(folds, chunks)
+        [_by_reference(fold) for fold in folds]
+        if OPTIONS["engine"] == "reference"
+        else run_pending(pending_results(folds, chunks), chunks)
     )
     return results if chunks is None else [_graph().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
 
@@ -94,3 +96,7 @@ def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chun
         for stage in stages_behind(pending_results(folds, chunks))
     ]
     return Plan(formulas, stages)
+
+
+def explain_pending(formulas: Sequence[str], pending: Sequence[Any], chunks: Chunks | None) -> Plan:
+    return Plan(formulas, [(StagePlan(stage), chunks) for stage in stages_behind(pending)])

@@ -1,0 +1,315 @@
+"""xf.Context against the plain host."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xarray as xr
+import xarray_sql
+from datafusion import udf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import many_tasks, no_computing, random
+
+import xeinfold as xf
+from xeinfold.run import block
+
+MASKS = [
+    "true",
+    "q.t >= k.t",
+    "k.t < q.t",
+    "q.t <= k.t",
+    "abs(q.t - k.t) <= 2",
+    "k.t BETWEEN q.t - 3 AND q.t",
+    "q.t - k.t < 3",
+]
+WEIGHTS = [
+    "SELECT i, j, exp(s - MAX(s) OVER (PARTITION BY i)) AS w FROM scores",
+    "SELECT a.i, j, exp(s - top) AS w FROM scores a "
+    "JOIN (SELECT i, MAX(s) AS top FROM scores GROUP BY i) b ON b.i = a.i",
+    "SELECT i, j, exp(s) AS w FROM scores",
+]
+ENDINGS = [
+    "SELECT w.i AS t, v.d, SUM(w.w * v.x) / n.z AS x FROM weights w JOIN v ON w.j = v.t "
+    "JOIN norm n ON w.i = n.i GROUP BY w.i, v.d, n.z",
+    "SELECT w.i AS t, v.d, n.z, SUM(w.w / n.z * v.x) AS x FROM norm n, v, weights w "
+    "WHERE v.t = w.j AND n.i = w.i GROUP BY n.z, v.d, w.i",
+    "SELECT i AS t, d, SUM(x * w) / SUM(w) AS x FROM v JOIN weights ON j = t GROUP BY i, d",
+]
+NORM = "SELECT i, SUM(w) AS z FROM weights GROUP BY i"
+
+
+def attention(mask=MASKS[1], scale="/ 2.0", weights=WEIGHTS[0], ending=ENDINGS[0], norm=NORM):
+    return f"""
+    WITH scores AS (SELECT q.t AS i, k.t AS j, SUM(q.x * k.x) {scale} AS s
+                    FROM q JOIN k ON q.d = k.d WHERE {mask} GROUP BY q.t, k.t),
+         weights AS ({weights}), norm AS ({norm}) {ending}"""
+
+
+attentions = st.builds(attention, *map(st.sampled_from, (MASKS, ["/ 2.0", "* 0.25", ""], WEIGHTS, ENDINGS)))
+# These are folds too, but not the softmax. Each must give its own answer.
+look_alikes = st.sampled_from(
+    [
+        attention(weights="SELECT i, j, exp(s - MAX(s) OVER (PARTITION BY j)) AS w FROM scores"),
+        attention(norm="SELECT i, SUM(exp(2 * w)) AS z FROM weights GROUP BY i"),
+        attention(norm="SELECT i, SUM(exp(s / 3.0)) AS z FROM scores GROUP BY i", weights=WEIGHTS[2]),
+        attention(
+            weights="SELECT i, j, exp(s - MAX(s2) OVER (PARTITION BY i)) AS w "
+            "FROM (SELECT *, s * 0.5 AS s2 FROM scores)"
+        ),
+        attention(ending=ENDINGS[2].replace("i AS t,", "i AS t, i AS again,")),
+    ]
+)
+plain_folds = st.builds(
+    "SELECT q.t, {aggregate} AS y FROM q {join} k ON q.d = k.d AND {mask} GROUP BY q.t".format,
+    aggregate=st.sampled_from(
+        [
+            "SUM(q.x * k.x)",
+            "AVG(k.x)",
+            "COUNT(k.x)",
+            "COUNT(*)",
+            "MIN(k.x)",
+            "MAX(k.x * 2.0)",
+            "sqrt(abs(AVG(power(q.x - k.x, 2))))",
+            "SUM(k.t * q.t)",
+        ]
+    ),
+    join=st.sampled_from(["JOIN", "LEFT JOIN"]),
+    mask=st.sampled_from([*MASKS, "k.x > 0.5 AND q.t <> k.t"]),
+)
+smoothers = st.builds(
+    "SELECT q.t, q.d, SUM({w} * k.x) / SUM({w}) AS y FROM q, k WHERE {mask} GROUP BY q.t, q.d".format,
+    w=st.sampled_from(
+        ["exp(-power(q.t - k.t, 2) / 8.0)", "exp(-0.5 * ((q.t - k.t) * (q.t - k.t) + (q.d - k.d) * (q.d - k.d)))"]
+    ),
+    mask=st.sampled_from(MASKS[:2]),
+)
+
+
+@st.composite
+def tables(draw):
+    count, seed = draw(st.integers(0, 40)), draw(st.integers(0, 999))
+    rng, kind = np.random.default_rng(seed), draw(st.sampled_from(["same", "same", "shuffled", "missing", "repeated"]))
+    specials = draw(st.sampled_from([[], [], [np.nan], [np.nan, np.inf, -np.inf], [1e300, -1e300]]))
+    found = {}
+    for name in "qkv":
+        labels = {
+            "same": np.arange(count),
+            "shuffled": rng.permutation(count),
+            "missing": rng.permutation(count + 3)[:count],
+        }
+        x = rng.standard_normal((count, 3))
+        for special in specials * (count > 0):
+            x[rng.integers(count), rng.integers(3) if rng.random() < 0.7 else slice(None)] = special
+        found[name] = xr.Dataset(
+            {"x": (("t", "d"), x)}, coords={"t": labels.get(kind, rng.integers(0, count + 1, count))}
+        )
+    return found
+
+
+def clean(count=12, dtype="float64"):
+    return {name: xr.Dataset({"x": (("t", "d"), random(count, 3, dtype=dtype, seed=ord(name)))}) for name in "qkv"}
+
+
+def contexts(datasets, chunk=16):
+    pair = xf.Context(), xarray_sql.Context()
+    for context in pair:
+        for name, ds in datasets.items():
+            context.from_dataset(name, ds, chunks={next(iter(ds.dims)): chunk})
+    return pair
+
+
+@contextlib.contextmanager
+def kernel_calls():
+    with mock.patch.object(block.Block, "prepare", autospec=True, side_effect=block.Block.prepare) as prepare:
+        yield prepare
+
+
+def assert_same_rows(ours, host, query, tolerance=1e-9):
+    got, expected = (context.sql(query).to_arrow_table() for context in (ours, host))
+    assert got.schema == expected.schema
+    if "ORDER BY" not in query.rsplit(")", 1)[-1]:
+        keys = [(field.name, "ascending") for field in got.schema if not pa.types.is_floating(field.type)]
+        got, expected = (table.sort_by(keys) if keys else table for table in (got, expected))
+    assert got.num_rows == expected.num_rows
+    for a, b in zip(got.columns, expected.columns, strict=True):
+        assert a.is_null().equals(b.is_null())
+        if pa.types.is_floating(a.type):
+            np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), rtol=tolerance, atol=tolerance)
+        else:
+            assert a.equals(b)
+
+
+def assert_fused(datasets, query, tolerance=1e-9):
+    ours, host = contexts(datasets)
+    assert len(ours.explain_folds(query).folds) == 1, ours.explain_folds(query)
+    with kernel_calls() as calls:
+        assert_same_rows(ours, host, query, tolerance)
+    return calls.call_count
+
+
+@settings(max_examples=settings.default.max_examples * 3 // 4)
+@given(attentions | look_alikes | plain_folds | smoothers, st.data())
+def test_folds_are_found_and_give_the_hosts_rows(query, data):
+    # Each query costs compiles, so each gets several tables.
+    for _ in range(4):
+        datasets = data.draw(tables())
+        huge = any((abs(ds.x) == 1e300).any() for ds in datasets.values())
+        if huge and ("AVG(k.x)" in query or "k.x) / SUM(exp" in query or "v.x" in query or "x * w" in query):
+            # Where ±1e300 cancel, the host's own answer depends on its order of adding.
+            datasets = {name: ds.where(ds.x != -1e300, 1e300) if name != "q" else ds for name, ds in datasets.items()}
+        calls = assert_fused(datasets, query)
+        assert calls or datasets["q"].x.size == 0 or "COUNT" in query
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("SELECT t, SUM(x) FROM q GROUP BY t", "no aggregate runs over a join"),
+        ("SELECT q.t, SUM(k.x) FILTER (WHERE k.d > 0) FROM q, k GROUP BY q.t", "FILTER"),
+        ("SELECT q.t, SUM(DISTINCT k.d), AVG(k.x) FROM q, k GROUP BY q.t", "DISTINCT"),
+        ("SELECT q.t, SUM(k.x) IGNORE NULLS FROM q, k GROUP BY q.t", "IGNORE NULLS"),
+        ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.t IS NOT DISTINCT FROM k.t GROUP BY q.t", "NULL keys"),
+        ("SELECT q.t, median(k.x) FROM q, k GROUP BY q.t", "median"),
+        ("SELECT q.t / 2, SUM(k.x) FROM q, k GROUP BY 1", "int64 / int64"),
+        ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.x * k.x > 0.1 GROUP BY q.t", "may be NaN"),
+        ("SELECT q.t, SUM(q.x) FROM q LEFT JOIN k ON q.t > k.t GROUP BY q.t", "no match"),
+    ],
+)
+def test_what_is_in_doubt_runs_on_the_host(query, reason):
+    ours, host = contexts(clean())
+    try:
+        host.sql(query)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            ours.sql(query)
+        return
+    report = ours.explain_folds(query)
+    assert not report.folds
+    assert reason in " ".join(report.declined)
+    assert_same_rows(ours, host, query)
+
+
+def test_a_maximum_with_order_by_is_left_to_the_host():
+    query = attention(weights="SELECT i, j, exp(s - MAX(s) OVER (PARTITION BY i ORDER BY j)) AS w FROM scores")
+    ours, host = contexts(clean())
+    assert "ORDER BY" in " ".join(ours.explain_folds(query).declined)
+    assert_same_rows(ours, host, query)
+
+
+def test_a_udf_that_shadows_a_built_in():
+    ours, host = contexts(clean())
+    for context in ours, host:
+        context.register_udf(udf(lambda x: x, [pa.float64()], pa.float64(), "immutable", name="exp"))
+    assert_same_rows(ours, host, attention(weights=WEIGHTS[2]))
+
+
+def test_tables_that_are_replaced_and_dropped():
+    ours, host = contexts(clean())
+    query = "SELECT q.t, SUM(q.x * k.x) AS y FROM q JOIN k ON q.d = k.d GROUP BY q.t"
+    for context in ours, host:
+        context.sql(f"CREATE VIEW old AS {query}")
+        context.sql("DROP TABLE IF EXISTS k")
+        context.from_dataset("k", clean()["v"], chunks={"t": 5})
+        context.sql("CREATE OR REPLACE TABLE v AS SELECT t, d, x * 2 AS x FROM k")
+    assert ours.catalog().schema().names() == host.catalog().schema().names()
+    for text, folds in ("SELECT * FROM old", 1), (query, 1), (query.replace("JOIN k", "JOIN v k"), 0):
+        assert len(ours.explain_folds(text).folds) == folds
+        assert_same_rows(ours, host, text)
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        "SELECT a.t, a.d, a.x + r.x AS y FROM ({}) a JOIN v r ON a.t = r.t AND a.d = r.d "
+        "WHERE a.t >= 2 ORDER BY y DESC LIMIT 20",
+        "SELECT COUNT(*) FROM ({})",
+        "SELECT d, median(x) FROM ({}) GROUP BY d HAVING d > 0",
+        'SELECT DISTINCT "A b".d FROM ({}) "A b" UNION ALL SELECT d FROM q',
+        "SELECT t, d, rank() OVER (ORDER BY x, t, d) FROM ({})",
+        "SELECT r.t, a.x FROM v r LEFT JOIN ({}) a ON a.t = r.t + 5 AND a.d = r.d WHERE r.d = 0",
+        "{} ORDER BY v.d, t",
+    ],
+)
+def test_inside_a_larger_query(outer):
+    assert assert_fused(clean(), outer.format(attention()))
+
+
+def test_scores_fuse_and_bits_do_not_depend_on_chunks():
+    datasets, results = clean(150), set()
+    for chunks in None, 40, 7:
+        ours, _ = contexts(
+            {name: ds.chunk(t=chunks) if chunks else ds for name, ds in datasets.items()}, chunk=chunks or 150
+        )
+        with many_tasks():
+            results.add(ours.sql(attention()).to_pandas().x.values.tobytes())
+    assert len(results) == 1
+    assert "fused with an inner fold" in str(ours.explain_folds(attention()))
+    assert_fused(datasets, attention())
+
+
+def test_batch_keys_text_labels_and_float32():
+    labels = {"h": np.array(["b", "a"], object)}
+    datasets = {
+        n: xr.Dataset({"x": (("h", "t", "d"), random(2, 30, 3, dtype="float32", seed=ord(n)))}, labels) for n in "qkv"
+    }
+    query = """
+    WITH s AS (SELECT q.h, q.t AS i, k.t AS j, exp(SUM(q.x * k.x)) AS w
+               FROM q JOIN k ON q.d = k.d AND q.h = k.h GROUP BY 1, 2, 3)
+    SELECT s.h, i, d, SUM(w * x) / SUM(w) AS x FROM s JOIN v ON j = t AND v.h = s.h GROUP BY s.h, i, d"""
+    assert assert_fused(datasets, query, tolerance=2e-6)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "b.t BETWEEN a.t - INTERVAL '2 days' AND a.t",
+        "a.t - b.t < INTERVAL '30 hours'",
+        "a.t - b.t < INTERVAL '2 days'",
+        "b.t > '2000-01-04'",
+    ],
+)
+def test_masks_on_timestamps(mask):
+    ds = xr.Dataset(
+        {"x": ("t", random(20, gaps=0.2))}, coords={"t": pd.date_range("2000", periods=20, freq="11h", unit="s")}
+    )
+    assert assert_fused({"w": ds}, f"SELECT a.t, AVG(b.x) AS x FROM w a JOIN w b ON {mask} GROUP BY a.t")
+
+
+def test_matrix_products_and_wrapping_integers():
+    assert assert_fused(
+        clean(40), "SELECT q.t, k.t AS u, MIN(q.x + k.x), SUM(q.x * k.x) FROM q JOIN k ON q.d = k.d GROUP BY 1, 2"
+    )
+    assert assert_fused(
+        {"n": xr.Dataset({"x": ("t", [2**62, 2**62, 5])})},
+        "SELECT a.t, SUM(b.x) FROM n a JOIN n b ON a.t >= b.t GROUP BY 1",
+    )
+
+
+def test_case_15_sql_keeps_its_meaning():
+    ours, _ = contexts({"a": xr.Dataset({"x": ("t", [4, np.nan])}), "b": xr.Dataset({"w": ("t", [1.0, 3.0])})})
+    query = "SELECT SUM(w * x) / SUM(w) AS y FROM a JOIN b ON a.t = b.t"
+    assert (ours.sql(query).to_pandas().y.item(), len(ours.explain_folds(query).folds)) == (1, 1)
+
+
+def test_planning_computes_nothing_and_each_run_sees_the_arrays():
+    datasets = clean()
+    ours, host = contexts(datasets)
+    with no_computing(), kernel_calls() as calls:
+        result = ours.sql(attention())
+        explained = ours.sql(f"EXPLAIN {attention()}").to_pandas()
+    assert not calls.call_count
+    assert list(explained.plan_type) == ["logical_plan", "physical_plan", "xeinfold"]
+    assert " visited " in explained.plan.iloc[-1]
+    result.to_pandas()
+    datasets["v"].x[:] += 1
+    expected = host.sql(attention()).to_dataset(dims=["t", "d"], template="q").sortby(["t", "d"])
+    xr.testing.assert_allclose(result.to_dataset(dims=["t", "d"], template="q"), expected)
+
+
+def test_a_dataset_of_several_tables():
+    ds = xr.Dataset({"x": (("t", "d"), random(9, 3)), "w": ("d", [1.0, 2, 3])})
+    assert assert_fused({"m": ds}, "SELECT t, SUM(x * w) FROM m.t_d a JOIN m.d b ON a.d = b.d GROUP BY t")

@@ -1,0 +1,1 @@
+"""Finding folds in DataFusion's plans. `xeinfold.sql_bridge` is the way in."""

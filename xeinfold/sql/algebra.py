@@ -1,0 +1,233 @@
+"""Relational algebra, piece by piece: scans are arrays, equi-joins unify indices, filters are masks, GROUP BY folds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..ir import BOOL, F64, I64
+from . import scalars, wire
+from .values import TRUE, Column, Declined, Folding, Index, Relation, Table, Value, literal, roots
+
+MAX_NODES = 500
+
+
+def _conjuncts(condition: Value) -> list[Value]:
+    return (
+        [part for arg in condition.args for part in _conjuncts(arg)] if condition.op == "bitwise_and" else [condition]
+    )
+
+
+def _label_index(value: Value) -> Index | None:
+    """The index whose label `value` is, through casts that keep labels apart."""
+    while value.op == "same" or (
+        value.op == "cast"
+        and value.dtype.kind == value.args[0].dtype.kind
+        and np.can_cast(value.args[0].dtype, value.dtype)
+    ):
+        value = value.args[0]
+    return value.indices[0].root if value.op == "label" else None
+
+
+def _masks(conditions: Iterable[Value]) -> tuple[Value, ...]:
+    """Unify the indices whose labels must be equal, and return the other conditions."""
+    masks = []
+    for condition in (part for whole in conditions for part in _conjuncts(whole)):
+        first, second = map(_label_index, condition.args) if condition.op in ("equal", "same_text") else (None, None)
+        if first is None or second is None:
+            masks.append(condition)
+        else:
+            first.unify(second)
+    return tuple(masks)
+
+
+def _is_null_without_match(value: Value) -> bool:
+    return value.op == "matched" or (
+        value.op not in ("is_null", "bitwise_and", "bitwise_or", "aggregate")
+        and any(map(_is_null_without_match, value.args))
+    )
+
+
+def _given_match(value: Value) -> Value:
+    if value.op == "matched":
+        return value.args[1]
+    return replace(value, args=tuple(map(_given_match, value.args))) if value.has("matched") else value
+
+
+def _named(e: Any, compute: Callable[[Any, Relation], Value], relation: Relation) -> Column:
+    value: Value | Declined
+    try:
+        value = compute(e, relation)
+    except Declined as reason:
+        value = reason
+    if e.variant_name() == "Column":
+        return Column(e.to_variant().relation(), e.to_variant().name(), value)
+    return Column(None, e.to_variant().alias() if e.variant_name() == "Alias" else e.schema_name(), value)
+
+
+def _unaliased(e: Any) -> Any:
+    return _unaliased(e.to_variant().expr()) if e.variant_name() == "Alias" else e
+
+
+def _aggregate(
+    name: str, x: Value, over: tuple[Index, ...], conditions: tuple[Value, ...], joined: bool, grouped: bool
+) -> Value:
+    def folded(kind: str, operand: Value, dtype: np.dtype[Any]) -> Value:
+        return Value(
+            "aggregate", (operand, *conditions), dtype, over, Folding(kind, joined, grouped and kind in ("min", "max"))
+        )
+
+    if name == "count":
+        return folded("count", x, I64)
+    if name not in ("sum", "avg", "min", "max") or x.dtype.kind not in "if":
+        raise Declined(f"the aggregate {name} of {x.dtype}")
+    if name in ("min", "max"):
+        return folded(name, x, x.dtype)
+    dtype = F64 if name == "avg" or x.dtype.kind == "f" else I64
+    total = folded("sum", scalars.cast(x, dtype.name), dtype)
+    return total if name == "sum" else Value("divide", (total, Value("cast", (folded("count", x, I64),), F64)), F64)
+
+
+class Translator:
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self.tables, self.nodes = tables, 0
+
+    def relation(self, plan: Any) -> Relation:
+        self.nodes += 1
+        if self.nodes > MAX_NODES:
+            raise Declined(f"a plan of more than {MAX_NODES} nodes")
+        node = plan.to_variant()
+        kind = type(node).__name__
+        rules: dict[str, Callable[..., Relation]] = {
+            "TableScan": self.scan, "SubqueryAlias": self.alias, "Projection": self.project, "Filter": self.filter,
+            "Join": self.join, "Aggregate": self.group, "WindowExpr": self.window,
+        }  # fmt: skip
+        if kind not in rules:
+            raise Declined(f"a plan node of the kind {kind}")
+        inputs = [self.relation(child) for child in plan.inputs()]
+        if kind not in ("SubqueryAlias", "Projection", "Aggregate") and any(r.optional for r in inputs):
+            raise Declined("a left join that is not grouped at once")
+        return rules[kind](node, *inputs)
+
+    def scan(self, node: Any) -> Relation:
+        name = node.fqn()[-1]
+        if name not in self.tables or node.fetch() is not None:
+            raise Declined(f"the table {name!r} is not a Dataset that from_dataset registered")
+        table = self.tables[name]
+        dataset, indices, stored, columns = table.dataset, {}, [], []
+        for dim in dataset.dims:
+            labels = table.labels(dim)
+            indices[dim] = (Index([labels]), *[Index(size=labels.repeats)] * (labels.repeats > 1))
+            stored.append(Value("stored", (), BOOL, indices[dim], labels))
+            columns.append(Column(name, str(dim), Value("label", (), labels.values.dtype, indices[dim][:1])))
+        for key in dataset.data_vars:
+            variable = dataset.variables[key]
+            own = tuple(index for dim in variable.dims for index in indices[dim])
+            is_plain = variable.dtype.kind in "biu" or variable.dtype in ("float32", "float64")
+            if set(variable.dims) != set(dataset.dims):
+                raise Declined(f"{key!r} lacks some of its table's dimensions")
+            read = Value("read", (), variable.dtype, own, (table, key))
+            columns.append(
+                Column(name, str(key), read if is_plain else Declined(f"{key!r} has the type {variable.dtype}"))
+            )
+        relation = Relation(tuple(index for own in indices.values() for index in own), tuple(stored), tuple(columns))
+        masks = _masks(scalars.value_of(e, relation) for e in node.filters())
+        columns = [column for _, wanted in node.projection() for column in columns if column.name == wanted]
+        return replace(relation, conditions=relation.conditions + masks, columns=tuple(columns))
+
+    def alias(self, node: Any, relation: Relation) -> Relation:
+        return replace(relation, columns=tuple(replace(column, table=node.alias()) for column in relation.columns))
+
+    def project(self, node: Any, relation: Relation) -> Relation:
+        columns = (_named(e, scalars.value_of, relation) for e in node.projections())
+        return replace(relation, columns=tuple(columns))
+
+    def filter(self, node: Any, relation: Relation) -> Relation:
+        return replace(
+            relation, conditions=relation.conditions + _masks([scalars.value_of(node.predicate(), relation)])
+        )
+
+    def join(self, node: Any, left: Relation, right: Relation) -> Relation:
+        how = str(node.join_type())
+        if how not in ("Inner", "Left", "Right") or node.null_equals_null():
+            raise Declined("a join that matches NULL keys" if node.null_equals_null() else f"a join of the type {how}")
+        both = Relation(left.indices + right.indices, (), left.columns + right.columns, joined=True)
+        on = [scalars.compare("=", scalars.value_of(a, left), scalars.value_of(b, right)) for a, b in node.on()]
+        on += [] if node.filter() is None else [scalars.value_of(node.filter(), both)]
+        if how == "Inner":
+            return replace(both, conditions=left.conditions + right.conditions + _masks(on))
+        kept, other = (left, right) if how == "Left" else (right, left)
+        distinct = len(roots(kept.indices))
+        match = other.conditions + _masks(on)
+        if len(roots(kept.indices)) != distinct:
+            raise Declined("an outer join whose condition equates two columns of the side that it keeps")
+        matches = TRUE
+        for condition in match:
+            matches = Value("bitwise_and", (matches, condition), BOOL)
+        columns = tuple(
+            replace(c, value=Value("matched", (matches, c.value), c.value.dtype))
+            if c in other.columns and isinstance(c.value, Value)
+            else c
+            for c in both.columns
+        )
+        own = tuple(index for index in roots(other.indices) if index not in roots(kept.indices))
+        if not own:  # At most one match, so the rows are the kept side's.
+            return Relation(kept.indices, kept.conditions, columns, joined=True)
+        return Relation(kept.indices, kept.conditions, columns, joined=True, optional=(own, match))
+
+    def group(self, node: Any, relation: Relation) -> Relation:
+        keys = [(e, scalars.value_of(e, relation)) for e in node.group_by_exprs()]
+        kept = roots(index for _, key in keys if (index := _label_index(key)) is not None)
+        if not all(set(key.free) <= set(kept) for _, key in keys):
+            raise Declined("a GROUP BY key that is not a dimension, and does not follow from the other keys")
+        over = tuple(index for index in roots(relation.indices) if index not in kept)
+        inside = tuple(c for c in relation.conditions if not keys or not set(c.free) <= set(kept))
+        outside = tuple(c for c in relation.conditions if c not in inside)
+        rows = _aggregate("count", TRUE, over, inside, relation.joined, grouped=False)
+
+        def aggregated(e: Any, relation: Relation) -> Value:
+            call = _unaliased(e)
+            wire.check_plain_call(call)
+            operands = [scalars.value_of(operand, relation) for operand in call.rex_call_operands()]
+            name, x = call.to_variant().aggregate_type(), operands[0]
+            if len(operands) != 1:
+                raise Declined(f"the aggregate {name} of several columns")
+            if relation.optional is None:
+                return _aggregate(name, x, over, inside, relation.joined, bool(keys))
+            own, match = relation.optional
+            if _is_null_without_match(x):
+                return _aggregate(name, _given_match(x), over + own, inside + match, True, bool(keys))
+            if name != "count" or x.op != "literal" or not keys:
+                raise Declined("after a left join, an aggregate that rows with no match count in")
+            matches = _aggregate("count", TRUE, own, match, True, grouped=False)
+            return _aggregate("sum", Value("maximum", (matches, literal(1, I64)), I64), over, inside, True, False)
+
+        columns = [_named(e, scalars.value_of, relation) for e, _ in keys]
+        columns += [_named(e, aggregated, relation) for e in node.aggregate_exprs()]
+        has_rows = (Value("less", (literal(0, I64), rows), BOOL),) if keys else ()
+        return Relation(kept, outside + has_rows, tuple(columns))
+
+    def window(self, node: Any, relation: Relation) -> Relation:
+        def windowed(e: Any, relation: Relation) -> Value:
+            call = _unaliased(e)
+            wire.check_plain_call(call)
+            frame = node.get_frame(call)
+            if not (frame.get_lower_bound().is_unbounded() and frame.get_upper_bound().is_unbounded()):
+                raise Declined("a window over part of its partition")
+            kept = [_label_index(scalars.value_of(key, relation)) for key in node.get_partition_exprs(call)]
+            operands = [scalars.value_of(operand, relation) for operand in node.get_args(call)]
+            if None in kept or len(operands) != 1:
+                raise Declined("a window that is not an aggregate of one column, partitioned by dimensions")
+            # Each row sees the others of its partition through copies of its indices.
+            copies = {index: Index(index.labels, index.size) for index in roots(relation.indices) if index not in kept}
+            inside = tuple(c.renamed(copies) for c in relation.conditions if not copies.keys().isdisjoint(c.free))
+            x = operands[0].renamed(copies)
+            return _aggregate(
+                node.window_func_name(call), x, tuple(copies.values()), inside, relation.joined, grouped=False
+            )
+
+        columns = (_named(e, windowed, relation) for e in node.get_window_expr())
+        return replace(relation, columns=(*relation.columns, *columns))

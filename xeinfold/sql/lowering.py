@@ -1,0 +1,220 @@
+"""Values to the IR. Each has an expression and a condition for NULL; each aggregate is a fold, or fuses into one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.base import is_dask_collection
+
+from .. import ir
+from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
+from ..plan.folds import makers, pending_results
+from .arrays import Arrays, Traits
+from .values import Declined, Index, Table, Value, roots
+
+MAX_CELLS = 2**27  # of a result that is stored whole
+# With finite, modest inputs these cannot make NaN.
+_TOTAL = ("variable", "constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "where", "inner_sum")
+Axes = dict[Index, Axis]
+
+
+@dataclass(frozen=True)
+class Nullable:
+    expr: Expr
+    null: Expr = FALSE
+
+    @property
+    def holds(self) -> Expr:
+        return ir.all_of([self.expr, ir.negation(self.null)])
+
+
+def _either(*conditions: Expr) -> Expr:
+    distinct = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
+    return TRUE if TRUE in distinct else ir.chain("bitwise_or", distinct) or FALSE
+
+
+def _machine_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return I64 if dtype.kind in "Mm" else dtype
+
+
+class Lowering:
+    def __init__(self, traits: Mapping[tuple[Table, Hashable], Traits]) -> None:
+        self.traits, self.arrays = traits, Arrays()
+        self.huge = any(found.huge for found in traits.values())
+        self.finite = not self.huge and not any(found.infinite for found in traits.values())
+        self.folds: dict[Fold, Any] = {}  # and the arrays that they will give
+        self.chunks: dict[Axis, tuple[int, ...]] = {}
+        self._literals: dict[Hashable, Variable] = {}
+        self._lowered: dict[Hashable, Nullable] = {}
+        self._largest_input = max((table.dataset.variables[name].size for table, name in traits), default=0)
+        self._depth = 0
+        self._in_fold = False
+
+    def axes(self, indices: Sequence[Index], role: str) -> Axes:
+        """Numbered by position, so that a subquery that the plan repeats gives an equal fold."""
+        return {index: Axis(f"{role[0]}{n}", role, self.arrays.size(index)) for n, index in enumerate(indices)}
+
+    def _variable(
+        self, data: Any, indices: Sequence[Index], axes: Axes, dtype: np.dtype[Any], label: bool = False
+    ) -> Variable:
+        dims = tuple(axes[index.root] for index in indices)
+        if len(set(dims)) < len(dims):
+            raise Declined("a diagonal of one table")
+        if is_dask_collection(data):
+            self.chunks = dict(zip(dims, data.chunks, strict=True)) | self.chunks
+        return Variable(data, dims, dtype, label)
+
+    def lower(self, value: Value, axes: Axes) -> Nullable:
+        key = value, self._in_fold, *[axes[index] for index in value.free]
+        if key not in self._lowered:
+            self._lowered[key] = self._lower(value, axes)
+        return self._lowered[key]
+
+    def _lower(self, value: Value, axes: Axes) -> Nullable:
+        op, dtype = value.op, _machine_type(value.dtype)
+        if op == "literal":
+            if dtype == BOOL:
+                return Nullable(Constant(value.detail, BOOL))
+            if dtype == I64 and abs(value.detail) >= 2**63:
+                raise Declined("a time beyond the range of nanoseconds")
+            return Nullable(self._literals.setdefault((repr(value.detail), dtype), ir.parameter(value.detail, dtype)))
+        if op == "label":
+            numbers = self.arrays.numbers(value.indices[0].root)
+            return Nullable(cast(self._variable(numbers, value.indices, axes, numbers.dtype, label=True), dtype))
+        if op == "stored":
+            stored = self.arrays.stored(value.detail, value.indices[0].root)
+            return Nullable(TRUE if stored is None else self._variable(stored, value.indices, axes, BOOL, label=True))
+        if op == "read":
+            table, name = value.detail
+            data = self.arrays.read(table, name, [index.root for index in value.indices])
+            read = self._variable(data, value.indices, axes, dtype)
+            return Nullable(read, call("isnan", read) if self.traits.get(value.detail, Traits()).nulls else FALSE)
+        if op == "aggregate":
+            return self._aggregate(value, axes)
+        if op == "same_text":
+            raise Declined("a comparison of text")
+        return self._operation(value, [self.lower(arg, axes) for arg in value.args])
+
+    def _operation(self, value: Value, args: list[Nullable]) -> Nullable:
+        op, exprs, null = value.op, [arg.expr for arg in args], _either(*(arg.null for arg in args))
+        if op in ("same", "interval"):
+            return args[0]
+        if op == "is_null":
+            return Nullable(null)
+        if op == "matched":
+            return Nullable(exprs[1], _either(ir.negation(args[0].holds), args[1].null))
+        if op in ("bitwise_and", "bitwise_or"):  # One side can settle these although the other is NULL.
+            settles = [a.holds if op == "bitwise_or" else Nullable(ir.negation(a.expr), a.null).holds for a in args]
+            null = null if null == FALSE else ir.all_of([null, ir.negation(_either(*settles))])
+            return Nullable(_either(*settles) if op == "bitwise_or" else ir.all_of(a.holds for a in args), null)
+        if op == "cast":
+            x = exprs[0]
+            if x.op == "multiply" and (x.dtype, value.dtype) == (F32, F64):  # Wider, it rounds less and can factor.
+                return Nullable(call("multiply", *(cast(factor, F64) for factor in x.args)), null)
+            return Nullable(cast(x, value.dtype), null)
+        if op == "less" and isinstance(exprs[1], Constant) and value.args[0].op == "literal":
+            return Nullable(Constant(value.args[0].detail < exprs[1].detail, BOOL), null)
+        result = ir.negation(exprs[0]) if op == "invert" else call(op, *exprs)
+        if op == "multiply" and self.huge and result.dtype.kind == "f":
+            # Adding 0 keeps the product from fusing with a sum, in which it would not overflow as the host's does.
+            result = call("add", result, Constant(-0.0, result.dtype))
+        return Nullable(result, null)
+
+    def _may_be_nan(self, x: Expr) -> bool:
+        def is_total(node: Expr) -> bool:
+            divisor = node.args[1] if node.op == "divide" else None
+            if isinstance(divisor, Variable) and not divisor.dims:
+                return bool(1e-9 < abs(divisor.data) < np.inf)
+            if isinstance(node, Variable):
+                return next(makers([node.data]), None) is None and (
+                    not node.label or bool(np.all(np.abs(node.data) < 1e50))
+                )
+            return node.op in _TOTAL
+
+        floats = [node for node in ir.walk(x) if node.dtype.kind == "f"]
+        return x.dtype.kind == "f" and not (self.finite and all(map(is_total, floats)))
+
+    def _aggregate(self, value: Value, axes: Axes) -> Nullable:
+        count = self._folded("count", value, axes)
+        if value.detail.kind == "count":
+            return Nullable(count)
+        result = self._folded(value.detail.kind, value, axes)
+        if value.detail.finite and result.dtype.kind == "f":
+            largest = float(np.finfo(result.dtype).max)
+            bound, op = (-largest, "maximum") if value.detail.kind == "max" else (largest, "minimum")
+            result = call(op, result, Constant(bound, result.dtype))
+        if isinstance(count, Constant):
+            return Nullable(result, FALSE if count.detail else TRUE)
+        return Nullable(result, call("equal", count, Constant(0, I64)))
+
+    def _inside(self, value: Value, axes: Axes) -> tuple[Expr, Expr]:
+        """An aggregate's operand, and the mask of the rows that count."""
+        before, self._in_fold = self._in_fold, True
+        operand, *conditions = (self.lower(arg, axes) for arg in value.args)
+        self._in_fold = before
+        return operand.expr, ir.all_of([*(condition.holds for condition in conditions), ir.negation(operand.null)])
+
+    def _folded(self, kind: str, value: Value, axes: Axes) -> Expr:
+        over, free = roots(value.indices), value.free
+        sizes = [self.arrays.size(index) for index in over]
+        cells = math.prod(self.arrays.size(index) for index in free)
+        if not over:
+            x, mask = self._inside(value, axes)
+            return cast(mask, I64) if kind == "count" else x
+        if (
+            self._in_fold
+            and cells > 4 * self._largest_input
+            and 0 not in sizes
+            and (fused := self._fused(kind, value, axes))
+        ):
+            return fused
+        # The longest folded index goes last, where runs are; repeats go first.
+        sources = self.axes(sorted(over, key=lambda index: (bool(index.labels), self.arrays.size(index))), "source")
+        own = self.axes(free, "shared")
+        x, mask = self._inside(value, own | sources)
+        if kind == "count" and mask in (TRUE, FALSE):
+            return Constant(math.prod(sizes) * mask.detail, I64)
+        x = TRUE if kind == "count" else x
+        # Renumbered without the indices that have dropped out, equal folds are equal.
+        free = tuple(index for index in free if own[index] in x.axes | mask.axes)
+        outputs = self.axes(free, "shared")
+        if any(own[index] != axis for index, axis in outputs.items()):
+            x, mask = self._inside(
+                value, outputs | {i: a._replace(role="unused") for i, a in own.items() if i not in free} | sources
+            )
+            x = TRUE if kind == "count" else x
+        fold = self._fold(kind, x, mask, tuple(sources.values()), tuple(outputs.values()))
+        return self._variable(self.folds[fold], free, axes, fold.aggregates[0].dtype)
+
+    def _fold(self, kind: str, x: Expr, mask: Expr, sources: tuple[Axis, ...], outputs: tuple[Axis, ...]) -> Fold:
+        if math.prod(ir.shape_of(outputs)) > MAX_CELLS:
+            raise Declined(f"a result of more than {MAX_CELLS:,} cells, which the host can stream")
+        dtype = I64 if kind == "count" else x.dtype
+        spoils = kind in ("min", "max") and self._may_be_nan(x)
+        missing = Constant(np.nan, dtype) if spoils else None
+        aggregate = ir.Aggregate(kind, x, dtype, skipna=False, fill=Constant(0, dtype), missing=missing, wraps=True)
+        beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(sources))
+        fold = Fold((aggregate,), sources, outputs, frozenset(outputs) - beside_sources, mask)
+        if fold not in self.folds:
+            (self.folds[fold],) = pending_results([fold], None)
+        return fold
+
+    def _fused(self, kind: str, value: Value, axes: Axes) -> Expr | None:
+        """A result as large as the pairs is computed where it is used."""
+        self._depth += 1
+        inner = self.axes(roots(value.indices), f"inner{self._depth}")
+        x, mask = self._inside(value, axes | inner)
+        self._depth -= 1
+        over = tuple(inner.values())
+        if kind == "count":
+            if mask in (TRUE, FALSE):
+                return Constant(math.prod(ir.shape_of(over)) * mask.detail, I64)
+            kind, x, mask = "sum", cast(mask, I64), TRUE
+        if mask != TRUE:
+            limits = (np.inf, -np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)
+            x = call("where", mask, x, Constant({"sum": 0, "min": limits[0], "max": limits[1]}[kind], x.dtype))
+        return Pipeline(kind, x, over, skipna=False, fused=True) if x.axes >= set(over) else None

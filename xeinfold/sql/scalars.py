@@ -1,0 +1,171 @@
+"""DataFusion's scalar expressions as values. Times are int64 nanoseconds, under their own dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..ir import BOOL, F64, I64
+from . import wire
+from .values import Declined, Relation, Value, literal
+
+DATE, DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
+_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+_COMPARISONS = {"<": "less", "<=": "less_equal", "=": "equal", "!=": "not_equal"}
+_FLIPPED = {">": "<", ">=": "<="}
+_FUNCTIONS = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "tanh": "tanh", "abs": "absolute"}
+_DAY = 86400 * 10**9
+
+
+def _literal(scalar: pa.Scalar) -> Value:
+    kind = scalar.type
+    if not scalar.is_valid:
+        raise Declined("a NULL literal")
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kind in (pa.float32(), pa.float64()):
+        return literal(scalar.as_py(), np.dtype(kind.to_pandas_dtype()))
+    if kind == pa.month_day_nano_interval() and not (interval := scalar.as_py()).months:
+        # The host compares intervals field by field, so the days are kept apart.
+        days = literal(interval.days, I64)
+        return Value("interval", (literal(interval.days * _DAY + interval.nanoseconds, DURATION), days), DURATION)
+    if (pa.types.is_timestamp(kind) and kind.tz is None) or pa.types.is_duration(kind):
+        ticks = scalar.value * int(np.timedelta64(1, kind.unit) / np.timedelta64(1, "ns"))
+        return literal(ticks, DATE if pa.types.is_timestamp(kind) else DURATION)
+    raise Declined(f"a literal of type {kind}")
+
+
+def cast(value: Value, name: str) -> Value:
+    if name in ("timestamp", "duration", "interval"):
+        if value.dtype.kind != ("M" if name == "timestamp" else "m"):
+            raise Declined(f"a cast of {value.dtype} to a {name}")
+        return value if value.op == "interval" else Value("same", (value,), DATE if name == "timestamp" else DURATION)
+    dtype = np.dtype(name)
+    if value.dtype.kind not in "biuf" or not (dtype.kind == "f" or np.can_cast(value.dtype, dtype)):
+        raise Declined(f"a cast of {value.dtype} to {dtype}")
+    return value if dtype == value.dtype else Value("cast", (value,), dtype)
+
+
+def _is_ordinary(value: Value) -> bool:
+    """Whether arithmetic cannot have made it NaN. The host orders NaN as a number."""
+    if value.dtype.kind != "f" or value.op in ("read", "label"):
+        return True
+    if value.op == "literal":
+        return bool(value.detail == value.detail)
+    if value.op in ("cast", "absolute", "matched"):
+        return _is_ordinary(value.args[-1])
+    return value.op in ("add", "subtract", "multiply", "negative") and _is_modest(value)
+
+
+def _is_modest(value: Value) -> bool:
+    """Made of labels and literals that are too small to overflow."""
+    if value.op == "label":
+        return all(np.abs(labels.values).max(initial=0) < 1e9 for labels in value.indices[0].root.labels)
+    return (
+        abs(value.detail) < 1e9
+        if value.op == "literal"
+        else bool(value.args)
+        and all(map(_is_modest, value.args))
+        and not value.has("aggregate", "divide", "exp", "log", "sqrt")
+    )
+
+
+def _may_be_negative_zero(value: Value) -> bool:
+    if value.dtype.kind != "f" or value.op in ("label", "absolute"):
+        return False
+    if value.op == "literal":
+        return bool(value.detail == 0 and np.signbit(value.detail))
+    return value.op not in ("add", "subtract", "cast", "matched") or _may_be_negative_zero(
+        value.args[-(value.op == "matched")]
+    )
+
+
+def compare(symbol: str, a: Value, b: Value) -> Value:
+    if symbol in _FLIPPED:
+        symbol, a, b = _FLIPPED[symbol], b, a
+    if a.dtype.kind != b.dtype.kind or a.dtype.kind not in "biufMm":
+        if symbol == "=" and a.dtype.kind in "OU" and b.dtype.kind in "OU":
+            return Value("same_text", (a, b), BOOL)  # It can join, but not be computed.
+        raise Declined(f"a comparison of {a.dtype} with {b.dtype}")
+    if not (_is_ordinary(a) and _is_ordinary(b)):
+        raise Declined("a comparison of computed values, which may be NaN")
+    # The host puts −0.0 below 0.0. That cannot show beside another number, nor in x ≤ 0 or 0 < x.
+    zeros = [_may_be_negative_zero(x) and not (y.op == "literal" and y.detail != 0) for x, y in ((a, b), (b, a))]
+    if (zeros[0] and symbol != "<=") or (zeros[1] and symbol != "<"):
+        raise Declined("a comparison in which the sign of a zero would count")
+    a, b = (
+        literal(int(np.sign(x.args[1].detail)) * (2**63 - 1), DURATION)
+        if x.op == "interval" and x.args[1].detail
+        else x
+        for x in (a, b)
+    )
+    return Value(_COMPARISONS[symbol], (a, b), BOOL)
+
+
+def _arithmetic(symbol: str, a: Value, b: Value) -> Value:
+    kinds = a.dtype.kind + symbol + b.dtype.kind
+    if kinds in ("M-M", "M+m", "M-m", "m+M"):
+        date, other = (a, b) if a.dtype.kind == "M" else (b, a)
+        tick = int(np.timedelta64(1, np.datetime_data(date.dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+        if other.dtype.kind == "m" and not (other.op == "interval" and other.args[0].detail % tick == 0):
+            raise Declined("a date moved by something other than a whole number of its units")
+        return Value(_ARITHMETIC[symbol], (a, b), DURATION if kinds == "M-M" else date.dtype)
+    if a.dtype != b.dtype or a.dtype.kind not in ("f" if symbol == "/" else "iuf"):
+        raise Declined(f"{a.dtype} {symbol} {b.dtype}")
+    return Value(_ARITHMETIC[symbol], (a, b), a.dtype)
+
+
+def _function(name: str, args: list[Value]) -> Value:
+    x = args[0] if args else None
+    if (
+        x is not None
+        and name in ("power", "pow")
+        and x.dtype == F64
+        and args[1].op == "literal"
+        and args[1].detail == 2
+    ):
+        return Value("multiply", (x, x), F64)
+    # abs of the least integer is an error in the host; no difference of labels comes near it.
+    is_label_sized = x is not None and name == "abs" and x.dtype.kind in "im" and not x.has("read", "aggregate")
+    if x is None or name not in _FUNCTIONS or not (x.dtype.kind == "f" or is_label_sized):
+        raise Declined(f"the function {name}")
+    if name == "sqrt" and not _is_square(x):
+        raise Declined("sqrt of what may be negative")
+    return Value(_FUNCTIONS[name], (x,), x.dtype)
+
+
+def _is_square(x: Value) -> bool:
+    if x.op == "multiply":
+        return x.args[0] is x.args[1]
+    return (x.op == "add" and all(map(_is_square, x.args))) or x.op in ("absolute", "exp")
+
+
+def value_of(e: Any, relation: Relation) -> Value:
+    kind = e.variant_name()
+    if kind == "Column":
+        return relation.column(e.to_variant().relation(), e.to_variant().name())
+    if kind == "Literal":
+        return _literal(e.python_value())
+    if kind == "Alias":
+        return value_of(e.to_variant().expr(), relation)
+    if kind not in ("BinaryExpr", "ScalarFunction", "Cast", "Negative", "Not", "IsNull", "IsNotNull"):
+        raise Declined(f"an expression of the kind {kind}")
+    args = [value_of(operand, relation) for operand in e.rex_call_operands()]
+    if kind == "Cast":
+        return cast(args[0], wire.cast_type(e))
+    if kind == "ScalarFunction":
+        wire.check_plain_call(e)
+        return _function(e.rex_call_operator(), args)
+    if kind == "Negative" and args[0].dtype.kind in "if":
+        return Value("negative", (args[0],), args[0].dtype)
+    if kind in ("Not", "IsNull", "IsNotNull"):
+        inside = args[0] if kind == "Not" else Value("is_null", (args[0],), BOOL)
+        return inside if kind == "IsNull" else Value("invert", (inside,), BOOL)
+    symbol = e.rex_call_operator() if kind == "BinaryExpr" else kind
+    if symbol in ("AND", "OR"):
+        return Value(f"bitwise_{symbol.lower()}", tuple(args), BOOL)
+    if symbol in _COMPARISONS or symbol in _FLIPPED:
+        return compare(symbol, *args)
+    if symbol not in _ARITHMETIC:
+        raise Declined(f"the operator {symbol}")
+    return _arithmetic(symbol, *args)

@@ -1,0 +1,85 @@
+"""What DataFusion's getters hide, read from and written to its protobuf messages."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from datafusion import Expr, SessionContext, col
+from google.protobuf import descriptor_pb2, empty_pb2, message_factory
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from .values import Declined
+
+# By field number in the message of each kind of call.
+_MODIFIERS = {
+    "ScalarFunction": {3: "a UDF"},
+    "AggregateFunction": {3: "FILTER", 4: "ORDER BY", 5: "DISTINCT", 6: "a UDF", 7: "IGNORE NULLS"},
+    "WindowFunction": {6: "ORDER BY", 10: "a UDF", 11: "IGNORE NULLS", 12: "DISTINCT", 13: "FILTER"},
+}
+_CAST_TYPES = {
+    2: "bool", 3: "uint8", 4: "int8", 5: "uint16", 6: "int16", 7: "uint32", 8: "int32", 9: "uint64", 10: "int64",
+    12: "float32", 13: "float64", 16: "duration", 20: "timestamp", 23: "interval",
+}  # fmt: skip
+_NANOSECONDS, _MONTH_DAY_NANO = 3, 2
+
+
+def _fields(message: bytes) -> dict[int, Any]:
+    return {field.field_number: field.data for field in UnknownFieldSet(empty_pb2.Empty.FromString(message))}
+
+
+@functools.cache
+def _stock() -> tuple[SessionContext, Any]:
+    """A context with the built-in functions and no others, and a table of it."""
+    context = SessionContext()
+    return context, context.empty_table()
+
+
+def check_plain_call(call: Any) -> None:
+    """Decline a call that has a modifier, or is not the built-in function of its name."""
+    context, table = _stock()
+    try:
+        message = call.to_bytes()
+        decoded = Expr.from_bytes(message, context)
+    except Exception as error:  # DataFusion raises plain exceptions.
+        raise Declined("a function that is not built in") from error
+    (body,) = _fields(message).values()
+    if modifiers := [name for number, name in _MODIFIERS[call.variant_name()].items() if number in _fields(body)]:
+        raise Declined(f"a call with {modifiers[0]}")
+    # A UDF that cannot be pickled has the bytes of the built-in that it shadows. Only plans compare by structure.
+    ours, stock = (table.repartition_by_hash(expr, num=1).logical_plan() for expr in (Expr(call), decoded))
+    if ours != stock:
+        raise Declined("a function that shadows a built-in")
+
+
+def cast_type(cast: Any) -> str:
+    """A NumPy type's name; or `timestamp`, `duration` or `interval`, in nanoseconds and with no time zone."""
+    (body,) = _fields(cast.to_bytes()).values()
+    ((number, detail),) = _fields(_fields(body)[2]).items()
+    name = _CAST_TYPES.get(number)
+    wanted = {"timestamp": {1: _NANOSECONDS}, "duration": _NANOSECONDS, "interval": _MONTH_DAY_NANO}
+    if name is None or (name in wanted and (_fields(detail) if name == "timestamp" else detail) != wanted[name]):
+        raise Declined("a cast to a type other than numbers and nanoseconds")
+    return name
+
+
+@functools.cache
+def _envelope() -> Any:
+    """A message of three byte strings, which is how protobuf stores nested messages and text."""
+    kind = descriptor_pb2.FieldDescriptorProto
+    fields = [kind(name=f"field{n}", number=n, type=kind.TYPE_BYTES, label=kind.LABEL_OPTIONAL) for n in (1, 2, 3)]
+    file = descriptor_pb2.FileDescriptorProto(name="xeinfold.proto", package="xeinfold")
+    file.message_type.add(name="Envelope", field=fields)
+    return message_factory.GetMessages([file])["xeinfold.Envelope"]
+
+
+def qualified(column: str, table: str | None, name: str, context: SessionContext) -> Expr:
+    """`column` as `table`.`name`. `Expr.alias` cannot set the table."""
+
+    def message(**fields: bytes) -> bytes:
+        return bytes(_envelope()(**fields).SerializeToString())
+
+    relation = {} if table is None else {"field3": message(field1=message(field1=table.encode()))}
+    return Expr.from_bytes(
+        message(field2=message(field1=col(column).to_bytes(), field2=name.encode(), **relation)), context
+    )
