@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -234,16 +234,20 @@ def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], node: Exp
     return done[node]
 
 
-def on_target_side(expr: Expr) -> Expr:
-    """`expr` with each source axis replaced by its twin."""
+def renamed(item: Item, new: Mapping[Axis, Axis]) -> Item:
+    """An expression, or a dataclass of them, with its variables along other axes."""
 
-    def twin(node: Expr) -> Expr:
+    def rule(node: Expr) -> Expr:
         if not isinstance(node, Variable):
             return node
-        dims = tuple(axis._replace(role="target") if axis.role == "source" else axis for axis in node.dims)
-        return Variable(node.data, dims, node.dtype, node.label)
+        return Variable(node.data, tuple([new.get(axis, axis) for axis in node.dims]), node.dtype, node.label)
 
-    return transformer(twin)(expr)
+    result: Item = map_exprs(item, transformer(rule))
+    return result
+
+
+def on_target_side(expr: Expr) -> Expr:
+    return renamed(expr, {axis: axis._replace(role="target") for axis in expr.axes if axis.role == "source"})
 
 
 def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:

@@ -111,7 +111,7 @@ class Plan:
         self.tiles_total: int = sum(step.tiles_total for step in self._steps)
         self.tiles_visited: int = sum(step.tiles_visited for step in self._steps)
         self.tasks: int = sum(step.tasks for step in self._steps)
-        self.peak_bytes: int = max(step.peak_bytes for step in self._steps)
+        self.peak_bytes: int = max((step.peak_bytes for step in self._steps), default=0)
 
     def _rows(self) -> list[tuple[str, str]]:
         partial = sum(step.tiles_partial for step in self._steps)

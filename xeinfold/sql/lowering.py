@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from dask.base import is_dask_collection
 
 from .. import ir
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
-from ..plan.folds import makers, pending_results
+from ..plan.folds import pending_results
+from . import means
 from .arrays import Arrays, Traits
 from .values import Declined, Index, Table, Value, roots
 
 MAX_CELLS = 2**27  # of a result that is stored whole
-# With finite, modest inputs these cannot make NaN.
+# With finite, modest inputs these give finite results.
 _TOTAL = ("variable", "constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "where", "inner_sum")
 Axes = dict[Index, Axis]
 
@@ -29,12 +30,36 @@ class Nullable:
 
     @property
     def holds(self) -> Expr:
-        return ir.all_of([self.expr, ir.negation(self.null)])
+        return ir.all_of([self.expr, self.is_known])
+
+    @property
+    def is_known(self) -> Expr:
+        return ir.all_of(map(ir.negation, ir.terms(self.null, "bitwise_or")))
+
+
+@dataclass(eq=False)
+class Deferred:
+    fold: Fold
+    pending: Any = None
 
 
 def _either(*conditions: Expr) -> Expr:
     distinct = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
     return TRUE if TRUE in distinct else ir.chain("bitwise_or", distinct) or FALSE
+
+
+def _nan_is_negative(value: Value) -> bool:
+    """The sign of a NaN that arithmetic makes: the CPU's own, unless the formula changes it on the way out."""
+    if value.op == "absolute":
+        return False
+    if value.op in ("negative", "cast", "multiply", "divide") and (inner := [arg for arg in value.args if arg.free]):
+        return _nan_is_negative(inner[0]) != (value.op == "negative")
+    return math.copysign(1, float("inf") - float("inf")) < 0
+
+
+def _skips_nan(kind: str, value: Value) -> bool:
+    """Outside GROUP BY the host orders NaN by its sign, below or above every number."""
+    return kind in ("min", "max") and not value.detail.finite and _nan_is_negative(value.args[0]) == (kind == "max")
 
 
 def _machine_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -46,7 +71,8 @@ class Lowering:
         self.traits, self.arrays = traits, Arrays()
         self.huge = any(found.huge for found in traits.values())
         self.finite = not self.huge and not any(found.infinite for found in traits.values())
-        self.folds: dict[Fold, Any] = {}  # and the arrays that they will give
+        self.folds: list[Fold] = []  # those that will run
+        self._pending: dict[Fold, Deferred] = {}
         self.chunks: dict[Axis, tuple[int, ...]] = {}
         self._literals: dict[Hashable, Variable] = {}
         self._lowered: dict[Hashable, Nullable] = {}
@@ -118,25 +144,27 @@ class Lowering:
             return Nullable(cast(x, value.dtype), null)
         if op == "less" and isinstance(exprs[1], Constant) and value.args[0].op == "literal":
             return Nullable(Constant(value.args[0].detail < exprs[1].detail, BOOL), null)
+        if op == "divide":
+            return Nullable(self._quotient(*exprs), null)
         result = ir.negation(exprs[0]) if op == "invert" else call(op, *exprs)
         if op == "multiply" and self.huge and result.dtype.kind == "f":
             # Adding 0 keeps the product from fusing with a sum, in which it would not overflow as the host's does.
             result = call("add", result, Constant(-0.0, result.dtype))
         return Nullable(result, null)
 
-    def _may_be_nan(self, x: Expr) -> bool:
+    def _is_finite(self, x: Expr) -> bool:
         def is_total(node: Expr) -> bool:
             divisor = node.args[1] if node.op == "divide" else None
             if isinstance(divisor, Variable) and not divisor.dims:
                 return bool(1e-9 < abs(divisor.data) < np.inf)
             if isinstance(node, Variable):
-                return next(makers([node.data]), None) is None and (
+                return not isinstance(node.data, Deferred) and (
                     not node.label or bool(np.all(np.abs(node.data) < 1e50))
                 )
             return node.op in _TOTAL
 
         floats = [node for node in ir.walk(x) if node.dtype.kind == "f"]
-        return x.dtype.kind == "f" and not (self.finite and all(map(is_total, floats)))
+        return not floats or (self.finite and all(map(is_total, floats)))
 
     def _aggregate(self, value: Value, axes: Axes) -> Nullable:
         count = self._folded("count", value, axes)
@@ -156,7 +184,7 @@ class Lowering:
         before, self._in_fold = self._in_fold, True
         operand, *conditions = (self.lower(arg, axes) for arg in value.args)
         self._in_fold = before
-        return operand.expr, ir.all_of([*(condition.holds for condition in conditions), ir.negation(operand.null)])
+        return operand.expr, ir.all_of([*(condition.holds for condition in conditions), operand.is_known])
 
     def _folded(self, kind: str, value: Value, axes: Axes) -> Expr:
         over, free = roots(value.indices), value.free
@@ -179,29 +207,67 @@ class Lowering:
         if kind == "count" and mask in (TRUE, FALSE):
             return Constant(math.prod(sizes) * mask.detail, I64)
         x = TRUE if kind == "count" else x
-        # Renumbered without the indices that have dropped out, equal folds are equal.
-        free = tuple(index for index in free if own[index] in x.axes | mask.axes)
-        outputs = self.axes(free, "shared")
-        if any(own[index] != axis for index, axis in outputs.items()):
-            x, mask = self._inside(
-                value, outputs | {i: a._replace(role="unused") for i, a in own.items() if i not in free} | sources
+        if kind == "count" and any(c.axes.isdisjoint(sources.values()) for c in ir.conjuncts(mask)):
+            # Without the conditions that no source changes, it is likely a count that is already known.
+            varying = ir.all_of(c for c in ir.conjuncts(mask) if not c.axes.isdisjoint(sources.values()))
+            fixed = ir.all_of(c for c in ir.conjuncts(mask) if c.axes.isdisjoint(sources.values()))
+            outer = {own[index]: axes[index] for index in free}
+            count = (
+                Constant(math.prod(sizes), I64)
+                if varying == TRUE
+                else self._result(self._fold(value, kind, x, varying, sources, own), outer)
             )
-            x = TRUE if kind == "count" else x
-        fold = self._fold(kind, x, mask, tuple(sources.values()), tuple(outputs.values()))
-        return self._variable(self.folds[fold], free, axes, fold.aggregates[0].dtype)
+            return call("where", ir.renamed(fixed, outer), count, Constant(0, I64))
+        fold = self._fold(value, kind, x, mask, sources, own)
+        fold = means.divided_within(fold, self._producer, self._is_finite) or fold
+        return self._result(fold, {own[index]: axes[index] for index in free})
 
-    def _fold(self, kind: str, x: Expr, mask: Expr, sources: tuple[Axis, ...], outputs: tuple[Axis, ...]) -> Fold:
+    def _fold(self, value: Value, kind: str, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
+        over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
         if math.prod(ir.shape_of(outputs)) > MAX_CELLS:
             raise Declined(f"a result of more than {MAX_CELLS:,} cells, which the host can stream")
         dtype = I64 if kind == "count" else x.dtype
-        spoils = kind in ("min", "max") and self._may_be_nan(x)
-        missing = Constant(np.nan, dtype) if spoils else None
-        aggregate = ir.Aggregate(kind, x, dtype, skipna=False, fill=Constant(0, dtype), missing=missing, wraps=True)
-        beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(sources))
-        fold = Fold((aggregate,), sources, outputs, frozenset(outputs) - beside_sources, mask)
-        if fold not in self.folds:
-            (self.folds[fold],) = pending_results([fold], None)
-        return fold
+        spoils = kind in ("min", "max") and not _skips_nan(kind, value) and not self._is_finite(x)
+        nothing = Constant(np.nan if dtype.kind == "f" else 0, dtype)
+        aggregate = ir.Aggregate(kind, x, dtype, False, fill=nothing, missing=nothing if spoils else None, wraps=True)
+        beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
+        return Fold((aggregate,), over, outputs, frozenset(outputs) - beside_sources, mask)
+
+    def _result(self, fold: Fold, outer: Mapping[Axis, Axis]) -> Variable:
+        """The array that `fold` will give, along `outer` axes. Equal folds give the same one."""
+        new = {axis: Axis(f"t{n}", "shared", axis.size) for n, axis in enumerate(fold.outputs)}
+        self.chunks = {new[axis]: self.chunks[axis] for axis in new if axis in self.chunks} | self.chunks
+        numbered = replace(
+            ir.renamed(fold, new), outputs=tuple(new.values()), targets=frozenset(map(new.__getitem__, fold.targets))
+        )
+        pending = self._pending.setdefault(numbered, Deferred(numbered))
+        return Variable(pending, tuple(outer[axis] for axis in fold.outputs), fold.aggregates[0].dtype)
+
+    def _producer(self, expr: Expr) -> Fold | None:
+        return expr.data.fold if isinstance(expr, Variable) and isinstance(expr.data, Deferred) else None
+
+    def _quotient(self, total: Expr, divisor: Expr) -> Expr:
+        if (fold := self._producer(total)) is not None and isinstance(total, Variable) and divisor.axes <= total.axes:
+            inside = ir.renamed(divisor, dict(zip(total.dims, fold.outputs, strict=True)))
+            if (mean := means.divided_after(fold, inside, self._producer, self._is_finite)) is not None:
+                return self._result(mean, dict(zip(fold.outputs, total.dims, strict=True)))
+        return call("divide", total, divisor)
+
+    def planned(self, data: Any) -> Any:
+        """What the engine takes for a variable's data. Only folds that are still needed get this far."""
+        if isinstance(data, Deferred) and data.pending is None:
+
+            def rule(node: Expr) -> Expr:
+                is_result = isinstance(node, Variable) and isinstance(node.data, Deferred)
+                return (
+                    Variable(self.planned(node.data), node.dims, node.dtype)
+                    if isinstance(node, Variable) and is_result
+                    else node
+                )
+
+            (data.pending,) = pending_results([ir.rewritten(data.fold, rule, ("variable",))], None)
+            self.folds.append(data.fold)
+        return data.pending if isinstance(data, Deferred) else data
 
     def _fused(self, kind: str, value: Value, axes: Axes) -> Expr | None:
         """A result as large as the pairs is computed where it is used."""

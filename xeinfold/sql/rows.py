@@ -36,7 +36,7 @@ class _Lowered:
         self.columns = [None if value.op == "label" else lowering.lower(value, self.axes) for value in values]
         exprs = (expr for column in self.columns if column is not None for expr in (column.expr, column.null))
         self.variables = ir.variables(self.present, *exprs)
-        self.data = [variable.data for variable in self.variables]
+        self.data = [lowering.planned(variable.data) for variable in self.variables]
         self.chunks = (
             lowering.chunks if any(table.dataset.variables[name].chunks is not None for table, name in traits) else None
         )

@@ -1,0 +1,63 @@
+"""Equations that join SQL's separate folds into one weighted mean. Their side condition is that every input is finite
+and modest, for then no NaN or overflow can tell the two apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .. import ir
+from ..ir import F64, Aggregate, Constant, Expr, Fold, Variable
+
+Producer = Callable[[Expr], Fold | None]
+
+
+def _beside(fold: Fold, result: Expr, kind: str, producer: Producer) -> Fold | None:
+    """The fold of that `kind` that gives `result`, in `fold`'s axes, if it takes the same pairs for each target."""
+    other = producer(result)
+    if other is None or not isinstance(result, Variable) or not result.axes <= set(fold.outputs):
+        return None
+    other = ir.renamed(other, dict(zip(other.outputs, result.dims, strict=True)))
+    differences = set(ir.conjuncts(fold.mask)) ^ set(ir.conjuncts(other.mask))
+    same_pairs = other.sources == fold.sources and ir.axes_of(differences).isdisjoint(fold.sources)
+    is_no_stricter = differences <= set(ir.conjuncts(fold.mask))
+    return other if same_pairs and is_no_stricter and other.aggregates[0].kind == kind else None
+
+
+def _mean(fold: Fold, weight: Expr, x: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
+    if weight.op != "exp" or weight.dtype != F64 or not is_finite(x):
+        return None
+    mean = Aggregate("mean", x, F64, skipna=False, weight=weight, fill=Constant(np.nan, F64))
+    # exp(s − max s) is the log-weight s. With no shift the weights stay as they are, and overflow as in the host.
+    if (shifted := weight.args[0]).op == "subtract" and is_finite(score := shifted.args[0]):
+        shift = shifted.args[1]
+        shift = shift.args[0] if shift.op == "maximum" and isinstance(shift.args[1], Constant) else shift
+        if (peak := _beside(fold, shift, "max", producer)) is not None and peak.aggregates[0].value == score:
+            mean = replace(mean, weight=None, log_weight=score)
+    return replace(fold, aggregates=(mean,))
+
+
+def _orders(product: Expr) -> list[tuple[Expr, ...]]:
+    return [product.args, product.args[::-1]] if product.op == "multiply" else []
+
+
+def divided_after(total: Fold, divisor: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
+    """Σ w·x / Σ w. `divisor` is in `total`'s axes."""
+    if total.aggregates[0].kind == "sum" and (norm := _beside(total, divisor, "sum", producer)) is not None:
+        for weight, x in _orders(total.aggregates[0].value):
+            if weight == norm.aggregates[0].value:
+                return _mean(total, weight, x, producer, is_finite)
+    return None
+
+
+def divided_within(total: Fold, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
+    """Σ (w / Σ w)·x, for shifted weights. Unshifted ones could overflow in w·x and not here."""
+    for share, x in _orders(total.aggregates[0].value) if total.aggregates[0].kind == "sum" else []:
+        if share.op == "divide":
+            weighted = replace(total.aggregates[0], value=ir.call("multiply", share.args[0], x))
+            mean = divided_after(replace(total, aggregates=(weighted,)), share.args[1], producer, is_finite)
+            if mean is not None and mean.aggregates[0].log_weight is not None:
+                return mean
+    return None
