@@ -75,10 +75,11 @@ plain_folds = st.builds(
             "MAX(k.x * 2.0)",
             "sqrt(abs(AVG(power(q.x - k.x, 2))))",
             "SUM(k.t * q.t)",
+            "SUM(q.x)",
         ]
     ),
     join=st.sampled_from(["JOIN", "LEFT JOIN"]),
-    mask=st.sampled_from([*MASKS, "k.x > 0.5 AND q.t <> k.t"]),
+    mask=st.sampled_from([*MASKS, "k.x > 0.5 AND q.t <> k.t", "k.x < q.x", "abs(q.x - k.x) < 0.3"]),
 )
 smoothers = st.builds(
     "SELECT q.t, q.d, SUM({w} * k.x) / SUM({w}) AS y FROM q, k WHERE {mask} GROUP BY q.t, q.d".format,
@@ -103,7 +104,7 @@ def tables(draw):
             "missing": rng.permutation(count + 3)[:count],
         }
         x = rng.standard_normal((count, 3))
-        for special in specials * (count > 0):
+        for special in specials * (count > 0) * draw(st.sampled_from([0, 1, 1])):
             x[rng.integers(count), rng.integers(3) if rng.random() < 0.7 else slice(None)] = special
         found[name] = xr.Dataset(
             {"x": (("t", "d"), x)}, coords={"t": labels.get(kind, rng.integers(0, count + 1, count))}
@@ -173,7 +174,7 @@ def test_folds_are_found_and_give_the_hosts_rows(query, data):
         ("SELECT q.t, median(k.x) FROM q, k GROUP BY q.t", "median"),
         ("SELECT q.t / 2, SUM(k.x) FROM q, k GROUP BY 1", "int64 / int64"),
         ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.x * k.x > 0.1 GROUP BY q.t", "may be NaN"),
-        ("SELECT q.t, SUM(q.x) FROM q LEFT JOIN k ON q.t > k.t GROUP BY q.t", "no match"),
+        ("SELECT q.t, AVG(q.x) FROM q LEFT JOIN k ON q.t > k.t GROUP BY q.t", "no match"),
     ],
 )
 def test_what_is_in_doubt_runs_on_the_host(query, reason):
@@ -209,7 +210,7 @@ def test_tables_that_are_replaced_and_dropped():
     query = "SELECT q.t, SUM(q.x * k.x) AS y FROM q JOIN k ON q.d = k.d GROUP BY q.t"
     for context in ours, host:
         context.sql(f"CREATE VIEW old AS {query}")
-        context.sql("DROP TABLE IF EXISTS k")
+        context.sql("-- gone\nDROP TABLE IF EXISTS k;")
         context.from_dataset("k", clean()["v"], chunks={"t": 5})
         context.sql("CREATE OR REPLACE TABLE v AS SELECT t, d, x * 2 AS x FROM k")
     assert ours.catalog().schema().names() == host.catalog().schema().names()
@@ -298,6 +299,41 @@ def test_extremes_of_a_computed_nan(extreme):
     assert assert_fused({"q": ds, "k": ds}, f"SELECT {extreme} FROM q, k")
 
 
+def test_a_group_key_shown_twice_with_nulls():
+    datasets = clean(16)
+    datasets["q"].x[3], datasets["v"].x[5, 1] = np.nan, np.nan
+    assert assert_fused(datasets, attention(ending=ENDINGS[2].replace("i AS t,", "i AS t, i AS again,")))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        attention(mask="q.t >= k.t AND q.d < 2"),
+        "SELECT q.t, COUNT(*) FROM q LEFT JOIN k ON k.t > q.t GROUP BY q.t",
+        "SELECT q.t, SUM(k.x), SUM(k.x * v.x), COUNT(k.x) FROM q LEFT JOIN k ON q.t = k.t AND q.d = k.d "
+        "LEFT JOIN v ON v.t > q.t GROUP BY q.t",
+    ],
+    ids=range(3),
+)
+def test_tables_with_labels_of_their_own(query):
+    datasets = clean(20)
+    assert assert_fused(datasets | {"k": datasets["k"].assign_coords(t=np.arange(20) * 2 + 1)}, query)
+
+
+@pytest.mark.parametrize("symbol", ["<", "<=", "=", "<>"])
+def test_the_sign_of_a_zero_counts_as_in_the_host(symbol):
+    ds = xr.Dataset({"x": ("t", [0.0, -0.0, 1.0, np.inf, np.nan])})
+    assert assert_fused({"q": ds}, f"SELECT a.t, SUM(b.t) FROM q a JOIN q b ON a.x {symbol} b.x GROUP BY a.t")
+
+
+def test_timestamps_of_different_units():
+    a, b = (
+        xr.Dataset({"x": ("t", random(9))}, {"t": pd.date_range("2000", periods=9, unit=unit)}) for unit in ("s", "us")
+    )
+    for symbol in "=<":
+        assert_fused({"a": a, "b": b}, f"SELECT a.t, SUM(a.x * b.x) FROM a JOIN b ON a.t {symbol} b.t GROUP BY a.t")
+
+
 def test_case_15_sql_keeps_its_meaning():
     ours, _ = contexts({"a": xr.Dataset({"x": ("t", [4, np.nan])}), "b": xr.Dataset({"w": ("t", [1.0, 3.0])})})
     query = "SELECT SUM(w * x) / SUM(w) AS y FROM a JOIN b ON a.t = b.t"
@@ -321,4 +357,4 @@ def test_planning_computes_nothing_and_each_run_sees_the_arrays():
 
 def test_a_dataset_of_several_tables():
     ds = xr.Dataset({"x": (("t", "d"), random(9, 3)), "w": ("d", [1.0, 2, 3])})
-    assert assert_fused({"m": ds}, "SELECT t, SUM(x * w) FROM m.t_d a JOIN m.d b ON a.d = b.d GROUP BY t")
+    assert assert_fused({"m": ds}, "SELECT t, SUM(x * w) FROM m.t_d JOIN m.d USING (d) GROUP BY t ORDER BY t OFFSET 2")

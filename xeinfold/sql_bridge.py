@@ -18,9 +18,11 @@ from .sql.splice import Splicer
 from .sql.values import Table
 
 _numbers = itertools.count()
+_GAP = r"(?>\s|--[^\n]*|/\*.*?\*/)"
 _DROP_TABLE = re.compile(
-    r"\s*drop\s+table\s+(?:if\s+exists\s+)?(.+?)(?:\s+(?:cascade|restrict))?[\s;]*", re.IGNORECASE | re.DOTALL
+    rf'(?is){_GAP}*drop{_GAP}+table{_GAP}+(?:if\s+exists\s+)?((?:[\w.]|"[^"]*")+)(?:\s+\w+)?(?:{_GAP}|;)*'
 )
+_EXPLAIN_FORMAT = re.compile(r"(?i)\s*explain\s+format\s+\w+")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Context(xarray_sql.Context):
         host = SessionContext.sql(self, query, *args, **kwargs)
         plan = host.logical_plan()
         if plan.display() == "Explain":
-            frame = self._explained(host, plan)
+            frame = self._explained(query, host, plan)
         else:
             frame = Splicer(self, self._scanned).splice(plan)
         return XarrayDataFrame(host if frame is None else frame, templates=self._registered_datasets)
@@ -91,14 +93,14 @@ class Context(xarray_sql.Context):
         frame = splicer.splice(plan)
         return Report([rows.plan() for rows in splicer.found], splicer.declined), frame
 
-    def _explained(self, host: DataFrame, plan: Any) -> DataFrame:
+    def _explained(self, query: str, host: DataFrame, plan: Any) -> DataFrame:
         report, frame = self._report(plan.inputs()[0])
         if frame is not None:
             name = f"xeinfold_{next(_numbers)}"
             self.register_view(name, frame)
-            host = SessionContext.sql(
-                self, f"EXPLAIN {'VERBOSE' if plan.to_variant().verbose() else ''} SELECT * FROM {name}"
-            )
+            chosen = _EXPLAIN_FORMAT.match(query)
+            explain = chosen[0] if chosen else "EXPLAIN VERBOSE" if plan.to_variant().verbose() else "EXPLAIN"
+            host = SessionContext.sql(self, f"{explain} SELECT * FROM {name}")
             self.deregister_table(name)
         table = host.to_arrow_table()
         row = pa.table({"plan_type": ["xeinfold"], "plan": [repr(report)]}, table.schema)

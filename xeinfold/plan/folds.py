@@ -35,7 +35,7 @@ def _companions(stage: Stage, number: int) -> Hashable:
 
 
 def _restructured(stage: Stage, chunks: Chunks | None) -> list[Any]:
-    stage, orders = restructure.as_running(stage) or restructure.gathered(stage, chunks or {})
+    stage, orders = restructure.as_running(stage) or restructure.gathered(restructure.by_label(stage), chunks or {})
     stage = restructure.separated(stage)
     results: list[Any] = [Produced(stage, number) for number in range(len(stage.results))]
     for axis, order in orders.items():

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .. import ir, reference
-from ..ir import BOOL, F32, F64, I64, TRUE, Axis, Expr, Fold, Pipeline, Variable, call, cast
+from ..ir import BOOL, F32, F64, I64, TRUE, Axis, Expr, Fold, Grouping, Pipeline, Variable, call, cast
 from ..stages import Order, Produced, Result, Stage, Taken, Tally, Total, lower
 
 _WORTH_ORDERING = 128  # points
+_WORTH_GROUPING = 1000  # sources
 _CURVE_BITS = 13  # a coordinate
 
 
@@ -59,37 +60,33 @@ def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis
     return found
 
 
-def separated(stage: Stage) -> Stage:
-    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): a pass for each factor. Extremes too."""
-    if len(stage.sources) < 2 or len(stage.targets) < 2 or stage.grouping is not None:
-        return stage
-    tallies = [distributed(tally) for tally in stage.tallies]
-    masks = ir.conjuncts(stage.mask)
-    pairwise = [e for e in (*masks, *ir.exprs_in(tuple(tallies))) if e.axes & stage.targets]
+def _sums_in_two_steps(stage: Stage, tallies: Sequence[Tally]) -> bool:
+    """Whether each tally can be taken of partial results, with its factors that read targets applied later."""
+    if stage.grouping or any(node.op == "total_variance" for node in ir.walk(*ir.exprs_in(stage.results))):
+        return False
+    return all(
+        tally.operands[0].dtype.kind == "f" and tally.operands[0].axes.isdisjoint(stage.targets)
+        if tally.kind in ("min", "max")
+        else tally.kind in ("count", "real") and tally.score is None
+        for tally in tallies
+    )
 
-    def splits(tally: Tally) -> bool:
-        if tally.kind in ("min", "max"):
-            return tally.operands[0].dtype.kind == "f" and tally.operands[0] not in pairwise
-        return tally.kind == "count" or (tally.kind == "real" and tally.score is None and not is_variance)
 
-    is_variance = any(node.op == "total_variance" for node in ir.walk(*ir.exprs_in(stage.results)))
-    parts = _components(pairwise, stage.targets | set(stage.sources))
-    if len(parts) < 2 or not all(map(splits, tallies)) or not all(part - stage.targets for part in parts):
-        return stage
-    last = max(parts, key=lambda part: max(stage.sources.index(axis) for axis in part - stage.targets))
+def _pairwise(stage: Stage, tallies: Sequence[Tally]) -> list[Expr]:
+    return [e for e in (*ir.conjuncts(stage.mask), *ir.exprs_in(tuple(tallies))) if e.axes & stage.targets]
 
-    def is_late(expr: Expr) -> bool:
-        return bool(expr.axes & last & stage.targets)
 
-    late_sources = tuple(axis for axis in stage.sources if axis in last)
-    places = [late_sources if axis in last else (axis,) for axis in stage.outputs]
-    between = tuple(dict.fromkeys(axis for place in places for axis in place))
+def _in_two_steps(
+    stage: Stage, tallies: Sequence[Tally], later: Collection[Expr], early: Stage, sources: tuple[Axis, ...]
+) -> Stage:
+    """The stage as a fold, over `sources`, of partial results. `early` has the axes of the stage that makes those."""
     # Counts pass through floats, which must hold them exactly.
     exact = math.prod(ir.shape_of(stage.sources)) <= 2**24 or all(tally.kind != "count" for tally in tallies)
     dtype = np.result_type(F32 if exact else F64, *(tally.dtype for tally in tallies))
+    masks = ir.conjuncts(stage.mask)
 
-    def keep(exprs: tuple[Expr, ...], late: bool) -> tuple[Expr, ...]:
-        return tuple(expr for expr in exprs if is_late(expr) == late)
+    def keep(exprs: Sequence[Expr], late: bool) -> tuple[Expr, ...]:
+        return tuple(expr for expr in exprs if (expr in later) == late)
 
     def partial(number: int) -> Result:
         value: Expr = Total("value", (number,), dtype)
@@ -97,14 +94,16 @@ def separated(stage: Stage) -> Stage:
             value = call("where", Total("seen", (number,), BOOL), value, ir.Constant(np.nan, dtype))
         return Result(value)
 
-    early = Stage(
-        tuple(replace(t, conditions=keep(t.conditions, False), operands=keep(t.operands, False)) for t in tallies),
-        tuple(map(partial, range(len(tallies)))),
-        tuple(axis for axis in stage.sources if axis not in last),
-        between,
-        stage.targets - last,
-        ir.all_of(keep(tuple(masks), False)),
+    early = replace(
+        early,
+        tallies=tuple(
+            replace(t, conditions=keep(t.conditions, False), operands=keep(t.operands, False)) for t in tallies
+        ),
+        results=tuple(map(partial, range(len(tallies)))),
+        mask=ir.all_of(keep(masks, False)),
     )
+    if early.grouping:  # The stream kernel tests a whole term for NaN, not factor by factor.
+        early = replace(early, tallies=tuple(_joined(tally) for tally in early.tallies))
     early = separated(early)
     late = tuple(
         replace(
@@ -113,15 +112,69 @@ def separated(stage: Stage) -> Stage:
             conditions=keep(tally.conditions, True),
             operands=(
                 *(cast(f, dtype) for f in keep(tally.operands, True)),
-                Variable(Produced(early, n), between, dtype),
+                Variable(Produced(early, n), early.outputs, dtype),
             ),
             skip_nan=False,
             dtype=dtype,
         )
         for n, tally in enumerate(tallies)
     )
-    mask = ir.all_of(keep(tuple(masks), True))
-    return replace(stage, tallies=late, sources=late_sources, targets=stage.targets & last, mask=mask)
+    return replace(stage, tallies=late, sources=sources, mask=ir.all_of(keep(masks, True)), order=None)
+
+
+def _joined(tally: Tally) -> Tally:
+    product = ir.chain("multiply", tally.operands) if tally.skip_nan else None
+    return replace(tally, skip_nan=False) if product is None else replace(tally, operands=(product,))
+
+
+def _with_sources_for_targets(stage: Stage, targets: Collection[Axis], sources: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    return tuple(dict.fromkeys(new for axis in stage.outputs for new in (sources if axis in targets else (axis,))))
+
+
+def separated(stage: Stage) -> Stage:
+    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): a pass for each factor. Extremes too."""
+    if len(stage.sources) < 2 or len(stage.targets) < 2:
+        return stage
+    tallies = [distributed(tally) for tally in stage.tallies]
+    pairwise = _pairwise(stage, tallies)
+    parts = _components(pairwise, stage.targets | set(stage.sources))
+    if len(parts) < 2 or not _sums_in_two_steps(stage, tallies) or not all(part - stage.targets for part in parts):
+        return stage
+    last = max(parts, key=lambda part: max(stage.sources.index(axis) for axis in part - stage.targets))
+    sources = tuple(axis for axis in stage.sources if axis in last)
+    others = tuple(axis for axis in stage.sources if axis not in last)
+    early = Stage((), (), others, _with_sources_for_targets(stage, last, sources), stage.targets - last)
+    late = _in_two_steps(stage, tallies, [e for e in pairwise if e.axes & last], early, sources)
+    return replace(late, targets=stage.targets & last)
+
+
+def by_label(stage: Stage) -> Stage:
+    """Σⱼ w(i, label(j))·x(j) = Σₗ w(i, l) Σ x(j) over the j labelled l: where labels repeat, as days of the year do."""
+    if len(stage.sources) > 1 or not stage.targets or stage.sources[0].size < _WORTH_GROUPING:
+        return stage
+    (source,), tallies = stage.sources, [distributed(tally) for tally in stage.tallies]
+    pairwise = _pairwise(stage, tallies)
+    labels = [variable for variable in ir.variables(*pairwise) if source in variable.dims]
+    if len(labels) != 1 or not labels[0].label or labels[0].dims != (source,) or is_ascending(labels[0].data):
+        return stage
+    distinct, codes = np.unique(labels[0].data, return_inverse=True)
+    if len(distinct) * 2 > source.size or not _sums_in_two_steps(stage, tallies):
+        return stage
+    groups = Axis(source.name, "label", len(distinct))
+    grouping = Grouping(groups, Variable(codes.astype(I64), (source,), I64, label=True))
+    early = Stage(
+        (),
+        (),
+        stage.sources,
+        _with_sources_for_targets(stage, stage.targets, (groups,)),
+        frozenset(),
+        grouping=grouping,
+    )
+    late, grouped = (
+        _in_two_steps(stage, tallies, pairwise, early, (groups,)),
+        Variable(distinct, (groups,), labels[0].dtype, label=True),
+    )
+    return ir.rewritten(late, lambda node: grouped if node == labels[0] else node, ("variable",))
 
 
 def reordered(stage: Stage, axis: Axis, order: Any) -> Stage:

@@ -13,7 +13,7 @@ import numpy as np
 from .. import ir
 from ..ir import I64, TRUE, Axis, Variable, call
 from .geometry import Ranges, StagePlan
-from .program import RUN
+from .program import FEWEST_LANES, RUN
 from .tiles import counting, plan_visits, regular_edges
 
 Array = Any
@@ -23,6 +23,8 @@ Part = tuple[Ranges, ...]  # sources, by axis
 PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
 FAN_IN = 4
 _PART_CHUNKS = 64
+_BLOCK_BYTES = 2**26
+_WIDE_BYTES = 2**16
 _STATE_BYTES = 2**26
 MOST_SOURCES = 2**28  # between two merges, which a digit's first word can hold
 _CHAINS = 32  # A stage has about this many chains if it can, for the workers to share.
@@ -50,11 +52,33 @@ def _longest(edges: Array) -> int:
     return int(np.diff(edges).max(initial=0))
 
 
+def _target_edges(plan: StagePlan, edges: Edges, axis: Axis, is_chunked: bool) -> Array:
+    """Thin chunks of wide data, such as one map each, are folded together, to fill the lanes and share their sources.
+
+    Targets with no chunks of their own are split where a block would be huge.
+    """
+    others = {other: _longest(found) for other, found in edges.items() if other != axis}
+    slice_bytes = math.prod(others.values()) * sum(result.expr.dtype.itemsize for result in plan.program.results)
+    most = max(1, _BLOCK_BYTES // max(slice_bytes, 1))
+    if not is_chunked:
+        return regular_edges(plan.sizes[axis], max(most, 16)) if plan.sizes[axis] else edges[axis]
+    lanes = math.prod(length for other, length in others.items() if other in plan.program.lanes)
+    together = min(most, FEWEST_LANES // max(lanes, 1)) // max(_longest(edges[axis]), 1)
+    return (
+        np.union1d(edges[axis][::together], plan.sizes[axis])
+        if together > 2 and slice_bytes >= _WIDE_BYTES
+        else edges[axis]
+    )
+
+
 def block_edges(plan: StagePlan, chunks: Edges) -> dict[Axis, Array]:
     """The output's chunks, less the empty ones. Many groups over a large block are split, to bound the states."""
     program = plan.program
     edges = {axis: np.unique(chunks.get(axis, [0, plan.sizes[axis]])) for axis in program.outputs}
     edges = {axis: found if len(found) > 1 else np.zeros(2, I64) for axis, found in edges.items()}
+    if program.has_targets:
+        axis = program.lanes[-1]
+        edges[axis] = _target_edges(plan, edges, axis, is_chunked=axis in chunks)
     if program.code is not None and program.swept is not None and plan.sizes[program.swept]:
         per_group = 8 * plan.recipe.words * math.prod(_longest(e) for axis, e in edges.items() if axis != program.swept)
         edges[program.swept] = regular_edges(plan.sizes[program.swept], max(1, _STATE_BYTES // max(per_group, 1)))

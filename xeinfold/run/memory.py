@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 PIECE_WORK = 2**30
 THREAD_WORK = 2**24  # less is not worth a second thread
 _PIECES_A_THREAD = 16
+_FEW_TILES = 4  # a thread
 _RUNNING_TARGETS = 2**20
 
 
@@ -115,7 +116,8 @@ class _Stage:
     def source_parts(self, whole: Block) -> list[tasks.Part]:
         """Where there are too few tiles to share out, threads share the sources and merge their states."""
         plan, program = self.plan, self.program
-        wanted = _pieces(whole.tiling.work)[1] // max(whole.tiling.tiles, 1)
+        tiles, work = max(whole.tiling.tiles, 1), whole.tiling.work
+        wanted = max(_pieces(work)[1] // tiles, int(work // PIECE_WORK)) if tiles <= _FEW_TILES * thread_count() else 1
         if program.code is not None and program.swept is not None:
             wanted = min(
                 wanted, math.prod(plan.sizes[axis] for axis in program.sources) // (16 * plan.sizes[program.swept] + 1)

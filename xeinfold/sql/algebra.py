@@ -44,17 +44,38 @@ def _masks(conditions: Iterable[Value]) -> tuple[Value, ...]:
     return tuple(masks)
 
 
-def _is_null_without_match(value: Value) -> bool:
-    return value.op == "matched" or (
-        value.op not in ("is_null", "bitwise_and", "bitwise_or", "aggregate")
-        and any(map(_is_null_without_match, value.args))
-    )
+def _is_null_unless(matches: Value, value: Value) -> bool:
+    if value.op == "matched" and value.args[0] is matches:
+        return True
+    passes_null_on = value.op not in ("is_null", "bitwise_and", "bitwise_or", "aggregate")
+    return passes_null_on and any(_is_null_unless(matches, arg) for arg in value.args[value.op == "matched" :])
 
 
-def _given_match(value: Value) -> Value:
-    if value.op == "matched":
+def _given(matches: Value, value: Value) -> Value:
+    if value.op == "matched" and value.args[0] is matches:
         return value.args[1]
-    return replace(value, args=tuple(map(_given_match, value.args))) if value.has("matched") else value
+    return replace(value, args=tuple(_given(matches, arg) for arg in value.args)) if value.has("matched") else value
+
+
+def _after_left_join(
+    name: str, x: Value, over: tuple[Index, ...], inside: tuple[Value, ...], relation: Relation, grouped: bool
+) -> Value:
+    assert relation.optional is not None
+    own, matches = relation.optional
+    match = tuple(_conjuncts(matches))
+    if _is_null_unless(matches, x):
+        return _aggregate(name, _given(matches, x), over + own, inside + match, True, grouped)
+    if set(x.free) & set(own) or name == "avg" or (name == "count" and not grouped):
+        raise Declined("after a left join, an aggregate that rows with no match count in")
+    if name not in ("sum", "count"):
+        return _aggregate(name, x, over, inside, True, grouped)
+    # A row is there once for each match, or once with none.
+    copies = Value("maximum", (_aggregate("count", TRUE, own, match, True, grouped=False), literal(1, I64)), I64)
+    if name == "count":
+        x = Value("cast", (Value("invert", (Value("is_null", (x,), BOOL),), BOOL),), I64)
+    return _aggregate(
+        "sum", Value("multiply", (x, scalars.cast(copies, x.dtype.name)), x.dtype), over, inside, True, grouped
+    )
 
 
 def _named(e: Any, compute: Callable[[Any, Relation], Value], relation: Relation) -> Column:
@@ -176,7 +197,7 @@ class Translator:
         own = tuple(index for index in roots(other.indices) if index not in roots(kept.indices))
         if not own:  # At most one match, so the rows are the kept side's.
             return Relation(kept.indices, kept.conditions, columns, joined=True)
-        return Relation(kept.indices, kept.conditions, columns, joined=True, optional=(own, match))
+        return Relation(kept.indices, kept.conditions, columns, joined=True, optional=(own, matches))
 
     def group(self, node: Any, relation: Relation) -> Relation:
         keys = [(e, scalars.value_of(e, relation)) for e in node.group_by_exprs()]
@@ -197,13 +218,7 @@ class Translator:
                 raise Declined(f"the aggregate {name} of several columns")
             if relation.optional is None:
                 return _aggregate(name, x, over, inside, relation.joined, bool(keys))
-            own, match = relation.optional
-            if _is_null_without_match(x):
-                return _aggregate(name, _given_match(x), over + own, inside + match, True, bool(keys))
-            if name != "count" or x.op != "literal" or not keys:
-                raise Declined("after a left join, an aggregate that rows with no match count in")
-            matches = _aggregate("count", TRUE, own, match, True, grouped=False)
-            return _aggregate("sum", Value("maximum", (matches, literal(1, I64)), I64), over, inside, True, False)
+            return _after_left_join(name, x, over, inside, relation, bool(keys))
 
         columns = [_named(e, scalars.value_of, relation) for e, _ in keys]
         columns += [_named(e, aggregated, relation) for e in node.aggregate_exprs()]

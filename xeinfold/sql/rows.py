@@ -85,7 +85,7 @@ class FusedRows:
         for box in _boxes(ir.shape_of(axes)):
             parts = dict(zip(axes, box, strict=True))
             data = {
-                v: result[(*(parts[axis] for axis in v.dims), ...)]
+                v: result[(*(parts.get(axis, slice(None)) for axis in v.dims), ...)]
                 for v, result in zip(lowered.variables, results, strict=True)
             }
             yield self._batch(lowered, parts, data, domains)

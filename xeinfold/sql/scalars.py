@@ -36,11 +36,13 @@ def _literal(scalar: pa.Scalar) -> Value:
 
 
 def cast(value: Value, name: str) -> Value:
-    if name in ("timestamp", "duration", "interval"):
-        if value.dtype.kind != ("M" if name == "timestamp" else "m"):
-            raise Declined(f"a cast of {value.dtype} to a {name}")
-        return value if value.op == "interval" else Value("same", (value,), DATE if name == "timestamp" else DURATION)
     dtype = np.dtype(name)
+    if dtype.kind in "Mm":
+        labels = [found.values for found in value.indices[0].root.labels] if value.op == "label" else []
+        is_exact = bool(labels) and all(np.array_equal(times.astype(dtype), times) for times in labels)
+        if value.dtype.kind != dtype.kind or not (is_exact or np.can_cast(value.dtype, dtype)):
+            raise Declined(f"a cast of {value.dtype} to {dtype}")
+        return value if value.op == "interval" else Value("same", (value,), dtype)
     if value.dtype.kind not in "biuf" or not (dtype.kind == "f" or np.can_cast(value.dtype, dtype)):
         raise Declined(f"a cast of {value.dtype} to {dtype}")
     return value if dtype == value.dtype else Value("cast", (value,), dtype)
@@ -87,12 +89,17 @@ def compare(symbol: str, a: Value, b: Value) -> Value:
         if symbol == "=" and a.dtype.kind in "OU" and b.dtype.kind in "OU":
             return Value("same_text", (a, b), BOOL)  # It can join, but not be computed.
         raise Declined(f"a comparison of {a.dtype} with {b.dtype}")
-    if not (_is_ordinary(a) and _is_ordinary(b)):
+    # The NaN that abs gives is above every number in the host, so there too it is less than none.
+    if not ((_is_ordinary(a) or (a.op == "absolute" and symbol in ("<", "<="))) and _is_ordinary(b)):
         raise Declined("a comparison of computed values, which may be NaN")
     # The host puts −0.0 below 0.0. That cannot show beside another number, nor in x ≤ 0 or 0 < x.
     zeros = [_may_be_negative_zero(x) and not (y.op == "literal" and y.detail != 0) for x, y in ((a, b), (b, a))]
     if (zeros[0] and symbol != "<=") or (zeros[1] and symbol != "<"):
-        raise Declined("a comparison in which the sign of a zero would count")
+        inverses = tuple(Value("divide", (literal(1, x.dtype), x), x.dtype) for x in (a, b))  # −inf and inf
+        tied = Value("bitwise_and", (Value("equal", (a, b), BOOL), Value(_COMPARISONS[symbol], inverses, BOOL)), BOOL)
+        if symbol == "=":
+            return tied
+        return Value("bitwise_or", (Value("not_equal" if symbol == "!=" else "less", (a, b), BOOL), tied), BOOL)
     a, b = (
         literal(int(np.sign(x.args[1].detail)) * (2**63 - 1), DURATION)
         if x.op == "interval" and x.args[1].detail
@@ -109,7 +116,9 @@ def _arithmetic(symbol: str, a: Value, b: Value) -> Value:
         tick = int(np.timedelta64(1, np.datetime_data(date.dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
         if other.dtype.kind == "m" and not (other.op == "interval" and other.args[0].detail % tick == 0):
             raise Declined("a date moved by something other than a whole number of its units")
-        return Value(_ARITHMETIC[symbol], (a, b), DURATION if kinds == "M-M" else date.dtype)
+        return Value(
+            _ARITHMETIC[symbol], (a, b), np.dtype(date.dtype.str.replace("M", "m")) if kinds == "M-M" else date.dtype
+        )
     if a.dtype != b.dtype or a.dtype.kind not in ("f" if symbol == "/" else "iuf"):
         raise Declined(f"{a.dtype} {symbol} {b.dtype}")
     return Value(_ARITHMETIC[symbol], (a, b), a.dtype)

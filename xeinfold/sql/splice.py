@@ -37,14 +37,17 @@ class Splicer:
         self.context, self.tables = context, tables
         self.found: list[FusedRows] = []
         self.declined: list[str] = []
+        self._rebuilt = False
 
     def splice(self, plan: Any) -> DataFrame | None:
         """None means that the host should run its own plan."""
         try:
             root = _Node(plan)
             if not root.may_fold:
-                raise Declined("no aggregate runs over a join")
+                raise Declined("no aggregate runs over a join, outside subqueries in expressions")
             spliced = self._splice(root)
+            if spliced is not None and self._rebuilt:
+                spliced.optimized_logical_plan()  # Only this checks the names in a rebuilt node.
             if spliced is None or spliced.schema() == self._frame(root).schema():
                 return spliced
             raise Declined("the rebuilt plan would have another schema")
@@ -105,7 +108,7 @@ class Splicer:
         return table.select(*(wire.qualified(*name, self.context) for name in names))
 
     def _rebuild(self, node: _Node, frame: DataFrame, *others: DataFrame) -> DataFrame:
-        kind, variant = node.kind, node.variant
+        kind, variant, self._rebuilt = node.kind, node.variant, True
         if kind == "SubqueryAlias":
             return frame.alias('"' + variant.alias().strip('"').replace('"', '""') + '"')
         if kind == "Projection":
@@ -116,8 +119,10 @@ class Splicer:
             return frame.sort(
                 *(Expr(key.expr()).sort(key.ascending(), key.nulls_first()) for key in variant.sort_exprs())
             )
-        if kind == "Limit" and (numbers := re.fullmatch(r"Limit: skip=(\d+), fetch=(\d+)", node.plan.display())):
-            return frame.limit(int(numbers[2]), offset=int(numbers[1]))  # It has no getters.
+        if kind == "Limit" and (numbers := re.fullmatch(r"Limit: skip=(\d+), fetch=(\d+|None)", node.plan.display())):
+            return frame.limit(
+                2**62 if numbers[2] == "None" else int(numbers[2]), offset=int(numbers[1])
+            )  # It has no getters.
         if kind == "Aggregate" and all(key.variant_name() != "GroupingSet" for key in variant.group_by_exprs()):
             return frame.aggregate(
                 list(map(Expr, variant.group_by_exprs())), list(map(Expr, variant.aggregate_exprs()))

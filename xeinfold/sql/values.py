@@ -140,7 +140,7 @@ class Relation:
     columns: tuple[Column, ...]
     joined: bool = False
     # After a left join: the right side's own indices, and what makes a match. A row with none is there once.
-    optional: tuple[tuple[Index, ...], tuple[Value, ...]] | None = None
+    optional: tuple[tuple[Index, ...], Value] | None = None
 
     def column(self, table: str | None, name: str) -> Value:
         found = [column for column in self.columns if column.name == name]

@@ -21,7 +21,7 @@ _CAST_TYPES = {
     2: "bool", 3: "uint8", 4: "int8", 5: "uint16", 6: "int16", 7: "uint32", 8: "int32", 9: "uint64", 10: "int64",
     12: "float32", 13: "float64", 16: "duration", 20: "timestamp", 23: "interval",
 }  # fmt: skip
-_NANOSECONDS, _MONTH_DAY_NANO = 3, 2
+_UNITS, _MONTH_DAY_NANO = ("s", "ms", "us", "ns"), 2
 
 
 def _fields(message: bytes) -> dict[int, Any]:
@@ -53,14 +53,19 @@ def check_plain_call(call: Any) -> None:
 
 
 def cast_type(cast: Any) -> str:
-    """A NumPy type's name; or `timestamp`, `duration` or `interval`, in nanoseconds and with no time zone."""
+    """The name of the NumPy type that it casts to."""
     (body,) = _fields(cast.to_bytes()).values()
     ((number, detail),) = _fields(_fields(body)[2]).items()
     name = _CAST_TYPES.get(number)
-    wanted = {"timestamp": {1: _NANOSECONDS}, "duration": _NANOSECONDS, "interval": _MONTH_DAY_NANO}
-    if name is None or (name in wanted and (_fields(detail) if name == "timestamp" else detail) != wanted[name]):
-        raise Declined("a cast to a type other than numbers and nanoseconds")
-    return name
+    if name == "timestamp" and set(unit := _fields(detail)) <= {1}:
+        return f"datetime64[{_UNITS[unit.get(1, 0)]}]"
+    if name == "duration":
+        return f"timedelta64[{_UNITS[detail]}]"
+    if name == "interval" and detail == _MONTH_DAY_NANO:
+        return "timedelta64[ns]"
+    if name in (None, "timestamp", "interval"):
+        raise Declined("a cast to a type other than numbers and plain times")
+    return str(name)
 
 
 @functools.cache
@@ -79,7 +84,9 @@ def qualified(column: str, table: str | None, name: str, context: SessionContext
     def message(**fields: bytes) -> bytes:
         return bytes(_envelope()(**fields).SerializeToString())
 
-    relation = {} if table is None else {"field3": message(field1=message(field1=table.encode()))}
+    # A reference to a table is bare, has a schema, or has a catalog too: each is the field of that number.
+    parts = {f"field{n}": part.encode() for n, part in enumerate(table.split(".") if table else [], 1)}
+    relation = {"field3": message(**{f"field{len(parts)}": message(**parts)})} if parts else {}
     return Expr.from_bytes(
         message(field2=message(field1=col(column).to_bytes(), field2=name.encode(), **relation)), context
     )
