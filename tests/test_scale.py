@@ -76,6 +76,12 @@ def test_ctrl_c_stops_a_fold_and_the_next_works():
     assert (endless(10) == 1).all()
 
 
+def test_progress_changes_nothing(ds):
+    with xf.set_options(progress=True):
+        shown = jobs(ds)[0]
+    assert_same_bits(shown, jobs(ds)[0])
+
+
 def test_any_strides_and_byte_order(ds):
     x = ds.x.values
     spaced = np.zeros((1000, 12))

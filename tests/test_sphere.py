@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from support import assert_close, check, random, sample, watched
+from support import assert_close, assert_same_bits, check, random, sample, watched
 
 import xeinfold as xf
 
@@ -76,6 +76,13 @@ def test_stations_to_a_grid_and_back():
     sampled = check(lambda x: x.einfold.smooth(xf.gaussian(xf.great_circle(), 400), onto=points), grid, {"lon": 31})
     xr.testing.assert_identical(sampled.coords.to_dataset(), points.coords.to_dataset())
     assert_close(sampled, weighted_mean(gaussian(d.T, 400), grid.values.ravel()))
+
+
+def test_chunks_of_scattered_targets_decide_no_bit():
+    points = stations(34_000)
+    kernel, targets = xf.gaussian(xf.great_circle(), 60), points[:8000]
+    lazy = points.chunk(17_000).einfold.smooth(kernel, onto=targets.chunk(64))
+    assert_same_bits(lazy[:64].compute(), points.einfold.smooth(kernel, onto=targets)[:64])
 
 
 def test_scattered_points_skip_most_tiles():

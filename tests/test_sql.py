@@ -334,6 +334,14 @@ def test_timestamps_of_different_units():
         assert_fused({"a": a, "b": b}, f"SELECT a.t, SUM(a.x * b.x) FROM a JOIN b ON a.t {symbol} b.t GROUP BY a.t")
 
 
+def test_a_huge_score_and_its_maximum_round_alike():
+    rng = np.random.default_rng(1)
+    for _ in range(10):
+        datasets = {name: ds.assign_coords(t=rng.integers(0, 26, 25)) for name, ds in clean(25).items()}
+        datasets["k"].x[rng.integers(25, size=2)] = 1e300
+        assert_fused(datasets, attention(ending=ENDINGS[2]))
+
+
 def test_case_15_sql_keeps_its_meaning():
     ours, _ = contexts({"a": xr.Dataset({"x": ("t", [4, np.nan])}), "b": xr.Dataset({"w": ("t", [1.0, 3.0])})})
     query = "SELECT SUM(w * x) / SUM(w) AS y FROM a JOIN b ON a.t = b.t"

@@ -77,6 +77,7 @@ class Stage:
     grouping: Grouping | None = None
     stops: Variable | None = None  # in place of a mask: each target takes the sources before its stop
     order: Order | None = None
+    scattered_targets: bool = False  # Their order then depends on the chunks, so their tiles must decide no bits.
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,13 +21,13 @@ def _companions(stage: Stage, number: int) -> Hashable:
     if is_semiring or len(stage.targets) > 1:
         return number
     reads_targets = not stage.targets.isdisjoint(ir.axes_of(ir.exprs_in(stage.tallies)))
-    is_matrix = bool(program.splits)
     return (
         stage.sources,
         stage.outputs,
         stage.mask,
         reads_targets,
-        is_matrix,
+        any(tally.score is not None for tally in stage.tallies),
+        bool(program.splits),
         program.columns,
         program.dtype,
         program.limit,

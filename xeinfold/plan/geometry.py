@@ -186,10 +186,12 @@ class StagePlan:
         runs = max(1, min(LEAF_RUNS[program.dtype.itemsize], _LEAF_BYTES // max(RUN * feature_bytes, 1)))
         last = program.sources[-1]
         in_runs = {**sizes, last: -(-sizes[last] // RUN)}
-        if math.prod(in_runs[axis] for axis in program.sources) <= runs:
+        total = math.prod(in_runs[axis] for axis in program.sources)
+        if total <= runs:
             return None
-        local = _LOCAL_RUNS[program.dtype.itemsize]
-        if has_reach(program) and self.tiling.visits.cells_per_tile().max(initial=0) <= local:
-            return None
+        if has_reach(program):
+            reached = total if self.stage.scattered_targets else self.tiling.visits.cells_per_tile().max(initial=0)
+            if reached <= _LOCAL_RUNS[program.dtype.itemsize]:
+                return None
         extents = _box(program.sources, in_runs, runs)
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in program.sources)

@@ -96,6 +96,7 @@ def _in_two_steps(
 
     early = replace(
         early,
+        scattered_targets=stage.scattered_targets,
         tallies=tuple(
             replace(t, conditions=keep(t.conditions, False), operands=keep(t.operands, False)) for t in tallies
         ),
@@ -282,4 +283,5 @@ def gathered(stage: Stage, chunks: Mapping[Axis, Sequence[int]]) -> tuple[Stage,
                 order = order[np.argsort(np.repeat(np.arange(len(chunks[axis])), chunks[axis])[order], kind="stable")]
             stage, orders[axis] = reordered(stage, axis, order), order
             stage = replace(stage, order=Order(order)) if stage.sources == (axis,) else stage
+            stage = replace(stage, scattered_targets=True) if axis in stage.targets else stage
     return stage, {axis: order for axis, order in orders.items() if axis in stage.targets}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -96,9 +97,16 @@ def _unaliased(e: Any) -> Any:
 def _aggregate(
     name: str, x: Value, over: tuple[Index, ...], conditions: tuple[Value, ...], joined: bool, grouped: bool
 ) -> Value:
+    free = {index for value in (x, *conditions) for index in value.free}.difference(over)
+    cells = math.prod(max((len(labels.values) for labels in index.labels), default=index.size) for index in free)
+
     def folded(kind: str, operand: Value, dtype: np.dtype[Any]) -> Value:
         return Value(
-            "aggregate", (operand, *conditions), dtype, over, Folding(kind, joined, grouped and kind in ("min", "max"))
+            "aggregate",
+            (operand, *conditions),
+            dtype,
+            over,
+            Folding(kind, joined, cells, grouped and kind in ("min", "max")),
         )
 
     if name == "count":

@@ -189,13 +189,12 @@ class Lowering:
     def _folded(self, kind: str, value: Value, axes: Axes) -> Expr:
         over, free = roots(value.indices), value.free
         sizes = [self.arrays.size(index) for index in over]
-        cells = math.prod(self.arrays.size(index) for index in free)
         if not over:
             x, mask = self._inside(value, axes)
             return cast(mask, I64) if kind == "count" else x
         if (
             self._in_fold
-            and cells > 4 * self._largest_input
+            and value.detail.cells > 4 * self._largest_input
             and 0 not in sizes
             and (fused := self._fused(kind, value, axes))
         ):

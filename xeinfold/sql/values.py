@@ -114,6 +114,8 @@ class Value:
 class Folding:
     kind: str  # count, sum, min or max
     over_a_join: bool
+    # The size of the result, before later joins add labels. Copies of a subquery must agree on it, to round alike.
+    cells: int
     finite: bool = False  # The host starts a grouped extreme from the largest finite number.
 
 
