@@ -22,13 +22,14 @@ REGRESSION = """
 SELECT a.t, SUM(exp(-power(a.x - b.x, 2) / 0.5) * b.y) / SUM(exp(-power(a.x - b.x, 2) / 0.5)) AS y
 FROM p a CROSS JOIN p b GROUP BY a.t"""
 LONG = """
-import resource
+import re
 from benchmarks.sql import *
+def kilobytes(field): return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 context = registered(xf.Context(), tokens(65536))
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = kilobytes("VmRSS")
 start = time.perf_counter()
 context.sql(ATTENTION).to_arrow_table()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, time.perf_counter() - start)
+print(kilobytes("VmHWM") - before, time.perf_counter() - start)
 """
 
 

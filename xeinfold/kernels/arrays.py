@@ -210,7 +210,7 @@ class ReadAhead:
         self.addresses[self.noted.get() & (self._CAPACITY - 1)] = address.as_number()
         self.noted.set(self.noted.get() + 1)
 
-    def take(self, count: int) -> Pointer:
+    def take(self, count: Value) -> Pointer:
         """The next `count` addresses. Past the last they are old ones, which does no harm."""
         first = self.fetched.get().at_most(self.noted.get()).at_most(self._CAPACITY - count)
         self.fetched.set(first + count)

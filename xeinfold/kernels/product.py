@@ -73,7 +73,9 @@ class ProductKernel(Kernel):
 
     def on_vector_load(self, array: Array, address: Pointer) -> None:
         if self.last in array.strides and self.next_run:
-            self.next_run.note(address.moved(array.strides[self.last] * RUN))
+            # Within a reach on a grid, the sources that are new next are those of the next row.
+            rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
+            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
 
     def state(self, number: int, at: Value, column: Value) -> State:
         place = column * self.lane_count + at if self.products[number].wide else at
@@ -229,7 +231,7 @@ class ProductKernel(Kernel):
         return tiles
 
     def fetch_next_rows(self, span: Span, row: Value) -> None:
-        """A run's sources serve each slab in turn, so each slab fetches one cache line of each source of the next."""
+        """A run serves each slab in turn, so each slab fetches one cache line of each source of the next run."""
         for array in self.inputs:
             if (
                 self.last in array.strides

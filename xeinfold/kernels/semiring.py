@@ -107,10 +107,10 @@ class Product:
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
         slab, identity = kernel.slab, {"sum": 0, "min": np.inf, "max": -np.inf}[plus]
         block = [code.local(identity, weights.dtype, slab) for _ in range(size)]
-        ahead = kernel.next_run.take(RUN // 2) if self.wide and kernel.next_run else None
+        ahead = kernel.next_run.take((span.end - span.first + 1) >> 1) if self.wide and kernel.next_run else None
         with code.loop(span.first, span.end) as row:
             if ahead is not None:
-                code.pointer(ahead[row >> 1], I64).prefetch(level=2)
+                code.pointer(ahead[(row - span.first) >> 1], I64).prefetch(level=2)
             weight = (weights.tile + row * slab).load(slab)
             for number, total in enumerate(block):
                 value = self.value(span.run.site) if self.is_plain else self.packed_at(row, column + number).load()
