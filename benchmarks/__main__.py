@@ -36,9 +36,7 @@ def main(words):
             found = [f for name, f in vars(module).items() if name.startswith("bench_") and inspect.isfunction(f)]
             chosen = [f for f in found if not words or any(word in f"{title}.{f.__name__}" for word in words)]
             if chosen:
-                print(
-                    f"\n### {title.capitalize().replace('Sql', 'SQL')}\n\n| Job | Measured | Target | Met |\n|---|---|---|---|"
-                )
+                print(f"\n### {title}\n\n| Job | Measured | Target | Met |\n|---|---|---|---|")
             for benchmark in chosen:
                 for row in benchmark():
                     print(row, flush=True)
