@@ -68,6 +68,7 @@ def test_ctrl_c_stops_a_fold_and_the_next_works():
         return x.einfold.attention(x, x, x, over="t", features="d")
 
     endless(10)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     timer = threading.Timer(0.5, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         timer.start()

@@ -154,13 +154,14 @@ class Accumulator:
                 digits - digits.code.value(len(terms), I64) * _rounder_bits(word - FIRST_DIGIT)
             )
 
-    def cut(self, terms: Sequence[Value]) -> Iterator[Value]:
-        """Each digit of terms that are in units of the top digit and below 2³¹, plus `_rounder_bits` for each term."""
-        rests = list(terms)
+    def cut(self, terms: Sequence[Value], unit: Value | float = 1) -> Iterator[Value]:
+        """Each digit of terms that, times `unit`, are below 2³¹ top digits; plus `_rounder_bits` for each term."""
+        rests, fma = list(terms), terms[0].code.fma
         for place in range(self.digits):
-            rounded = [rest + _rounder(place) for rest in rests]
-            rests = [rest - (near - _rounder(place)) for rest, near in zip(rests, rounded, strict=True)]
+            rounded = [fma(rest, unit, _rounder(place)) for rest in rests]
+            rests = [fma(rest, unit, _rounder(place) - near) for rest, near in zip(rests, rounded, strict=True)]
             yield functools.reduce(Value.__add__, (near.bits(I64) for near in rounded))
+            unit = 1
 
     def deposit(self, state: State, x: Value, exponent: Value | int = 0, level: Value | float = 0) -> None:
         """Add x · 2^exponent · exp(level). A zero adds nothing."""
@@ -264,17 +265,18 @@ class Batch:
         self.accumulator, self.state, code = accumulator, state, state.address.code
         self.limit = state.word(LIMIT).load()
         self.digits = [code.local(0, I64, state.width) for _ in range(accumulator.digits)]
-        self.largest, self.terms = code.local(0, I64, state.width), code.local(0)
+        self.headroom, self.terms = code.local(0, I64, state.width), code.local(0)
 
     def add(self, parts: Sequence[Value]) -> None:
-        self.largest.set(self.largest.get().at_least(abs(parts[0]).bits(I64)))  # As bits, NaN is the largest.
+        # Its sign bit is set once a term is too large. As bits, NaN is the largest of all.
+        self.headroom.set(self.headroom.get() | ((self.limit - 1) - abs(parts[0]).bits(I64)))
         unit = (_UNIT_TIMES_LIMIT - self.limit).bits(F64)
-        for held, digits in zip(self.digits, self.accumulator.cut([part * unit for part in parts]), strict=True):
+        for held, digits in zip(self.digits, self.accumulator.cut(parts, unit), strict=True):
             held.set(held.get() + digits)
         self.terms.set(self.terms.get() + len(parts))
 
     def fits(self) -> Value:
-        return (self.largest.get() < self.limit).all()
+        return (self.headroom.get() >= 0).all()
 
     def commit(self) -> None:
         for place, held in enumerate(self.digits):

@@ -63,6 +63,7 @@ class Line:
     start: Value
     stop: Value
     width: int
+    whole: bool = False  # known to have no dead lane
 
     @property
     def axes(self) -> frozenset[Axis]:
@@ -79,7 +80,7 @@ class Line:
         stride = array.strides[self.axis]
         return _one_of(
             stride.equals(address.dtype.itemsize),
-            lambda: (address + self.start).load(self.width, self.live),
+            lambda: (address + self.start).load(self.width, None if self.whole else self.live),
             lambda lane: address.moved((self.start + lane).at_most(self.stop - 1) * stride).load(),
             address.dtype,
             self.width,

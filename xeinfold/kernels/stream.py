@@ -142,18 +142,18 @@ class StreamKernel(Kernel):
         with code.loop_while(lambda: start.get() < run.stop):
             # An empty state fits nothing, so one vector goes first, to find the top.
             is_empty = sums[0][1].word(TOP).load().equals(NO_TOP) & start.get().equals(run.start)
-            stop = (start.get() + is_empty.select(self.width, _BATCH, I64)).at_most(run.stop)
+            whole_vectors = ((run.stop - start.get()) & -self.width).at_most(is_empty.select(self.width, _BATCH, I64))
+            stop = whole_vectors.equals(0).select(run.stop, start.get() + whole_vectors)
             done = code.local(False, BOOL)
-            with code.when(run.full & ~is_empty):
+            with code.when(run.full & ~is_empty & (whole_vectors > 0)):
                 batches = [Batch(kind.accumulator, part) for kind, part in sums]
                 counters = [code.local(0, I64, self.width) for _ in counts]
                 with code.loop(start.get(), stop, self.width) as position:
-                    line = Line(self.last, position, stop, self.width)
-                    site, live = run.site.at(spread=line), line.live
+                    site = run.site.at(spread=Line(self.last, position, stop, self.width, whole=True))
                     for (kind, _), batch in zip(sums, batches, strict=True):
-                        batch.add(kind.parts(live & site.holds(kind.tally.conditions), site))
+                        batch.add(kind.parts(site.holds(kind.tally.conditions).spread(self.width), site))
                     for (count, _), counter in zip(counts, counters, strict=True):
-                        counter.set(counter.get() + (live & site.holds(count.tally.conditions)).to(I64))
+                        counter.set(counter.get() + site.holds(count.tally.conditions).to(I64))
                 with code.when(functools.reduce(Value.__and__, (batch.fits() for batch in batches)), likely=True):
                     for batch in batches:
                         batch.commit()
