@@ -10,6 +10,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
@@ -22,10 +23,6 @@ from ..plan.tasks import Chunks
 from .block import Block, Box, result_arrays
 
 Array = Any
-
-
-def is_lazy(array: Any) -> bool:
-    return isinstance(array, da.Array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +89,10 @@ class _Graph:
         self.edges = tasks.chunk_edges(plan, chunks)
         self.blocks = tasks.block_edges(plan, self.edges)
         # An array in memory enters the graph once, as one chunk.
-        self.names = [array.name if is_lazy(array) else f"fold-input-{tokenize(array)}" for array in arrays]
-        self.chunks = [array.chunks if is_lazy(array) else tuple((n,) for n in array.shape) for array in arrays]
+        self.names = [array.name if is_dask_collection(array) else f"fold-input-{tokenize(array)}" for array in arrays]
+        self.chunks = [
+            array.chunks if is_dask_collection(array) else tuple((n,) for n in array.shape) for array in arrays
+        ]
         self.input_edges = [[tasks.edges_of(along) for along in own] for own in self.chunks]
         self.token = tokenize(
             repr(plan.recipe),
@@ -107,7 +106,7 @@ class _Graph:
         self.gathered: dict[Any, tuple[Gather, List]] = {}
         self.recipe = self.data(f"fold-recipe-{self.token}", plan.recipe)
         for name, array in zip(self.names, arrays, strict=True):
-            if not is_lazy(array):
+            if not is_dask_collection(array):
                 self.data((name, *[0] * array.ndim), array)
         self.to_finish = set(ir.variables(*ir.exprs_in(self.program.results)))
         program = self.program
@@ -202,7 +201,7 @@ class _Graph:
             for number, key in enumerate([] if alone else keys):
                 self.task(key, operator.getitem, TaskRef(together), number)
         graph = HighLevelGraph.from_collections(
-            names[0], self.graph, [array for array in self.arrays if is_lazy(array)]
+            names[0], self.graph, [array for array in self.arrays if is_dask_collection(array)]
         )
         chunks = tuple(tuple(np.diff(edges).tolist()) for edges in self.blocks.values())
         arrays = []
@@ -222,7 +221,7 @@ def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> list[
 
 def chunked(array: Array, axes: Sequence[Axis], chunks: Chunks) -> Array:
     """`array` as a dask array with the chunks that the fold's result should have."""
-    if not is_lazy(array):
+    if not is_dask_collection(array):
         return da.from_array(array, tuple(tuple(chunks.get(axis, (axis.size,))) for axis in axes))
     wanted = {place: tuple(chunks[axis]) for place, axis in enumerate(axes) if axis in chunks and axis.size}
     return array.rechunk(wanted) if any(array.chunks[place] != own for place, own in wanted.items()) else array

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..stages import Taken
-from .values import Declined, Index, Labels, Table, Value
+from .values import Declined, Index, Labels, Table, Value, nanoseconds_in
 
 Array = Any
 
@@ -108,7 +108,7 @@ class Arrays:
 def _nanoseconds(times: Array) -> Array:
     if times.dtype.kind not in "Mm":
         raise Declined("text labels in a formula")
-    unit = int(np.timedelta64(1, np.datetime_data(times.dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+    unit = nanoseconds_in(np.datetime_data(times.dtype)[0])
     if np.abs(times.view(np.int64)).max(initial=0) >= 2**62 // unit:
         raise Declined("times so far from 1970 that their differences may overflow")
     return times.view(np.int64) * unit

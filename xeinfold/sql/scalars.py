@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..ir import BOOL, F64, I64
 from . import wire
-from .values import Declined, Relation, Value, literal
+from .values import Declined, Relation, Value, literal, nanoseconds_in
 
 DATE, DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
@@ -30,7 +30,7 @@ def _literal(scalar: pa.Scalar) -> Value:
         days = literal(interval.days, I64)
         return Value("interval", (literal(interval.days * _DAY + interval.nanoseconds, DURATION), days), DURATION)
     if (pa.types.is_timestamp(kind) and kind.tz is None) or pa.types.is_duration(kind):
-        ticks = scalar.value * int(np.timedelta64(1, kind.unit) / np.timedelta64(1, "ns"))
+        ticks = scalar.value * nanoseconds_in(kind.unit)
         return literal(ticks, DATE if pa.types.is_timestamp(kind) else DURATION)
     raise Declined(f"a literal of type {kind}")
 
@@ -113,7 +113,7 @@ def _arithmetic(symbol: str, a: Value, b: Value) -> Value:
     kinds = a.dtype.kind + symbol + b.dtype.kind
     if kinds in ("M-M", "M+m", "M-m", "m+M"):
         date, other = (a, b) if a.dtype.kind == "M" else (b, a)
-        tick = int(np.timedelta64(1, np.datetime_data(date.dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+        tick = nanoseconds_in(np.datetime_data(date.dtype)[0])
         if other.dtype.kind == "m" and not (other.op == "interval" and other.args[0].detail % tick == 0):
             raise Declined("a date moved by something other than a whole number of its units")
         return Value(

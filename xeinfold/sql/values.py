@@ -119,6 +119,10 @@ class Folding:
     finite: bool = False  # The host starts a grouped extreme from the largest finite number.
 
 
+def nanoseconds_in(unit: Any) -> int:
+    return int(np.timedelta64(1, unit) / np.timedelta64(1, "ns"))
+
+
 def literal(value: Any, dtype: np.dtype[Any]) -> Value:
     return Value("literal", (), dtype, detail=value)
 
