@@ -10,7 +10,7 @@ import xarray as xr
 from hypothesis import strategies as st
 
 import xeinfold as xf
-from xeinfold.plan import geometry, tasks
+from xeinfold.plan import blocks, geometry, pieces, tasks
 from xeinfold.run import memory
 
 S, T = xf.source, xf.target
@@ -61,15 +61,20 @@ def check(run, data, *chunkings, scale=0, precision=None):
     for chunks in chunkings:
         with many_tasks():
             lazy = run(data.chunk(chunks))
-        assert lazy.chunks is not None
-        assert_same_bits(lazy.compute(scheduler="synchronous"), result)
+            assert lazy.chunks is not None
+            assert_same_bits(lazy.compute(scheduler="synchronous"), result)
     return result
 
 
 @contextlib.contextmanager
 def many_tasks():
     """Make small data take the paths of large data: a task for each chunk, and work for every thread."""
-    with mock.patch.object(tasks, "PART_BYTES", 0), mock.patch.object(memory, "THREAD_WORK", 1):
+    with (
+        mock.patch.object(tasks, "boxes_together", lambda *_: 1),
+        mock.patch.object(blocks, "TINY_BYTES", 0),
+        mock.patch.object(pieces, "CUT_BYTES", 0),
+        mock.patch.object(memory, "THREAD_WORK", 1),
+    ):
         yield
 
 

@@ -12,7 +12,7 @@ from support import S, T, assert_close, no_computing, random, series, watched
 import xeinfold as xf
 from xeinfold import calls, ir, reference, rewrite
 from xeinfold.kernels import compiler
-from xeinfold.plan import tiles
+from xeinfold.plan import ranges, tiles
 
 
 def bound(ds, aggregate, where=None):
@@ -59,7 +59,7 @@ def test_skipped_tiles_admit_no_pair_and_full_ones_admit_all(mask, labels, data)
     whole = data.draw(st.lists(st.integers(-128, 127), min_size=count, max_size=count))
     ds = xr.Dataset(coords={"a": ("t", np.sort(np.array(labels, float))), "n": ("t", np.array(whole, "int8"))})
     fold = bound(ds, xf.count(T("t") + S("t")), mask)
-    axes, edges = (*fold.outputs, *fold.sources), tiles.regular_edges(count, step)
+    axes, edges = (*fold.outputs, *fold.sources), ranges.regular_edges(count, step)
     dense = np.broadcast_to(reference.evaluate(fold.mask, axes), (count, count))
     with mock.patch.object(tiles, "_FIRST_LEVEL", 1):
         visits = tiles.plan_visits(

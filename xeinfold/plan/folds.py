@@ -11,7 +11,7 @@ from ..ir import Fold
 from ..stages import Produced, Stage, Taken, inverse, lower, merged
 from . import restructure
 from .program import choose
-from .tasks import Chunks
+from .ranges import Chunks
 
 
 def _companions(stage: Stage, number: int) -> Hashable:
@@ -61,11 +61,15 @@ def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Any]:
 def stages_behind(pending: Sequence[Any]) -> list[Stage]:
     """The stages that `pending` needs, each after those that it reads."""
     found: dict[int, Stage] = {}
+    _add_stages(pending, found)
+    return list(found.values())
+
+
+def _add_stages(pending: Sequence[Any], found: dict[int, Stage]) -> None:
     for stage in makers(pending):
         if id(stage) not in found:
-            earlier = stages_behind([variable.data for variable in ir.variables(*ir.exprs_in(stage))])
-            found |= {id(other): other for other in (*earlier, stage)}
-    return list(found.values())
+            _add_stages([variable.data for variable in ir.variables(*ir.exprs_in(stage))], found)
+            found[id(stage)] = stage
 
 
 def makers(pending: Sequence[Any]) -> Iterator[Stage]:

@@ -18,10 +18,10 @@ from .. import ir
 from ..ir import I64, TRUE, Axis, Variable
 from ..stages import Stage, Taken
 from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, choose, state_words
-from .tiles import Visits, counting, plan_visits, regular_edges
+from .ranges import Ranges, counting, regular_edges
+from .tiles import Visits, plan_visits
 
 Array = Any
-Ranges = tuple[tuple[int, int], ...]  # of global positions along one axis, ascending
 # By the size of the data's type: float64 has far more room to spare over float32 than over itself.
 LEAF_RUNS = {4: 256, 8: 64}
 # Where each target reaches no more runs than this, the fold needs no accumulator.
@@ -49,7 +49,7 @@ class Recipe:
         return self.program.stops is None and (self.leaf is not None or not self.program.splits)
 
 
-def _box(
+def box_extents(
     axes: tuple[Axis, ...], sizes: Mapping[Axis, int], volume: int, longest_row: int | None = None
 ) -> dict[Axis, int]:
     extents = {}
@@ -66,7 +66,7 @@ def has_reach(program: Program) -> bool:
 
 
 def tile_extents(program: Program, sizes: Mapping[Axis, int]) -> dict[Axis, int]:
-    extents = dict.fromkeys(program.outputs, 1) | _box(program.columns, sizes, COLUMNS)
+    extents = dict.fromkeys(program.outputs, 1) | box_extents(program.columns, sizes, COLUMNS)
     if program.swept is not None:
         extents[program.swept] = max(1, sizes[program.swept])
     lanes, row = 8 if program.along_sources and not program.splits else MOST_LANES, None
@@ -83,7 +83,7 @@ def tile_extents(program: Program, sizes: Mapping[Axis, int]) -> dict[Axis, int]
         groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
         state_bytes = 8 * max(groups, 1) * sum(map(state_words, program.tallies))
         lanes = min(lanes, max(8, _TILE_STATE_BYTES // state_bytes // 8 * 8))
-    return extents | _box(program.lanes, sizes, lanes, row)
+    return extents | box_extents(program.lanes, sizes, lanes, row)
 
 
 def _cell_starts(ranges: Ranges, step: int) -> tuple[Array, Array]:
@@ -193,5 +193,5 @@ class StagePlan:
             reached = total if self.stage.scattered_targets else self.tiling.visits.cells_per_tile().max(initial=0)
             if reached <= _LOCAL_RUNS[program.dtype.itemsize]:
                 return None
-        extents = _box(program.sources, in_runs, runs)
+        extents = box_extents(program.sources, in_runs, runs)
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in program.sources)

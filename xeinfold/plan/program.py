@@ -64,6 +64,11 @@ class Program:
         return tuple(axis for axis in self.outputs if self.stops is None or axis != self.swept)
 
     @property
+    def result_bytes(self) -> int:
+        """For each position in the outputs."""
+        return sum(result.expr.dtype.itemsize * max(result.ranks, 1) for result in self.results)
+
+    @property
     def inner_axes(self) -> tuple[Axis, ...]:
         axes = (axis for variable in self.inputs for axis in variable.dims)
         return tuple(dict.fromkeys(axis for axis in axes if axis not in self.outputs and axis not in self.sources))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dask.utils import format_bytes
 
-from .. import ir
 from ..ir import Axis
-from . import tasks
+from . import costs
 from .geometry import StagePlan
-from .program import COLUMNS, RUN
+from .tasks import Schedule
 
 
 @dataclass(frozen=True)
@@ -50,41 +49,8 @@ def _strategy(plan: StagePlan) -> str:
     return "; ".join(parts)
 
 
-def _scratch_bytes(plan: StagePlan) -> int:
-    program, sizes = plan.program, plan.sizes
-    lanes = math.prod(plan.tiling.extents[axis] for axis in program.lanes) + 63
-    ahead = 8 * lanes * math.prod(sizes[axis] for axis in program.inner_axes)
-    if not program.splits:
-        groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
-        return 2**16 + ahead + 8 * plan.recipe.words * (lanes * groups + 96)
-    columns = min(math.prod(sizes[axis] for axis in program.columns), COLUMNS) + 6
-    per_column = 16 * len(program.tallies) + (8 * plan.recipe.words if plan.recipe.leaf else 0)
-    return 2**17 + ahead + lanes * columns * per_column + len(program.tallies) * 8 * (COLUMNS + 16) * (RUN + 16)
-
-
-def _task_bytes(plan: StagePlan, job: tasks.Job) -> int:
-    """Inputs count twice: as chunks, and gathered."""
-    program = plan.program
-    sizes = plan.sizes | {axis: stop - start for axis, (start, stop) in zip(program.outputs, job.box, strict=True)}
-    parts = [part for chain in job.chains for part in chain]
-    sizes |= {axis: max(tasks.length(part[n]) for part in parts) for n, axis in enumerate(program.sources)}
-    inputs = sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in program.inputs)
-    outputs = math.prod(sizes[axis] for axis in program.outputs)
-    results = outputs * sum(r.expr.dtype.itemsize * max(r.ranks, 1) for r in program.results)
-    states = 8 * plan.recipe.words * math.prod(sizes[axis] for axis in program.state_axes)
-    return 2 * inputs + results + states * (2 if len(parts) > 1 or program.stops is not None else 0)
-
-
-def _step(plan: StagePlan, chunks: Mapping[Axis, Sequence[int]] | None) -> _Step:
-    tiling, count, peak = plan.tiling, 1, _scratch_bytes(plan)
-    if chunks is not None:
-        edges = tasks.chunk_edges(plan, chunks)
-        jobs = tasks.jobs(plan, edges, tasks.block_edges(plan, edges))
-        count = sum(sum(map(len, job.chains)) + tasks.merge_count(len(job.chains)) for job in jobs)
-        peak += max(_task_bytes(plan, job) for job in jobs)
-    else:
-        outputs = math.prod(ir.shape_of(plan.stage.outputs))
-        peak += outputs * sum(r.expr.dtype.itemsize * max(r.ranks, 1) for r in plan.program.results)
+def _step(plan: StagePlan, schedule: Schedule | None) -> _Step:
+    tiling, (count, peak) = plan.tiling, (1, costs.in_memory(plan)) if schedule is None else costs.on_dask(schedule)
     segments = tiling.visits.segments
     lengths = segments[:, 1] - segments[:, 0]
     partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
@@ -103,11 +69,9 @@ class Plan:
     (28, 100)
     """
 
-    def __init__(
-        self, formulas: Sequence[str], stages: Sequence[tuple[StagePlan, Mapping[Axis, Sequence[int]] | None]]
-    ) -> None:
+    def __init__(self, formulas: Sequence[str], stages: Sequence[tuple[StagePlan, Schedule | None]]) -> None:
         self._formulas = list(formulas)
-        self._steps = [_step(stage, chunks) for stage, chunks in stages]
+        self._steps = [_step(stage, schedule) for stage, schedule in stages]
         self.tiles_total: int = sum(step.tiles_total for step in self._steps)
         self.tiles_visited: int = sum(step.tiles_visited for step in self._steps)
         self.tasks: int = sum(step.tasks for step in self._steps)

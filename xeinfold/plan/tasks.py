@@ -1,32 +1,30 @@
-"""Dividing a stage into tasks: blocks of outputs, each with chains of tasks that fold parts of the sources into it."""
+"""A stage as tasks: blocks of outputs, each with chains of tasks that fold parts of the sources into it."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .. import ir
-from ..ir import I64, TRUE, Axis, Variable, call
-from .geometry import Ranges, StagePlan
-from .program import FEWEST_LANES, RUN
-from .tiles import counting, plan_visits, regular_edges
+from ..ir import Axis, Variable
+from ..stages import Order
+from .geometry import Recipe, box_extents
+from .pieces import Chunked, Gather
+from .program import COLUMNS, Program
+from .ranges import Box, Edges, Part, by_interval, extents, joined, length, longest
+from .reach import Place, Reach, ScatteredReach
 
 Array = Any
-Chunks = Mapping[Axis, Sequence[int]]
-Edges = Mapping[Axis, Array]  # where chunks start along each axis, and where the last ends
-Part = tuple[Ranges, ...]  # sources, by axis
-PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
-FAN_IN = 4
-_PART_CHUNKS = 64
-_BLOCK_BYTES = 2**26
-_WIDE_BYTES = 2**16
-_STATE_BYTES = 2**26
 MOST_SOURCES = 2**28  # between two merges, which a digit's first word can hold
+_PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
+_PART_CHUNKS = 64
+SLAB_BYTES = 2**22
 _CHAINS = 32  # A stage has about this many chains if it can, for the workers to share.
 
 
@@ -34,206 +32,220 @@ _CHAINS = 32  # A stage has about this many chains if it can, for the workers to
 class Job:
     """A block of outputs. Each chain passes a state from part to part, and the chains' states merge."""
 
-    place: tuple[int, ...]
-    box: tuple[tuple[int, int], ...]
+    place: Place
+    box: Box
     chains: tuple[tuple[Part, ...], ...]
-    follows: tuple[int, ...] | None = None  # in a running fold, the block whose state it starts from
 
 
-def edges_of(chunks: Sequence[int]) -> Array:
-    return np.concatenate([[0], np.cumsum(chunks, dtype=I64)])
+def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges) -> list[Array]:
+    """Where the sources may be cut: at the `wished` edges, or the leaf borders next to them."""
+    cuts = []
+    for axis, step in zip(recipe.program.sources, recipe.leaf or itertools.repeat(1), strict=False):
+        edges = np.asarray(wished.get(axis, [0]) if recipe.divisible else [0])
+        cuts.append(np.union1d(np.minimum(-(-edges // step) * step, sizes[axis]), [0, sizes[axis]]))
+    while not recipe.program.splits and math.prod(map(longest, cuts)) > MOST_SOURCES:
+        n = max(range(len(cuts)), key=lambda n: longest(cuts[n]))
+        cuts[n] = np.union1d(cuts[n], (cuts[n][:-1] + cuts[n][1:]) // 2)
+    return cuts
 
 
-def length(ranges: Ranges) -> int:
-    return sum(stop - start for start, stop in ranges)
+def parts_of(reach: Part, cuts: Sequence[Array], together: int = 1) -> list[Part]:
+    """`reach` cut into boxes, and those joined `together` again."""
+    per_axis = []
+    for ranges, edges in zip(reach[::-1], cuts[::-1], strict=True):
+        stretches = list(by_interval(ranges, edges).values())
+        step = -(-len(stretches) // -(-len(stretches) // together)) if stretches else 1
+        per_axis.append([joined(stretches[n : n + step]) for n in range(0, len(stretches), step)])
+        together //= step
+    return list(itertools.product(*per_axis[::-1])) or [((),) * len(reach)]
 
 
-def _longest(edges: Array) -> int:
-    return int(np.diff(edges).max(initial=0))
-
-
-def _target_edges(plan: StagePlan, edges: Edges, axis: Axis, is_chunked: bool) -> Array:
-    """Thin chunks of wide data, such as one map each, are folded together, to fill the lanes and share their sources.
-
-    Targets with no chunks of their own are split where a block would be huge.
-    """
-    others = {other: _longest(found) for other, found in edges.items() if other != axis}
-    slice_bytes = math.prod(others.values()) * sum(result.expr.dtype.itemsize for result in plan.program.results)
-    most = max(1, _BLOCK_BYTES // max(slice_bytes, 1))
-    if not is_chunked:
-        return regular_edges(plan.sizes[axis], max(most, 16)) if plan.sizes[axis] else edges[axis]
-    lanes = math.prod(length for other, length in others.items() if other in plan.program.lanes)
-    together = min(most, FEWEST_LANES // max(lanes, 1)) // max(_longest(edges[axis]), 1)
-    return (
-        np.union1d(edges[axis][::together], plan.sizes[axis])
-        if together > 2 and slice_bytes >= _WIDE_BYTES
-        else edges[axis]
-    )
-
-
-def block_edges(plan: StagePlan, chunks: Edges) -> dict[Axis, Array]:
-    """The output's chunks, less the empty ones. Many groups over a large block are split, to bound the states."""
-    program = plan.program
-    edges = {axis: np.unique(chunks.get(axis, [0, plan.sizes[axis]])) for axis in program.outputs}
-    edges = {axis: found if len(found) > 1 else np.zeros(2, I64) for axis, found in edges.items()}
-    if program.has_targets:
-        axis = program.lanes[-1]
-        edges[axis] = _target_edges(plan, edges, axis, is_chunked=axis in chunks)
-    if program.code is not None and program.swept is not None and plan.sizes[program.swept]:
-        per_group = 8 * plan.recipe.words * math.prod(_longest(e) for axis, e in edges.items() if axis != program.swept)
-        edges[program.swept] = regular_edges(plan.sizes[program.swept], max(1, _STATE_BYTES // max(per_group, 1)))
-    return edges
-
-
-def part_edges(plan: StagePlan, chunks: Edges, blocks: Edges, part_bytes: int) -> dict[Axis, Array]:
-    """Where the sources may be cut: at chunk borders, or the leaf borders next to them."""
-    program, sizes, recipe = plan.program, plan.sizes, plan.recipe
-    edges = {}
-    for axis, step in zip(program.sources, recipe.leaf or itertools.repeat(1), strict=False):
-        cuts = np.asarray(chunks.get(axis, [0]) if recipe.divisible else [0])
-        edges[axis] = np.union1d(np.minimum(-(-cuts // step) * step, sizes[axis]), [0, sizes[axis]])
-    longest = {**sizes, **{axis: _longest(found) for axis, found in (*blocks.items(), *edges.items())}}
-    read = [v for v in program.inputs if not v.axes.isdisjoint(program.sources)]
-    size = sum(v.dtype.itemsize * math.prod(longest[axis] for axis in v.dims) for v in read)
-    together = max(1, min(part_bytes // max(size, 1), _PART_CHUNKS))
-    for axis in reversed(program.sources):
-        step = max(1, min(together, len(edges[axis]) - 1))
-        edges[axis], together = np.union1d(edges[axis][::step], sizes[axis]), together // step
-    while not program.splits and math.prod(_longest(found) for found in edges.values()) > MOST_SOURCES:
-        axis = max(edges, key=lambda axis: _longest(edges[axis]))
-        edges[axis] = np.union1d(edges[axis], (edges[axis][:-1] + edges[axis][1:]) // 2)
-    return edges
-
-
-def ranges_of(cells: Array, edges: Array = None) -> Ranges:
-    """Ascending cells, or with no `edges` positions, joined into ranges."""
-    if not len(cells):
-        return ()
-    breaks = np.flatnonzero(np.diff(cells) > 1)
-    starts, stops = cells[np.append(0, breaks + 1)], cells[np.append(breaks, -1)] + 1
-    if edges is not None:
-        starts, stops = edges[starts], edges[stops]
-    return tuple(zip(starts.tolist(), stops.tolist(), strict=True))
-
-
-class _Reach:
-    """The sources that each block's mask can admit."""
-
-    def __init__(self, plan: StagePlan, labels: Mapping[Variable, Array], chunks: Edges, blocks: Edges) -> None:
-        program, self.plan = plan.program, plan
-        mask, labels = program.mask, dict(labels)
-        if program.code is not None and program.swept is not None and len(blocks[program.swept]) > 2:
-            groups = Variable(-1, (program.swept,), I64)
-            mask, labels[groups] = (
-                ir.all_of([mask, call("equal", program.code, groups)]),
-                np.arange(plan.sizes[program.swept]),
-            )
-        self.cells = {
-            axis: np.union1d(
-                regular_edges(plan.sizes[axis], RUN if axis in mask.axes else 2**62), chunks.get(axis, [0])
-            )
-            for axis in program.sources
-        }
-        self.visits = (
-            None if mask == TRUE or 0 in plan.sizes.values() else plan_visits(mask, labels, blocks, self.cells)
-        )
-        self.counts = {axis: len(edges) - 1 for axis, edges in blocks.items()}
-        self.known: dict[int, Part] = {}
-
-    def of(self, place: Mapping[Axis, int]) -> Part:
-        if self.visits is None:
-            return tuple(self.plan.everything.values())
-        tile = 0
-        for axis in self.visits.axes:
-            tile = tile * self.counts[axis] + place[axis]
-        if tile not in self.known:
-            segments = self.visits.segments[self.visits.offsets[tile] : self.visits.offsets[tile + 1]]
-            flat = counting(segments[:, 0], segments[:, 1] - segments[:, 0])
-            cells = np.unravel_index(flat, [max(len(edges) - 1, 1) for edges in self.cells.values()])
-            self.known[tile] = tuple(
-                ranges_of(np.unique(c), e) for c, e in zip(cells, self.cells.values(), strict=True)
-            )
-        return self.known[tile]
-
-
-class _ScatteredReach(_Reach):
-    """Of the sources in reach in the stage's order, those that are also in reach in their stored order."""
-
-    def __init__(self, plan: StagePlan, chunks: Edges, blocks: Edges) -> None:
-        super().__init__(plan, plan.labels, chunks, blocks)
-        assert plan.stage.order is not None
-        self.rank, (axis,) = plan.stage.order.rank, plan.program.sources
-        stored = {v: x.take(self.rank, v.dims.index(axis)) if axis in v.dims else x for v, x in plan.labels.items()}
-        self.stored = _Reach(plan, stored, chunks, blocks)
-
-    def of(self, place: Mapping[Axis, int]) -> Part:
-        (ranges,), (stored,) = super().of(place), self.stored.of(place)
-        if length(stored) == len(self.rank):
-            return (ranges,)
-        places = np.intersect1d(positions(ranges), self.rank[positions(stored)], assume_unique=True)
-        return (ranges_of(places),)
-
-
-def positions(ranges: Ranges) -> Array:
-    starts, stops = np.array(ranges, I64).reshape(-1, 2).T
-    return counting(starts, stops - starts)
-
-
-def cut(ranges: Ranges, edges: Array) -> Iterator[tuple[int, int, int]]:
-    """Each stretch of `ranges` between two edges: the number of that interval, its start and its stop."""
-    for start, stop in ranges:
-        first, last = edges.searchsorted(start, "right") - 1, edges.searchsorted(stop, "left")
-        for number, (low, high) in enumerate(itertools.pairwise(edges[first : last + 1].tolist()), int(first)):
-            if max(low, start) < min(high, stop):
-                yield number, max(low, start), min(high, stop)
-
-
-def parts_of(reach: Part, edges: Edges) -> list[Part]:
-    per_axis = [
-        [
-            tuple(piece[1:] for piece in pieces)
-            for _, pieces in itertools.groupby(cut(ranges, cuts), lambda piece: piece[0])
-        ]
-        for ranges, cuts in zip(reach, edges.values(), strict=True)
-    ]
-    return list(itertools.product(*per_axis)) or [((),) * len(reach)]
-
-
-def jobs(plan: StagePlan, chunks: Edges, blocks: Edges) -> list[Job]:
-    program = plan.program
-    reach = (
-        _Reach(plan, plan.labels, chunks, blocks) if plan.stage.order is None else _ScatteredReach(plan, chunks, blocks)
-    )
-    cuts = part_edges(plan, chunks, blocks, PART_BYTES)
-    boxes = [list(enumerate(itertools.pairwise(edges.tolist()))) for edges in blocks.values()]
-    most_chains = max(1, _CHAINS // math.prod(map(len, boxes)))
-    found = []
-    for block in itertools.product(*boxes):
-        place, box = tuple(number for number, _ in block), tuple(bounds for _, bounds in block)
-        if program.stops is not None:
-            found.append(_running_job(plan, place, box))
-            continue
-        parts = parts_of(reach.of(dict(zip(program.outputs, place, strict=True))), cuts)
-        step = -(-len(parts) // most_chains)
-        found.append(Job(place, box, tuple(tuple(parts[n : n + step]) for n in range(0, len(parts), step))))
-    return found
-
-
-def _running_job(plan: StagePlan, place: tuple[int, ...], box: tuple[tuple[int, int], ...]) -> Job:
-    program = plan.program
+def running_part(program: Program, labels: Mapping[Variable, Array], box: Box) -> Part:
+    """The sources that a running fold adds over the targets in `box`."""
     assert isinstance(program.stops, Variable) and program.swept is not None
-    along, stops = program.outputs.index(program.swept), plan.labels[program.stops]
-    first, end = (int(stops[edge - 1]) if edge else 0 for edge in box[along])
-    follows = (*place[:along], place[along] - 1, *place[along + 1 :]) if place[along] else None
-    return Job(place, box, (((((first, end),) * (first < end),),),), follows)
+    first, end = (int(labels[program.stops][n - 1]) if n else 0 for n in box[program.outputs.index(program.swept)])
+    return (((first, end),) * (first < end),)
 
 
-def chunk_edges(plan: StagePlan, chunks: Chunks) -> dict[Axis, Array]:
-    """From chunks along a fold's real axes to edges along its program's."""
-    return {number: edges_of(chunks[axis]) for number, axis in plan.axes.items() if axis in chunks}
+def boxes_together(box_bytes: int, all_bytes: int, state_bytes: int, limit: int) -> int:
+    """How many boxes of sources a task takes. Each task reads and writes a state, which its sources should outweigh."""
+    worthwhile = max(min(4 * state_bytes, limit - 2 * state_bytes), state_bytes // 2)
+    if all_bytes <= worthwhile + 2 * state_bytes:
+        return MOST_SOURCES
+    return max(1, worthwhile // box_bytes, min(_PART_BYTES // box_bytes, _PART_CHUNKS))
 
 
-def merge_count(states: int) -> int:
-    """The tasks in a tree that merges so many states."""
-    merges = -(-states // FAN_IN)
-    return 0 if states == 1 else merges + merge_count(merges)
+def slab_extents(program: Program, shape: Sequence[int], gathers: Sequence[Gather]) -> tuple[int, ...]:
+    """A task gathers its inputs a slab of outputs at a time, so that the copy stays small and in the cache."""
+    sizes = dict(zip(program.outputs, shape, strict=True))
+    tied = {program.swept, *program.mask.axes, *(program.lanes if program.has_targets or program.splits else ())}
+    free = tuple(axis for axis in program.outputs if axis not in tied)
+    copied = sum(
+        v.dtype.itemsize * math.prod(gather.shape)
+        for v, gather in zip(program.inputs, gathers, strict=True)
+        if gather.copies and not v.axes.isdisjoint(free)
+    )
+    if copied > 2 * SLAB_BYTES:
+        least = COLUMNS if program.columns else 8 if program.lanes else 1
+        sizes |= box_extents(free, sizes, max(least, math.prod(sizes[axis] for axis in free) * SLAB_BYTES // copied))
+    return tuple(sizes.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """It has no data but labels, so that it can travel to a scheduler."""
+
+    recipe: Recipe
+    sizes: Mapping[Axis, int]
+    labels: Mapping[Variable, Array]
+    order: Order | None
+    inputs: tuple[Chunked, ...]
+    chunks: Edges  # the data's
+    blocks: Edges
+    limit: int  # the bytes that a task should stay under
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @functools.cached_property
+    def reach(self) -> Reach:
+        given = self.recipe.program, self.sizes, self.labels, self.chunks, self.blocks
+        return Reach(*given) if self.order is None else ScatteredReach(*given, self.order)
+
+    def with_blocks(self, changes: Edges) -> Schedule:
+        changed = {axis for axis, edges in changes.items() if not np.array_equal(edges, self.blocks[axis])}
+        other = replace(self, blocks={**self.blocks, **changes}) if changed else self
+        if "reach" in vars(self) and changed.isdisjoint([*self.recipe.program.mask.axes, self.recipe.program.swept]):
+            vars(other)["reach"] = self.reach
+        return other
+
+    @functools.cached_property
+    def counts(self) -> dict[Axis, int]:
+        return {axis: len(edges) - 1 for axis, edges in self.blocks.items()}
+
+    @functools.cached_property
+    def _longest(self) -> dict[Axis, int]:
+        return {axis: longest(edges) for axis, edges in self.blocks.items()}
+
+    @functools.cached_property
+    def _cuts(self) -> list[Array]:
+        return source_cuts(self.recipe, self.sizes, self.chunks)
+
+    @functools.cached_property
+    def _known(self) -> dict[Any, Any]:
+        return {}
+
+    def state_bytes(self, sizes: Mapping[Axis, int]) -> int:
+        return 8 * self.recipe.words * math.prod(sizes[axis] for axis in self.recipe.program.state_axes)
+
+    @property
+    def fan_in(self) -> int:
+        return 4 if 5 * self.state_bytes(self._longest) <= self.limit else 2
+
+    def _source_bytes(self, lengths: Sequence[int]) -> int:
+        program = self.recipe.program
+        sizes = {**self.sizes, **self._longest, **dict(zip(program.sources, lengths, strict=True))}
+        read = [v for v in program.inputs if not v.axes.isdisjoint(program.sources)]
+        return max(1, sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in read))
+
+    def _chains(self, reach: Part) -> tuple[tuple[Part, ...], ...]:
+        if not self.recipe.divisible or not all(reach):
+            return ((reach if all(reach) else ((),) * len(reach),),)
+        box = [max(map(length, by_interval(r, edges).values())) for r, edges in zip(reach, self._cuts, strict=True)]
+        sizes = self._source_bytes(box), self._source_bytes(list(map(length, reach))), self.state_bytes(self._longest)
+        together = min(boxes_together(*sizes, self.limit), max(1, MOST_SOURCES // math.prod(box)))
+        parts = parts_of(reach, self._cuts, together)
+        step = -(-len(parts) // max(1, _CHAINS // math.prod(self.counts.values())))
+        return tuple(tuple(parts[n : n + step]) for n in range(0, len(parts), step))
+
+    def box(self, place: Place) -> Box:
+        return tuple((int(edges[place[axis]]), int(edges[place[axis] + 1])) for axis, edges in self.blocks.items())
+
+    def rank(self, place: Place) -> int:
+        """The block's turn in a sweep along the mask's axes, chunk after chunk of the others."""
+        if math.prod(self.reach.counts) <= 2:
+            return 0
+        rank = 0
+        for axis, edges in self.blocks.items():
+            if axis not in self.reach.axes and axis in self.chunks:
+                chunks = self.chunks[axis]
+                rank = rank * len(chunks) + int(chunks.searchsorted(edges[place[axis]], "right")) - 1
+        for axis, count in zip(self.reach.axes, self.reach.counts, strict=True):
+            rank = rank * count + place[axis]
+        return rank
+
+    def job(self, place: Place) -> Job:
+        program, box = self.recipe.program, self.box(place)
+        if program.stops is not None:
+            return Job(place, box, ((running_part(program, self.labels, box),),))
+        key = tuple(place[axis] for axis in self.reach.axes)
+        if key not in self._known:
+            self._known[key] = self._chains(self.reach.of(place))
+        return Job(place, box, self._known[key])
+
+    def _with_longest(self, place: Place) -> Job:
+        return self.job({axis: int(np.diff(edges).argmax()) for axis, edges in self.blocks.items()} | dict(place))
+
+    def distinct_jobs(self) -> Iterator[tuple[Job, int]]:
+        """The largest of each set of jobs that have the same sources, and the size of that set."""
+        program = self.recipe.program
+        axes = self.reach.axes if program.stops is None else program.stops.dims  # type: ignore[attr-defined]
+        repeats = math.prod(count for axis, count in self.counts.items() if axis not in axes)
+        others = {axis: int(np.diff(edges).argmax()) for axis, edges in self.blocks.items()}
+        for place in np.ndindex(*(self.counts[axis] for axis in axes)):
+            yield self.job(others | dict(zip(axes, place, strict=True))), repeats
+
+    def widest_jobs(self) -> list[Job]:
+        """The likeliest to hold the largest task."""
+        return [self._with_longest(place) for place in self.reach.widest(3)]
+
+    def task_count(self, job: Job) -> int:
+        count, states = sum(map(len, job.chains)), len(job.chains)
+        while states > 1:
+            states = -(-states // self.fan_in)
+            count += states
+        return count
+
+    @functools.cached_property
+    def _readers(self) -> tuple[set[Variable], set[Variable]]:
+        program = self.recipe.program
+        folding = ir.variables(program.mask, program.code, program.stops, *ir.exprs_in(program.tallies))
+        return set(folding), set(ir.variables(*ir.exprs_in(program.results)))
+
+    def gathers(self, job: Job, part: Part, finishes: bool) -> list[Gather]:
+        """How one task gets each input."""
+        program, (folding, finishing) = self.recipe.program, self._readers
+        ranges = dict(zip((*program.outputs, *program.sources), (*((r,) for r in job.box), *part), strict=True))
+        folds, found = all(part) or program.stops is not None, []
+        for variable, chunked in zip(program.inputs, self.inputs, strict=True):
+            wanted = [ranges.get(axis, ((0, self.sizes[axis]),)) for axis in variable.dims]
+            if not (not wanted or (folds and variable in folding) or (finishes and variable in finishing)):
+                found.append(Gather(tuple(map(length, wanted))))
+                continue
+            gather = chunked.gather(wanted)
+            if len(gather.pieces) > 1 and self.reach.axes and len(part) > 1 and variable.axes >= set(program.sources):
+                axes = [variable.dims.index(axis) for axis in program.sources]
+                edges = [chunked.edges[axis] for axis in axes]
+                if all(np.isin(own, cells).all() for own, cells in zip(edges, self.reach.cells, strict=True)):
+                    gather = chunked.trimmed(gather, axes, self.reach.by_chunk(job.place, edges))
+            found.append(gather)
+        return found
+
+    def task_bytes(self, job: Job, lazy_only: bool = False) -> int:
+        """The arrays of the job's largest task: its chunks, its copies of them, its states and its results."""
+        program, shape = self.recipe.program, extents(job.box)
+        parts = [part for chain in job.chains for part in chain]
+        gathers = self.gathers(job, max(parts, key=lambda part: math.prod(map(length, part))), finishes=True)
+        held, copies = dict[Any, int](), 0
+        slab = dict(zip(program.outputs, slab_extents(program, shape, gathers), strict=True))
+        for variable, chunked, gather in zip(program.inputs, self.inputs, gathers, strict=True):
+            held |= chunked.held(gather) if chunked.is_lazy or not lazy_only else {}
+            volume = math.prod(slab.get(axis, size) for axis, size in zip(variable.dims, gather.shape, strict=True))
+            copies += chunked.itemsize * volume * (gather.copies + (gather.then_take is not None))
+        results = math.prod(shape) * program.result_bytes
+        state = self.state_bytes(dict(zip(program.outputs, shape, strict=True)))
+        if program.stops is not None:
+            return sum(held.values()) + copies + results + 2 * state
+        states = 0 if len(parts) == 1 else state * (1 + (max(map(len, job.chains)) > 1 + (len(job.chains) == 1)))
+        merging = min(len(job.chains), self.fan_in) + (len(job.chains) > self.fan_in) if len(job.chains) > 1 else 0
+        return max(sum(held.values()) + copies + states, merging * state) + results

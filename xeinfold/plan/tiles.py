@@ -13,6 +13,7 @@ from .. import ir
 from ..ir import I64, Axis, Expr, Variable
 from . import intervals
 from .intervals import Bounds
+from .ranges import counting
 
 Array = Any
 _FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
@@ -34,15 +35,6 @@ class Visits:
         running = np.zeros(len(self.segments) + 1, I64)
         np.cumsum(np.subtract(self.segments[:, 1], self.segments[:, 0], out=running[1:]), out=running[1:])
         return np.diff(running[self.offsets])
-
-
-def regular_edges(size: int, step: int) -> Array:
-    return np.append(np.arange(0, size, step), size)
-
-
-def counting(starts: Array, counts: Array) -> Array:
-    """The ranges that begin at `starts` and have `counts` members, end to end."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 
 class _Descent:

@@ -13,10 +13,9 @@ from ..ir import I64
 from ..kernels import frame
 from ..plan.geometry import Recipe, Tiling
 from ..plan.program import Program
-from ..plan.tasks import Part, length
+from ..plan.ranges import Box, Part, extents, length
 
 Array = Any
-Box = tuple[tuple[int, int], ...]
 _SHORTEST_ROW = 32
 
 
@@ -46,6 +45,11 @@ def result_arrays(program: Program, shape: tuple[int, ...]) -> list[Array]:
     return [np.empty(shape + (result.ranks,) * bool(result.ranks), result.expr.dtype) for result in program.results]
 
 
+def state_array(recipe: Recipe, shape: tuple[int, ...]) -> Array:
+    sizes = dict(zip(recipe.program.outputs, shape, strict=True))
+    return np.empty((recipe.words, *(sizes[axis] for axis in recipe.program.state_axes)), I64)
+
+
 class Block:
     """`arrays` hold the inputs for the outputs in `box` and the sources in `part`."""
 
@@ -57,45 +61,38 @@ class Block:
         self.arrays = [
             np.asarray(array, variable.dtype) for variable, array in zip(program.inputs, arrays, strict=True)
         ]
-        self.sizes = {axis: stop - start for axis, (start, stop) in zip(program.outputs, box, strict=True)}
+        self.sizes = dict(zip(program.outputs, extents(box), strict=True))
         self.sizes |= dict(zip(program.sources, map(length, part), strict=True))
         for variable, array in zip(program.inputs, self.arrays, strict=True):
-            expected = tuple(
-                self.sizes.setdefault(axis, size) for axis, size in zip(variable.dims, array.shape, strict=True)
-            )
-            if array.shape != expected:  # The kernel would read out of bounds.
-                raise ValueError(f"a chunk has the shape {array.shape}, where its dask array promises {expected}")
+            self.sizes = dict(zip(variable.dims, array.shape, strict=True)) | self.sizes
         along = _along_sources(program, self.arrays, self.sizes)
         self.program = replace(program, along_sources=True) if along else program
-        if whole is None or (along and not program.splits):
+        if whole is None or (whole.program.along_sources != along and not program.splits):
             labels = dict(zip(program.inputs, self.arrays, strict=True))
             whole = Tiling(self.program, self.sizes, dict(zip(program.sources, part, strict=True)), labels)
         self.tiling = whole
 
-    def prepare(self, results: Sequence[Array] | None, carried: Sequence[Array] = (), exports: bool = False) -> None:
-        """Say where to write `results`, if anywhere, which states to start from, and whether to keep `state`."""
+    def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array = None) -> None:
+        """Say where to write `results` and `state`, if anywhere, and which states, of equal strides, to start from."""
         from ..kernels.compiler import compiled  # Numba loads on first use.
 
         program, tiling, leaf = self.program, self.tiling, self.recipe.leaf
-        state_shape = (self.recipe.words, *(self.sizes[axis] for axis in program.state_axes))
-        self.state = np.empty(state_shape if exports else (0,) * len(state_shape), I64)
-        carried = [np.ascontiguousarray(state) for state in carried]
         edges = tiling.cells[program.sources[-1]]
         tables = {
             "offsets": tiling.visits.offsets,
             "segments": tiling.visits.segments,
             "edges": edges,
             "leaves": None if leaf is None else tiling.leaves(leaf),
-            "carried": np.array([frame.address(state) for state in carried], I64),
+            "carried": np.array([frame.address(each) for each in carried], I64),
         }
         header = {name: frame.address(table) for name, table in tables.items()}
         header |= {"cells_in_row": len(edges) - 1, "origin": self._origin(), "carried_count": len(carried)}
-        header |= {"exports": exports, "finishes": results is not None}
-        outputs = result_arrays(program, (0,) * len(program.outputs)) if results is None else results
-        # Carried states are read with the strides of the exported one.
-        arrays = [*self.arrays, *outputs, carried[0] if carried and not exports else self.state]
+        header |= {"exports": state is not None, "finishes": bool(results)}
+        nothing = (0,) * len(program.outputs)
+        strided = state if state is not None else carried[0] if carried else state_array(self.recipe, nothing)
+        arrays = [*self.arrays, *(results or result_arrays(program, nothing)), strided]
         self._frame = frame.pack(program, header, self.sizes, tiling.extents, tiling.plan_strides, arrays)
-        self._kept_alive = tables, carried, outputs
+        self._kept_alive = tables, carried, arrays
         self._kernel = compiled(program)
 
     def _origin(self) -> int:

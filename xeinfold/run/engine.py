@@ -16,9 +16,10 @@ from ..ir import Fold
 from ..options import OPTIONS
 from ..plan.folds import makers, pending_results, stages_behind
 from ..plan.geometry import StagePlan
+from ..plan.ranges import Chunks
 from ..plan.report import Plan
 from ..plan.restructure import taken
-from ..plan.tasks import Chunks
+from ..plan.tasks import Schedule
 from ..stages import Produced, Taken
 from . import memory
 
@@ -26,10 +27,10 @@ Array = Any
 _SURELY_FITS = 2**28
 
 
-def _graph() -> Any:
-    from . import graph  # Importing dask.array is slow, and may load Numba.
+def _lazy() -> Any:
+    from . import lazy  # Importing dask.array is slow, and may load Numba.
 
-    return graph
+    return lazy
 
 
 def _check_fits(size: int, what: str, advice: str) -> None:
@@ -41,7 +42,7 @@ def _by_reference(fold: Fold) -> Array:
     _check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
     data = {variable: variable.data for variable in ir.variables(*ir.exprs_in(fold))}
     return (
-        _graph().reference_result(fold) if any(map(is_dask_collection, data.values())) else reference.run(fold, data)[0]
+        _lazy().reference_result(fold) if any(map(is_dask_collection, data.values())) else reference.run(fold, data)[0]
     )
 
 
@@ -51,24 +52,26 @@ def _array(data: Any, made: dict[int, list[Array]]) -> Array:
     return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
 
 
-def run_pending(pending: Sequence[Any], chunks: Chunks | None) -> list[Array]:
-    """The arrays that `pending` stands for, each stage behind them run once."""
+def _run(pending: Sequence[Any], chunks: Chunks | None) -> tuple[list[Array], list[tuple[StagePlan, Schedule]]]:
     plans = [StagePlan(stage) for stage in stages_behind(pending)]
-    made: dict[int, list[Array]] = {}
+    made, schedules = dict[int, list[Array]](), []
     readers = Counter(map(id, makers([*pending, *(variable.data for plan in plans for variable in plan.variables)])))
     for plan in plans:
         inputs = [variable.data for variable in plan.variables]
         if chunks is None:
             made[id(plan.stage)] = memory.run_stage(plan, [_array(data, made) for data in inputs])
         else:
-            stored = [
-                data.data if plan.is_ordered_in_tasks(v) else data
-                for v, data in zip(plan.variables, inputs, strict=True)
-            ]
-            made[id(plan.stage)] = _graph().run_stage(plan, [_array(data, made) for data in stored], chunks)
+            stored = [v.data.data if plan.is_ordered_in_tasks(v) else v.data for v in plan.variables]
+            made[id(plan.stage)], schedule = _lazy().run_stage(plan, [_array(data, made) for data in stored], chunks)
+            schedules.append((plan, schedule))
         readers.subtract(map(id, makers(inputs)))
         made = {key: results for key, results in made.items() if readers[key]}
-    return [_array(data, made) for data in pending]
+    return [_array(data, made) for data in pending], schedules
+
+
+def run_pending(pending: Sequence[Any], chunks: Chunks | None) -> list[Array]:
+    """The arrays that `pending` stands for, each stage behind them run once."""
+    return _run(pending, chunks)[0]
 
 
 def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
@@ -85,18 +88,17 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
         if OPTIONS["engine"] == "reference"
         else run_pending(pending_results(folds, chunks), chunks)
     )
-    return results if chunks is None else [_graph().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
+    return results if chunks is None else [_lazy().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
 
 
 def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chunks | None]]) -> Plan:
     """`groups` are the arguments of the calls to `compute` that would run."""
-    stages = [
-        (StagePlan(stage), chunks)
-        for folds, chunks in groups
-        for stage in stages_behind(pending_results(folds, chunks))
-    ]
+    return explain_pending(formulas, [(pending_results(folds, chunks), chunks) for folds, chunks in groups])
+
+
+def explain_pending(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Any], Chunks | None]]) -> Plan:
+    stages: list[tuple[StagePlan, Schedule | None]] = []
+    for pending, chunks in groups:
+        in_memory = ((StagePlan(stage), None) for stage in stages_behind(pending))
+        stages += in_memory if chunks is None else _run(pending, chunks)[1]
     return Plan(formulas, stages)
-
-
-def explain_pending(formulas: Sequence[str], pending: Sequence[Any], chunks: Chunks | None) -> Plan:
-    return Plan(formulas, [(StagePlan(stage), chunks) for stage in stages_behind(pending)])

@@ -1,185 +1,99 @@
-"""Running a stage as a dask graph."""
+"""A schedule as a layer of a dask graph.
+
+The layer makes its tasks when they are asked for, and only those. Where a slice needs a part of a block, it makes a
+smaller block. A block's key follows from its box, so one key always means one value.
+"""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
-from dask.base import is_dask_collection
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.tokenize import tokenize
 
-from .. import ir, reference
-from ..ir import Axis, Fold, Variable
-from ..plan import tasks
-from ..plan.geometry import Ranges, Recipe, StagePlan
-from ..plan.tasks import Chunks
-from .block import Block, Box, result_arrays
+from ..plan.pieces import Chunked, Gather, Piece
+from ..plan.ranges import Edges, Part
+from ..plan.tasks import Job, Schedule
+from .step import Step, cut_out, gathered
 
 Array = Any
+Place = tuple[int, ...]
+_RANK_SHIFT = 12  # so that a rank outweighs a block's real ancestors
 
 
-@dataclass(frozen=True, eq=False)
-class Gather:
-    """How to make one input from chunks: along each axis, the slice to take of each chunk in turn."""
-
-    shape: tuple[int, ...]
-    slices: tuple[tuple[slice, ...], ...] | None  # None for an input that the task does not read
-    promised: tuple[tuple[int, ...], ...] = ()  # the lengths of those chunks
-    then_take: tuple[Array, int] | None = None  # positions, and their axis
-
-    def of(self, chunks: Sequence[Array], dtype: np.dtype[Any]) -> Array:
-        joined = self._joined(chunks, dtype)
-        return joined if self.then_take is None else joined.take(*self.then_take)
-
-    def _joined(self, chunks: Sequence[Array], dtype: np.dtype[Any]) -> Array:
-        if self.slices is None or 0 in self.shape:
-            return np.broadcast_to(np.zeros((), dtype), self.shape)
-        pieces = []
-        for chunk, index, shape in zip(
-            chunks, itertools.product(*self.slices), itertools.product(*self.promised), strict=True
-        ):
-            if np.shape(chunk) != shape:
-                raise ValueError(f"a chunk has the shape {np.shape(chunk)}, where its dask array promises {shape}")
-            pieces.append(np.asarray(chunk)[index] if index else np.asarray(chunk))
-        if len(pieces) == 1:
-            return pieces[0]
-        whole = np.empty_like(pieces[0], dtype, shape=self.shape)
-        ends = [
-            itertools.pairwise(itertools.accumulate((s.stop - s.start for s in along), initial=0))
-            for along in self.slices
-        ]
-        for piece, bounds in zip(pieces, itertools.product(*ends), strict=True):
-            whole[tuple(slice(*pair) for pair in bounds)] = piece
-        return whole
-
-
-@dataclass(frozen=True)
-class Step:
-    """One task: fold a part of the sources into a block, from the states before it."""
-
-    box: Box
-    part: tasks.Part
-    gathers: tuple[Gather, ...]
-    finishes: bool
-    exports: bool
-
-    def __call__(self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array]) -> Any:
-        inputs = recipe.program.inputs
-        arrays = [gather.of(own, v.dtype) for gather, own, v in zip(self.gathers, chunks, inputs, strict=True)]
-        block = Block(recipe, self.box, self.part, arrays)
-        results = (
-            result_arrays(recipe.program, tuple(stop - start for start, stop in self.box)) if self.finishes else None
-        )
-        block.prepare(results, carried, self.exports)
-        block.run_all()
-        made = [*(results or ()), *[block.state] * self.exports]
-        return made[0] if len(made) == 1 else made
-
-
-class _Graph:
-    def __init__(self, plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> None:
-        self.plan, self.program, self.arrays = plan, plan.program, arrays
-        self.edges = tasks.chunk_edges(plan, chunks)
-        self.blocks = tasks.block_edges(plan, self.edges)
-        # An array in memory enters the graph once, as one chunk.
-        self.names = [array.name if is_dask_collection(array) else f"fold-input-{tokenize(array)}" for array in arrays]
-        self.chunks = [
-            array.chunks if is_dask_collection(array) else tuple((n,) for n in array.shape) for array in arrays
-        ]
-        self.input_edges = [[tasks.edges_of(along) for along in own] for own in self.chunks]
-        self.token = tokenize(
-            repr(plan.recipe),
-            self.names,
-            list(plan.sizes.values()),
-            [(axis.name, edges) for axis, edges in self.edges.items()],
-            tasks.PART_BYTES,
-            plan.stage.order and plan.stage.order.stored_at,
-        )
+class _Tasks:
+    def __init__(self, layer: FoldLayer, schedule: Schedule) -> None:
+        self.layer, self.schedule, self.program, self.token = layer, schedule, schedule.recipe.program, layer.token
         self.graph: dict[Any, Any] = {}
-        self.gathered: dict[Any, tuple[Gather, List]] = {}
-        self.recipe = self.data(f"fold-recipe-{self.token}", plan.recipe)
-        for name, array in zip(self.names, arrays, strict=True):
-            if not is_dask_collection(array):
-                self.data((name, *[0] * array.ndim), array)
-        self.to_finish = set(ir.variables(*ir.exprs_in(self.program.results)))
-        program = self.program
-        self.to_fold = set(ir.variables(program.mask, program.code, program.stops, *ir.exprs_in(program.tallies)))
+        self.rungs: list[TaskRef] = []
+        self.recipe = self.data(f"fold-recipe-{self.token}", schedule.recipe)
+        self.is_one_array = len(layer.names) == 1 and self.program.stops is None
 
     def data(self, key: Any, value: Any) -> TaskRef:
         self.graph[key] = DataNode(key, value)
         return TaskRef(key)
 
     def task(self, key: Any, function: Any, *args: Any) -> TaskRef:
-        self.graph[key] = Task(key, function, *args)
+        if key not in self.graph:
+            self.graph[key] = Task(key, function, *args)
         return TaskRef(key)
 
-    def gather(self, variable: Variable, ranges: Mapping[Axis, Any], reads: bool) -> tuple[Gather, List]:
-        key = variable.data, tuple([ranges.get(axis, ((0, self.plan.sizes[axis]),)) for axis in variable.dims]), reads
-        if key not in self.gathered:
-            gather, chunks = self._gather(*key)
-            self.gathered[key] = gather, List(*chunks)
-        return self.gathered[key]
+    def cut(self, chunk: TaskRef, piece: Piece) -> TaskRef:
+        alone = Gather(piece.shape, (piece._replace(corner=(0,) * len(piece.corner)),))
+        return self.task(self.key("fold-cut", chunk.key, piece.ranges), cut_out, alone, chunk)
 
-    def _gather(self, number: int, wanted: tuple[Ranges, ...], reads: bool) -> tuple[Gather, list[TaskRef]]:
-        shape = tuple(map(tasks.length, wanted))
-        if not reads or 0 in shape:
-            return Gather(shape, None), []
-        if not self.plan.is_ordered_in_tasks(self.plan.variables[number]):
-            return self._gather_as_stored(number, wanted)
-        taken = self.plan.variables[number].data
-        places, edges = taken.order[tasks.positions(wanted[taken.axis])], self.input_edges[number][taken.axis]
-        stored = tasks.ranges_of(np.unique(edges.searchsorted(places, "right") - 1), edges)
-        gather, chunks = self._gather_as_stored(number, (*wanted[: taken.axis], stored, *wanted[taken.axis + 1 :]))
-        return replace(gather, then_take=(tasks.positions(stored).searchsorted(places), taken.axis)), chunks
-
-    def _gather_as_stored(self, number: int, wanted: tuple[Ranges, ...]) -> tuple[Gather, list[TaskRef]]:
-        edges = self.input_edges[number]
-        pieces = [list(tasks.cut(along, own)) for along, own in zip(wanted, edges, strict=True)]
-        slices = tuple(
-            tuple(slice(start - int(own[chunk]), stop - int(own[chunk])) for chunk, start, stop in along)
-            for along, own in zip(pieces, edges, strict=True)
-        )
-        places = [[piece[0] for piece in along] for along in pieces]
-        promised = tuple(
-            tuple(own[chunk] for chunk in along) for along, own in zip(places, self.chunks[number], strict=True)
-        )
-        return Gather(tuple(map(tasks.length, wanted)), slices, promised), [
-            TaskRef((self.names[number], *place)) for place in itertools.product(*places)
-        ]
+    def fetch(self, chunked: Chunked, gather: Gather, chunks: Sequence[TaskRef]) -> tuple[Gather, list[TaskRef]]:
+        """`gather` and its arguments, with small pieces of large chunks cut out first."""
+        cuts = [chunked.is_cut(piece) for piece in gather.pieces]
+        if not any(cuts):
+            return gather, list(chunks)
+        each = list(zip(cuts, gather.pieces, chunks, strict=True))
+        pieces = tuple(piece.as_cut() if is_cut else piece for is_cut, piece, _ in each)
+        return replace(gather, pieces=pieces), [self.cut(ref, piece) if is_cut else ref for is_cut, piece, ref in each]
 
     def step(
-        self, key: Any, box: Box, part: tasks.Part, carried: Sequence[TaskRef], finishes: bool, exports: bool
+        self, key: Any, job: Job, part: Part, carried: Sequence[TaskRef], finishes: bool, exports: bool
     ) -> TaskRef:
-        program = self.program
-        ranges = dict(zip((*program.outputs, *program.sources), (*((bounds,) for bounds in box), *part), strict=True))
-        folds = all(part) or program.stops is not None
-        gathered = [
-            self.gather(v, ranges, not v.dims or (folds and v in self.to_fold) or (finishes and v in self.to_finish))
-            for v in program.inputs
-        ]
-        step = Step(box, part, tuple(gather for gather, _ in gathered), finishes, exports)
-        return self.task(key, step, self.recipe, List(*(chunks for _, chunks in gathered)), List(*carried))
+        gathers, arguments = [], []
+        for chunked, gather in zip(self.schedule.inputs, self.schedule.gathers(job, part, finishes), strict=True):
+            chunks = [TaskRef((chunked.name, *piece.chunk)) for piece in gather.pieces]
+            if chunks and not chunked.is_lazy and chunks[0].key not in self.graph:
+                self.data(chunks[0].key, self.layer.in_memory[chunked.name])
+            gather, chunks = self.fetch(chunked, gather, chunks)
+            gathers.append(gather)
+            arguments.append(List(*chunks))
+        step = Step(job.box, part, tuple(gathers), finishes, exports)
+        return self.task(key, step, self.recipe, List(*arguments), List(*carried), List(*self.rank(job)))
 
-    def add_job(self, job: tasks.Job, key: Any) -> None:
-        program, states = self.program, f"fold-state-{self.token}"
-        if program.stops is not None:
-            before = [] if job.follows is None else [TaskRef((states, *job.follows))]
-            made = self.step(key, job.box, job.chains[0][0], before, finishes=True, exports=True)
-            self.task((states, *job.place), operator.getitem, made, -1)
-            return
+    def rank(self, job: Job) -> list[TaskRef]:
+        """Empty tasks to depend on, which make dask sweep through the blocks and so hold few halos at a time.
+
+        Dask orders tasks by their number of ancestors, counted along every path. Rung n has 2ⁿ, so some rungs spell
+        any number.
+        """
+        number = self.schedule.rank(job.place) << _RANK_SHIFT
+        while len(self.rungs) < number.bit_length():
+            self.rungs.append(self.task((f"fold-order-{self.token}", len(self.rungs)), len, List(*self.rungs)))
+        return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
+
+    def key(self, kind: str, *meaning: Any) -> tuple[str, str]:
+        """Short, since a worker spills a value to a file that is named after its key."""
+        return f"{kind}-{self.token}", hashlib.blake2b(repr(meaning).encode(), digest_size=12).hexdigest()
+
+    def add_job(self, job: Job, key: Any) -> None:
         numbers, ends = itertools.count(), list[TaskRef]()
+        # Blocks that a slice has cut may be chained otherwise, so a state's key says what it holds.
+        states = self.key("fold-state", job.box, job.chains, self.schedule.fan_in)
 
-        def step(part: tasks.Part, carried: Sequence[TaskRef], last: bool) -> TaskRef:
-            return self.step(
-                key if last else (states, *job.place, next(numbers)), job.box, part, carried, last, not last
-            )
+        def step(part: Part, carried: Sequence[TaskRef], last: bool) -> TaskRef:
+            return self.step(key if last else (*states, next(numbers)), job, part, carried, last, not last)
 
         for chain in job.chains:
             carried: list[TaskRef] = []
@@ -187,58 +101,112 @@ class _Graph:
                 carried = [step(part, carried, last=len(job.chains) == 1 and part is chain[-1])]
             ends += carried
         while len(ends) > 1:
-            groups = [ends[n : n + tasks.FAN_IN] for n in range(0, len(ends), tasks.FAN_IN)]
-            ends = [step(((),) * len(program.sources), group, last=len(groups) == 1) for group in groups]
+            groups = [ends[n : n + self.schedule.fan_in] for n in range(0, len(ends), self.schedule.fan_in)]
+            ends = [step(((),) * len(self.program.sources), group, last=len(groups) == 1) for group in groups]
 
-    def results(self) -> list[Array]:
-        program = self.program
-        names = [f"fold-{number}-{self.token}" for number in range(len(program.results))]
-        alone = len(names) == 1 and program.stops is None
-        for job in tasks.jobs(self.plan, self.edges, self.blocks):
-            keys = [(name, *job.place, *[0] * bool(r.ranks)) for name, r in zip(names, program.results, strict=True)]
-            together = (f"fold-{self.token}", *job.place)
-            self.add_job(job, keys[0] if alone else together)
-            for number, key in enumerate([] if alone else keys):
-                self.task(key, operator.getitem, TaskRef(together), number)
-        graph = HighLevelGraph.from_collections(
-            names[0], self.graph, [array for array in self.arrays if is_dask_collection(array)]
-        )
-        chunks = tuple(tuple(np.diff(edges).tolist()) for edges in self.blocks.values())
-        arrays = []
-        for name, result in zip(names, program.results, strict=True):
-            own = chunks + ((result.ranks,),) * bool(result.ranks)
-            # One layer holds every task; the other results have empty layers that lean on it.
-            layers, needs = {name: {}, **graph.layers}, {name: {names[0]}, **graph.dependencies}
-            arrays.append(
-                da.Array(HighLevelGraph(layers, needs), name, own, meta=np.empty((0,) * len(own), result.expr.dtype))
+    def add_running(self, place: Place) -> None:
+        """The block, and those before it that are not yet there."""
+        along, pending = self.program.outputs.index(self.program.swept), list[Job]()
+        carried: list[TaskRef] = []
+        for number in range(place[along], -1, -1):
+            job = self.job((*place[:along], number, *place[along + 1 :]))
+            if self.key("fold", job.box) in self.graph:
+                carried = [self.state_after(job)]
+                break
+            pending.append(job)
+        for job in reversed(pending):
+            self.step(self.key("fold", job.box), job, job.chains[0][0], carried, finishes=True, exports=True)
+            carried = [] if job is pending[0] else [self.state_after(job)]
+
+    def state_after(self, job: Job) -> TaskRef:
+        return self.task(self.key("fold-state", job.box), operator.getitem, TaskRef(self.key("fold", job.box)), -1)
+
+    def job(self, place: Place) -> Job:
+        return self.schedule.job(dict(zip(self.program.outputs, place, strict=True)))
+
+    def block(self, place: Place, number: int, key: Any = None) -> TaskRef:
+        """One result of a block, under `key` if that is given."""
+        box = self.schedule.box(dict(zip(self.program.outputs, place, strict=True)))
+        made = key if key and self.is_one_array else self.key("fold", box)
+        if made not in self.graph and self.program.stops is not None:
+            self.add_running(place)
+        elif made not in self.graph:
+            self.add_job(self.job(place), made)
+        if self.is_one_array:
+            return TaskRef(made)
+        return self.task(key or self.key("fold-block", box, number), operator.getitem, TaskRef(made), number)
+
+    def add_results(self, number: int, places: Collection[Place]) -> None:
+        name, result = self.layer.names[number], self.program.results[number]
+        ranks = [np.array([0, result.ranks])] * bool(result.ranks)
+        blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
+        edges, size = [own.tolist() for own in (*self.layer.edges.values(), *ranks)], len(self.program.outputs)
+        for place in places:
+            key, gather = (
+                (name, *place),
+                blocks.gather([((e[n], e[n + 1]),) for e, n in zip(edges, place, strict=True)]),
             )
-        return arrays
+            if not gather.pieces:
+                self.task(key, np.empty, gather.shape, result.expr.dtype)
+            elif gather.pieces[0].chunk_shape == gather.shape == gather.pieces[0].shape:
+                self.block(gather.pieces[0].chunk[:size], number, key)
+            else:
+                made = [self.block(piece.chunk[:size], number) for piece in gather.pieces]
+                gather, made = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
+                self.task(key, gathered, gather, *made)
 
 
-def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> list[Array]:
-    return _Graph(plan, arrays, chunks).results()
+class FoldLayer(Layer):
+    """The chunks, between `edges`, of the arrays `names`. `in_memory` has the inputs that are not lazy."""
 
+    has_legacy_tasks = False
 
-def chunked(array: Array, axes: Sequence[Axis], chunks: Chunks) -> Array:
-    """`array` as a dask array with the chunks that the fold's result should have."""
-    if not is_dask_collection(array):
-        return da.from_array(array, tuple(tuple(chunks.get(axis, (axis.size,))) for axis in axes))
-    wanted = {place: tuple(chunks[axis]) for place, axis in enumerate(axes) if axis in chunks and axis.size}
-    return array.rechunk(wanted) if any(array.chunks[place] != own for place, own in wanted.items()) else array
+    def __init__(self, schedule: Schedule, edges: Edges, token: str, in_memory: Mapping[str, Array]) -> None:
+        super().__init__()
+        self.schedule, self.edges, self.token, self.in_memory = schedule, edges, token, in_memory
+        self.names = [f"fold-{number}-{token}" for number in range(len(schedule.recipe.program.results))]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_everything"}
 
-def _run_reference(fold: Fold, *arrays: Array) -> Array:
-    return reference.run(fold, dict(zip(ir.variables(*ir.exprs_in(fold)), arrays, strict=True)))[0]
+    def _keys(self) -> Iterator[tuple[Any, ...]]:
+        for name, result in zip(self.names, self.schedule.recipe.program.results, strict=True):
+            along = (range(len(edges) - 1) for edges in self.edges.values())
+            yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
+    def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
+        places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
+        blocks = dict(self.schedule.blocks)
+        for n, (axis, edges) in enumerate(self.edges.items()):
+            is_wanted = np.zeros(len(edges) + 1, bool)
+            is_wanted[[place[n] + 1 for own in places for place in own]] = True
+            if edges[-1]:
+                blocks[axis] = np.union1d(blocks[axis], edges[np.diff(is_wanted)])
+        tasks = _Tasks(self, self.schedule.with_blocks(blocks))
+        for number, own in enumerate(places):
+            tasks.add_results(number, own)
+        return tasks.graph if any(places) else {}
 
-def reference_result(fold: Fold) -> Array:
-    """The reference engine as one task."""
-    variables = ir.variables(*ir.exprs_in(fold))
-    slots = {variable: Variable(number, variable.dims, variable.dtype) for number, variable in enumerate(variables)}
-    bare = ir.map_exprs(fold, ir.transformer(lambda node: slots.get(node, node)))  # type: ignore[call-overload]
-    whole = [da.asarray(variable.data).rechunk(-1) for variable in variables]
-    shape, name = ir.shape_of(fold.result_axes(fold.aggregates[0])), f"fold-reference-{tokenize(repr(bare), whole)}"
-    key = (name, *[0] * len(shape))
-    task = Task(key, _run_reference, DataNode(None, bare), *(TaskRef((a.name, *[0] * a.ndim)) for a in whole))
-    graph = HighLevelGraph.from_collections(name, {key: task}, whole)
-    return da.Array(graph, name, tuple((n,) for n in shape), meta=np.empty((0,) * len(shape), fold.aggregates[0].dtype))
+    @functools.cached_property
+    def _everything(self) -> dict[Any, Any]:
+        return self._tasks(list(self._keys()))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._everything[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._everything)
+
+    def __len__(self) -> int:
+        return len(self._everything)
+
+    def is_materialized(self) -> bool:
+        return "_everything" in vars(self)
+
+    def get_output_keys(self) -> set[Any]:
+        return set(self._keys())
+
+    def cull(self, keys: set[Any], all_hlg_keys: Collection[Any]) -> tuple[Layer, Mapping[Any, set[Any]]]:
+        tasks = self._tasks([key for key in keys if isinstance(key, tuple)])
+        needs = {key: set(task.dependencies) for key, task in tasks.items()}
+        return MaterializedLayer(tasks, annotations=self.annotations), needs

@@ -13,8 +13,8 @@ from .. import ir
 from ..options import OPTIONS, thread_count
 from ..plan import tasks
 from ..plan.geometry import StagePlan
-from ..plan.tiles import regular_edges
-from .block import Block, Box, result_arrays
+from ..plan.ranges import Box, Part, boxes, regular_edges
+from .block import Block, result_arrays, state_array
 
 Array = Any
 Item = TypeVar("Item")
@@ -85,10 +85,11 @@ def _run_tiles(block: Block) -> None:
 class _Stage:
     def __init__(self, plan: StagePlan, arrays: Sequence[Array]) -> None:
         self.plan, self.program, self.arrays = plan, plan.program, arrays
-        self.box = tuple((0, plan.sizes[axis]) for axis in self.program.outputs)
-        self.results = result_arrays(self.program, ir.shape_of(plan.stage.outputs))
+        self.shape = ir.shape_of(plan.stage.outputs)
+        self.box = tuple((0, size) for size in self.shape)
+        self.results = result_arrays(self.program, self.shape)
 
-    def block(self, box: Box, part: tasks.Part) -> Block:
+    def block(self, box: Box, part: Part) -> Block:
         bounds = dict(zip(self.program.outputs, box, strict=True))
         bounds |= {
             axis: ranges[0] if ranges else (0, 0) for axis, ranges in zip(self.program.sources, part, strict=True)
@@ -100,20 +101,17 @@ class _Stage:
         return Block(self.plan.recipe, box, part, views)
 
     def run_running(self) -> None:
-        assert self.program.swept is not None
-        blocks = tasks.block_edges(
-            self.plan, {self.program.swept: regular_edges(self.plan.sizes[self.program.swept], _RUNNING_TARGETS)}
-        )
-        carried: list[Array] = []
-        jobs = tasks.jobs(self.plan, {}, blocks)
-        for job in jobs:
-            block = self.block(job.box, job.chains[0][0])
-            results = [result[tuple(slice(*bounds) for bounds in job.box)] for result in self.results]
-            block.prepare(results, carried, exports=job is not jobs[-1])
+        program, carried = self.program, list[Array]()
+        along = program.outputs.index(program.swept)
+        steps = [_RUNNING_TARGETS if n == along else max(size, 1) for n, size in enumerate(self.shape)]
+        for box in boxes(self.shape, steps):
+            block = self.block(box, tasks.running_part(program, self.plan.labels, box))
+            state = None if box[along][1] == self.shape[along] else state_array(self.plan.recipe, self.shape)
+            block.prepare([result[tuple(slice(*bounds) for bounds in box)] for result in self.results], carried, state)
             _run_tiles(block)
-            carried = [block.state]
+            carried = [state]
 
-    def source_parts(self, whole: Block) -> list[tasks.Part]:
+    def source_parts(self, whole: Block) -> list[Part]:
         """Where there are too few tiles to share out, threads share the sources and merge their states."""
         plan, program = self.plan, self.program
         tiles, work = max(whole.tiling.tiles, 1), whole.tiling.work
@@ -128,7 +126,7 @@ class _Stage:
             wanted = max(1, wanted // max(plan.sizes[axis], 1))
         if not cuts and math.prod(plan.sizes[axis] for axis in program.sources) <= tasks.MOST_SOURCES:
             return [whole.part]
-        return tasks.parts_of(whole.part, tasks.part_edges(plan, cuts, {}, part_bytes=0))
+        return tasks.parts_of(whole.part, tasks.source_cuts(plan.recipe, plan.sizes, cuts))
 
     def run(self) -> None:
         plan = self.plan
@@ -139,13 +137,13 @@ class _Stage:
             _run_tiles(whole)
             return
 
-        def chain(taken: Iterator[tasks.Part]) -> list[Array]:
+        def chain(taken: Iterator[Part]) -> list[Array]:
             carried: list[Array] = []
             for part in taken:
-                block = self.block(self.box, part)
-                block.prepare(None, carried, exports=True)
+                block, state = self.block(self.box, part), state_array(plan.recipe, self.shape)
+                block.prepare([], carried, state)
                 block.run_all()
-                carried = [block.state]
+                carried = [state]
             return carried
 
         states = [state for carried in _share(parts, _pieces(whole.tiling.work)[0], chain) for state in carried]

@@ -71,7 +71,7 @@ class FusedRows:
             f"{fold.aggregates[0].kind} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
             for fold in folds
         ]
-        return engine.explain_pending(formulas, self._clean.data, self._clean.chunks)
+        return engine.explain_pending(formulas, [(self._clean.data, self._clean.chunks)])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         traits = {(table, name): arrays.traits(table.dataset.variables[name].data) for table, name in self._reads}

@@ -1,0 +1,164 @@
+"""Choosing a stage's blocks of outputs. They start as the data's chunks; thin ones are joined, and large ones split.
+
+Blocks decide no bits.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import I64, Axis
+from .geometry import StagePlan
+from .pieces import Chunked
+from .program import COLUMNS, FEWEST_LANES
+from .ranges import Chunks, Edges, edges_of, length, longest, regular_edges
+from .tasks import Schedule
+
+Array = Any
+TINY_BYTES = 2**18  # A task's overhead outweighs less data than this.
+_WIDE_BYTES = 2**16
+_FEWEST_BLOCKS = 16  # that joining leaves, and splitting aims at, for the workers to share
+_TASK_WORK = 2**36  # a second or two
+
+
+def _every(edges: Array, step: int) -> Array:
+    return np.union1d(edges[::step], edges[-1]) if edges[-1] else edges
+
+
+def _split(edges: Array, most: int) -> Array:
+    """Each interval in equal parts of at most `most`."""
+    parts = (np.linspace(a, b, -(-(b - a) // most), endpoint=False, dtype=I64) for a, b in itertools.pairwise(edges))
+    return np.concatenate([*parts, edges[-1:]])
+
+
+class _Blocks:
+    def __init__(self, plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> None:
+        self.plan, self.program, self.inputs, self.limit = plan, plan.program, tuple(inputs), limit
+        self.chunks = {number: edges_of(chunks[axis]) for number, axis in plan.axes.items() if axis in chunks}
+        for variable, chunked in zip(self.program.inputs, inputs, strict=True):
+            if chunked.is_lazy:  # An earlier stage may have made an axis of its own.
+                own = zip(variable.dims, chunked.edges, strict=True)
+                self.chunks = {axis: edges for axis, edges in own if axis in self.program.sources} | self.chunks
+        edges = {axis: np.unique(self.chunks.get(axis, [0, plan.sizes[axis]])) for axis in self.program.outputs}
+        self.edges = {axis: found if len(found) > 1 else np.zeros(2, I64) for axis, found in edges.items()}
+        self.block_bytes = limit // 4
+
+    def volume(self, axes: Sequence[Axis]) -> int:
+        return math.prod(longest(self.edges[axis]) for axis in axes)
+
+    def count(self) -> int:
+        return math.prod(len(edges) - 1 for edges in self.edges.values())
+
+    def result_bytes(self) -> int:
+        return self.volume(self.program.outputs) * self.program.result_bytes
+
+    def input_bytes(self, sources: Edges | None = None) -> int:
+        """Of the largest lazy input, for one block and one chunk of sources."""
+        edges = {**(self.chunks if sources is None else sources), **self.edges}
+        sizes = self.plan.sizes | {axis: longest(found) for axis, found in edges.items()}
+        lazy = (v for v, chunked in zip(self.program.inputs, self.inputs, strict=True) if chunked.is_lazy)
+        return max((v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in lazy), default=0)
+
+    def bytes(self) -> int:
+        return max(self.result_bytes(), self.input_bytes(), 1)
+
+    def join(self, axes: Sequence[Axis], together: int) -> None:
+        for axis in reversed(axes):
+            if (step := min(together, len(self.edges[axis]) - 1)) > 2 and axis in self.chunks:
+                self.edges[axis], together = _every(self.edges[axis], step), together // step
+
+    def bound_unchunked(self) -> None:
+        """Targets and groups with no chunks of their own are split where a block would be huge."""
+        program, sizes = self.program, self.plan.sizes
+        if program.has_targets and (axis := program.lanes[-1]) not in self.chunks:
+            most = max(16, self.block_bytes * sizes[axis] // max(self.result_bytes(), 1))
+            self.edges[axis] = regular_edges(sizes[axis], most)
+        if program.code is not None and program.swept is not None:
+            is_one_chunk = all(len(self.chunks.get(axis, ())) <= 2 for axis in program.sources)
+            states = 8 * self.plan.recipe.words * self.volume(program.outputs)
+            size = max(self.result_bytes(), 0 if is_one_chunk else min(states, self.input_bytes({})), 1)
+            most = max(1, self.block_bytes * sizes[program.swept] // size)
+            self.edges[program.swept] = regular_edges(sizes[program.swept], most)
+
+    def join_thin(self) -> None:
+        """Chunks of one map each would leave lanes empty, or compute the same weights again."""
+        program = self.program
+        wanted = [(program.columns, COLUMNS)]
+        if program.stops is not None:
+            wanted.insert(0, ((program.swept,), FEWEST_LANES))  # type: ignore[arg-type]
+        elif program.has_targets or program.code is not None:
+            wanted.insert(0, (program.lanes, FEWEST_LANES if program.has_targets else 8))
+        for axes, volume in wanted if self.bytes() >= _WIDE_BYTES else ():
+            self.join(axes, min(self.block_bytes // self.bytes(), volume // self.volume(axes)))
+
+    def join_tiny(self) -> None:
+        if (together := min(TINY_BYTES // self.bytes(), self.count() // _FEWEST_BLOCKS)) > 2:
+            together = min(together, int(_TASK_WORK * self.count() / max(self.plan.tiling.work, 1)))
+            self.join(sorted(self.program.outputs, key=lambda axis: axis in self.program.lanes), together)
+
+    def schedule(self) -> Schedule:
+        plan = self.plan
+        given = plan.recipe, plan.sizes, plan.labels, plan.stage.order, self.inputs, self.chunks
+        return Schedule(*given, dict(self.edges), self.limit)
+
+    def share_work(self) -> None:
+        """A few huge chunks become blocks enough for the workers."""
+        program = self.program
+        if self.count() >= _FEWEST_BLOCKS or not (program.has_targets or program.splits):
+            return
+        wanted = min(_FEWEST_BLOCKS, int(self.plan.tiling.work // _TASK_WORK)) // self.count()
+        for axis in sorted(program.outputs, key=lambda axis: axis in program.columns):
+            size = longest(self.edges[axis])
+            if axis != program.swept and (parts := min(wanted, size)) > 1:
+                self.edges[axis], wanted = _split(self.edges[axis], -(-size // parts)), wanted // parts
+
+    def fit(self, limit: int) -> Schedule:
+        """Split the blocks until a task fits, first along the axes that share no sources."""
+        program, schedule = self.program, self.schedule()
+
+        def size(schedule: Schedule) -> int:
+            return max(schedule.task_bytes(job, lazy_only=True) for job in schedule.widest_jobs())
+
+        if (held := size(schedule)) <= limit:
+            return schedule
+        targets = program.lanes if program.has_targets else ()
+        others = [axis for axis in program.outputs if axis not in targets and axis != program.swept]
+        if len(targets) == 1 and self.volume(others) >= COLUMNS**2:
+            reached = math.prod(map(length, schedule.reach.of(schedule.widest_jobs()[0].place)))
+            is_wide = 3 * reached >= math.prod(self.plan.sizes[axis] for axis in program.sources)
+            if is_wide and not self.plan.recipe.divisible:  # Blocks would each read much the same sources.
+                schedule = schedule.with_blocks({targets[0]: self.edges[targets[0]][[0, -1]]})
+                held = size(schedule)
+        for axis in (*others, *targets):
+            whole = schedule.blocks[axis]
+            while held > limit and (now := longest(schedule.blocks[axis])) > 1:
+                edges = _split(whole, max(1, min(now * limit // held, now - 1)))
+                finer = schedule.with_blocks({axis: edges})
+                if (less := size(finer)) > limit and less > 0.9 * held:
+                    break
+                schedule, held = finer, less
+        return schedule
+
+
+def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> tuple[Schedule, Edges]:
+    """The stage's schedule, whose tasks stay under `limit` bytes if they can, and the edges of its results' chunks."""
+    blocks = _Blocks(plan, chunks, inputs, limit)
+    if 0 in plan.sizes.values():
+        return blocks.schedule(), blocks.edges
+    blocks.bound_unchunked()
+    chunk_edges = dict(blocks.edges)
+    # No task can be smaller than one that takes a chunk and gives a chunk.
+    floor = blocks.input_bytes() + blocks.result_bytes() * all(axis in blocks.chunks for axis in blocks.edges)
+    blocks.join_thin()
+    blocks.join_tiny()
+    blocks.share_work()
+    schedule = blocks.fit(max(limit, floor + limit // 2))
+    return schedule, {
+        axis: edges if axis in blocks.chunks else np.union1d(edges, schedule.blocks[axis])
+        for axis, edges in chunk_edges.items()
+    }

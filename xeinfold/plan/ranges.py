@@ -1,0 +1,89 @@
+"""Positions along one axis, as edges and as ranges."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import I64, Axis
+
+Array = Any
+Ranges = tuple[tuple[int, int], ...]  # ascending
+Part = tuple[Ranges, ...]  # sources, by axis
+Box = tuple[tuple[int, int], ...]  # one range for each axis
+Chunks = Mapping[Axis, Sequence[int]]
+Edges = Mapping[Axis, Array]  # where chunks start along each axis, and where the last ends
+
+
+def regular_edges(size: int, step: int) -> Array:
+    return np.append(np.arange(0, size, step), size)
+
+
+def edges_of(chunks: Sequence[int]) -> Array:
+    return np.concatenate([[0], np.cumsum(chunks, dtype=I64)])
+
+
+def longest(edges: Array) -> int:
+    return int(np.diff(edges).max(initial=0))
+
+
+def length(ranges: Ranges) -> int:
+    return sum(stop - start for start, stop in ranges)
+
+
+def extents(box: Box) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in box)
+
+
+def counting(starts: Array, counts: Array) -> Array:
+    """The ranges that begin at `starts` and have `counts` members, end to end."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def positions(ranges: Ranges) -> Array:
+    starts, stops = np.array(ranges, I64).reshape(-1, 2).T
+    return counting(starts, stops - starts)
+
+
+def ranges_of(cells: Array, edges: Array = None) -> Ranges:
+    """Ascending cells, or with no `edges` positions, joined into ranges."""
+    if not len(cells):
+        return ()
+    breaks = np.flatnonzero(np.diff(cells) > 1)
+    starts, stops = cells[np.append(0, breaks + 1)], cells[np.append(breaks, -1)] + 1
+    if edges is not None:
+        starts, stops = edges[starts], edges[stops]
+    return tuple(zip(starts.tolist(), stops.tolist(), strict=True))
+
+
+def joined(several: Sequence[Ranges]) -> Ranges:
+    """Ranges that follow one another, as few as they can be."""
+    found: list[tuple[int, int]] = []
+    for start, stop in itertools.chain(*several):
+        found.append((found.pop()[0] if found and found[-1][1] == start else start, stop))
+    return tuple(found)
+
+
+def clipped(ranges: Ranges, low: int, high: int) -> Ranges:
+    return tuple((max(start, low), min(stop, high)) for start, stop in ranges if max(start, low) < min(stop, high))
+
+
+def by_interval(ranges: Ranges, edges: Array) -> dict[int, Ranges]:
+    """What lies of `ranges` between each two edges, by the number of that interval."""
+    found: dict[int, Ranges] = {}
+    for start, stop in ranges:
+        first, last = edges.searchsorted(start, "right") - 1, edges.searchsorted(stop, "left")
+        for number, (low, high) in enumerate(itertools.pairwise(edges[first : last + 1].tolist()), int(first)):
+            if low < high:
+                found[number] = (*found.get(number, ()), (max(low, start), min(high, stop)))
+    return found
+
+
+def boxes(shape: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
+    """Boxes of `steps` that cover `shape`, in C order."""
+    return itertools.product(
+        *([(n, min(n + step, size)) for n in range(0, size, step)] for size, step in zip(shape, steps, strict=True))
+    )

@@ -1,0 +1,118 @@
+"""What a dask task does: gather its inputs from chunks, and run a block on them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir import Axis
+from ..plan.geometry import Recipe, Tiling
+from ..plan.pieces import Gather
+from ..plan.ranges import Box, Part, Ranges, boxes, extents
+from ..plan.tasks import slab_extents
+from .block import Block, result_arrays, state_array
+
+Array = Any
+
+
+def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tuple[slice, slice]]:
+    """Laid end to end from `corner`, what lies of `ranges` between `low` and `high`: where from, and where to."""
+    for start, stop in ranges:
+        first, end = max(corner, low), min(corner + stop - start, high)
+        if first < end:
+            yield slice(first - corner + start, end - corner + start), slice(first - low, end - low)
+        corner += stop - start
+
+
+class _Input:
+    """Windows of a gathered array. Copies share one buffer, since fresh memory costs as much as filling it."""
+
+    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: np.dtype[Any]) -> None:
+        self.gather, self.dtype, self.chunks = gather, dtype, list[Array](map(np.asarray, chunks))
+        for chunk, piece in zip(self.chunks, gather.pieces, strict=True):
+            if chunk.shape != piece.chunk_shape:  # The kernel would read out of bounds.
+                raise ValueError(
+                    f"a chunk has the shape {chunk.shape}, where its dask array promises {piece.chunk_shape}"
+                )
+        self._buffer: Array = None
+        self._last: tuple[Box, Array] | None = None
+
+    def within(self, window: Box) -> Array:
+        if self._last is None or self._last[0] != window:
+            self._last = None
+            array, then_take = self._joined(window), self.gather.then_take
+            self._last = window, array if then_take is None else array.take(*then_take)
+        return self._last[1]
+
+    def _joined(self, window: Box) -> Array:
+        shape, stretches = extents(window), []
+        for chunk, piece in zip(self.chunks, self.gather.pieces, strict=True):
+            along = (_overlaps(r, corner, *w) for r, corner, w in zip(piece.ranges, piece.corner, window, strict=True))
+            for pairs in itertools.product(*along):
+                stretches.append((chunk[(*(pair[0] for pair in pairs), ...)], tuple(pair[1] for pair in pairs)))
+        if not stretches:
+            return np.broadcast_to(np.zeros((), self.dtype), shape)
+        if stretches[0][0].shape == shape:
+            return stretches[0][0]
+        if self._buffer is None or any(np.less(self._buffer.shape, shape)):
+            # Gaps are never read for a pair that counts, but a NaN there would cost the kernel its fast path.
+            allocate = np.zeros_like if self.gather.has_gaps else np.empty_like
+            self._buffer = allocate(stretches[0][0], self.dtype, shape=shape)
+        whole = self._buffer[tuple(map(slice, shape))]
+        for stretch, place in stretches:
+            whole[place] = stretch
+        return whole
+
+
+def gathered(gather: Gather, *chunks: Array) -> Array:
+    return _Input(gather, chunks, chunks[0].dtype).within(tuple((0, size) for size in gather.shape))
+
+
+def cut_out(gather: Gather, chunk: Array) -> Array:
+    """A copy, so that the chunk can go."""
+    piece = gathered(gather, chunk)
+    return piece if gather.copies else piece.copy("K")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Fold a part of the sources into a block, from the states before it."""
+
+    box: Box
+    part: Part
+    gathers: tuple[Gather, ...]
+    finishes: bool
+    exports: bool
+
+    def __call__(self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], rank: Any) -> Any:
+        program, shape = recipe.program, extents(self.box)
+        inputs = [_Input(g, own, v.dtype) for g, own, v in zip(self.gathers, chunks, program.inputs, strict=True)]
+        results = result_arrays(program, shape) if self.finishes else []
+        state = [state_array(recipe, shape)] if self.exports else []
+        carried = [np.ascontiguousarray(each) for each in carried]
+        tilings: dict[tuple[int, ...], Tiling] = {}
+        for slab in boxes(shape, slab_extents(program, shape, self.gathers)) if all(shape) else ():
+            bounds = dict[Axis, tuple[int, int]](zip(program.outputs, slab, strict=True))
+            arrays = [
+                own.within(tuple(bounds.get(axis, (0, n)) for axis, n in zip(v.dims, own.gather.shape, strict=True)))
+                for v, own in zip(program.inputs, inputs, strict=True)
+            ]
+            box = tuple(
+                (origin + start, origin + stop) for (origin, _), (start, stop) in zip(self.box, slab, strict=True)
+            )
+            block = Block(recipe, box, self.part, arrays, tilings.get(extents(slab)))
+            tilings[extents(slab)] = block.tiling
+            of_results = (*(slice(*pair) for pair in slab), ...)
+            of_states = (slice(None), *(slice(*bounds[axis]) for axis in program.state_axes))
+            block.prepare(
+                [result[of_results] for result in results],
+                [each[of_states] for each in carried],
+                state[0][of_states] if state else None,
+            )
+            block.run_all()
+        made = results + state
+        return made[0] if len(made) == 1 else made
