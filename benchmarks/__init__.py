@@ -1,4 +1,1 @@
-import os
-
-# Numba reads this on import. It keeps numbagg on one thread, like every other peer.
-os.environ["NUMBA_NUM_THREADS"] = "1"
+"""Speed and memory, beside the fastest peers."""

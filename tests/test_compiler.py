@@ -1,11 +1,18 @@
 """The kernel cache, and other vector widths. Both need processes of their own."""
 
+import errno
 import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
 import pytest
+from support import series
+
+import xeinfold as xf
+from xeinfold.kernels import compiler
 
 PRELUDE = """
 import hashlib, numpy as np, xarray as xr, xeinfold as xf
@@ -62,7 +69,29 @@ def test_the_cache_is_shared_reused_and_disposable(tmp_path):
     assert output(start(SMALL, XEINFOLD_CACHE_DIR=entry / "not a folder")) == expected
 
 
+@pytest.mark.parametrize("fault", [errno.EROFS, errno.ENOSPC], ids=["read-only", "full"])
+def test_a_cache_that_cannot_be_written(fault, tmp_path, monkeypatch):
+    monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
+    with (
+        mock.patch.dict(compiler._loaded, clear=True),
+        mock.patch.object(Path, "write_bytes", side_effect=OSError(fault, "")),
+    ):
+        assert series([1, 2]).einfold.fold(xf.count(), over="t") == 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_entries_of_another_version_or_cpu_are_not_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
+    versions = [mock.patch.object(compiler.numba, "__version__", version) for version in ("1", "2")]
+    other_cpu = mock.patch.object(compiler.JITCPUCodegen, "magic_tuple", lambda _: ("other", "cpu", "+avx2"))
+    for count, change in enumerate([*versions, other_cpu], 1):
+        with change, mock.patch.dict(compiler._loaded, clear=True):
+            with mock.patch.object(compiler, "_toolchain", compiler._toolchain.__wrapped__):
+                assert series([1, 2]).einfold.fold(xf.count(), over="t") == 2
+        assert len(list(tmp_path.iterdir())) == count
+
+
 def test_importing_loads_no_compiler():
     assert (
-        output(start("import sys; print('numba' in sys.modules, 'llvmlite' in sys.modules)")).split() == [b"False"] * 2
+        output(start("import sys; print({'numba', 'llvmlite', 'datafusion'} & set(sys.modules))")).strip() == b"set()"
     )

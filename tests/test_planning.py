@@ -1,6 +1,7 @@
 """Plans, and the rules that they come from."""
 
 from unittest import mock
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -120,6 +121,14 @@ def test_explain_counts_exactly_and_neither_compiles_nor_computes():
     assert (plan.tiles_total, plan.tiles_visited, plan.tasks) == (100, 55, 4)
     assert "55 of 100 visited (55.0%): 45 full, 10 partial" in str(plan)
     assert plan.peak_bytes > ds.k.nbytes + ds.v.nbytes
+
+
+def test_the_picture_shows_skipped_partial_and_full_tiles():
+    x = xr.DataArray(np.zeros((192, 2)), dims=("t", "d"))
+    html = x.einfold.explain.attention(x, x, x, over="t", features="d", where=xf.causal("t"))._repr_html_()
+    skipped, partial, full = (path.get("d") for path in ElementTree.fromstring(html.replace("<br>", "")).iter("path"))
+    assert partial == "M0 0h1v1h-1zM1 1h1v1h-1zM2 2h1v1h-1z"
+    assert (skipped, full) == ("M1 0h2v1h-2zM2 1h1v1h-1z", "M0 1h1v1h-1zM0 2h2v1h-2z")
 
 
 def test_names_stay_text_in_html():

@@ -1,23 +1,36 @@
-"""Clusters, faults, and arrays as they come."""
+"""Faults, and arrays as they come."""
 
 import multiprocessing
 import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
-from support import S, assert_close, assert_same_bits, check, many_tasks, random, series, short_leaves, watched
+from dask._task_spec import convert_legacy_graph
+from dask.local import nested_get
+from dask.order import order
+from distributed import Client, Nanny, Scheduler, SpecCluster
+from support import S, assert_close, assert_same_bits, check, many_tasks, random, series, short_leaves
 
 import xeinfold as xf
+from xeinfold.kernels import compiler
+from xeinfold.run import memory
+
+
+@pytest.fixture(autouse=True)
+def _as_if_large():
+    with many_tasks():
+        yield
 
 
 def jobs(ds):
-    with short_leaves(), many_tasks():
+    with short_leaves():
         return [
             ds.einfold.attention("x", "x", "x", over="t", features="d", where=xf.causal("t")),
             ds.x.einfold.smooth(xf.gaussian("t", 9)),
@@ -37,14 +50,60 @@ def die_once(block, marker):
     return block
 
 
-def test_a_worker_that_dies_costs_no_bit(ds, tmp_path):
+def vector_bytes():
+    return compiler.register_bytes()
+
+
+def test_a_cluster_of_unlike_workers_one_of_which_dies(ds, tmp_path):
     lazy = ds.chunk(t=90)
     lazy.x.data = lazy.x.data.map_blocks(die_once, str(tmp_path / "died"), meta=lazy.x.data._meta)
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+    narrow = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    workers = {
+        name: {"cls": Nanny, "options": {"nthreads": 1, "host": "127.0.0.1", "env": env}}
+        for name, env in (("own", {}), ("narrow", narrow))
+    }
+    scheduler = {"cls": Scheduler, "options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+    with SpecCluster(workers, scheduler) as cluster, Client(cluster, set_as_default=False) as client:
+        assert set(client.run(vector_bytes).values()) == {32, vector_bytes()}
         for result, expected in zip(jobs(lazy), jobs(ds), strict=True):
             assert_same_bits(result.compute(scheduler=client), expected)
+        # The scheduler makes the tasks, so that it can make fewer for a slice.
+        assert_same_bits(jobs(lazy)[1][100:120].compute(scheduler=client), jobs(ds)[1][100:120])
     assert (tmp_path / "died").exists()
+
+
+def test_tasks_may_run_twice_and_change_no_input(ds):
+    def twice(graph, keys, **_):
+        graph, values = (
+            convert_legacy_graph(dict(graph.__dask_graph__() if hasattr(graph, "__dask_graph__") else graph)),
+            {},
+        )
+        for key in sorted(graph, key=order(graph).get):
+            graph[key](values)
+            values[key] = graph[key](values)
+            if isinstance(values[key], np.ndarray):
+                values[key] = values[key].view()
+                values[key].flags.writeable = False
+        return nested_get(keys, values)
+
+    def running(ds):
+        return ds.x.einfold.fold(xf.sum(), over="t", where=xf.causal("t"))
+
+    for result, expected in zip(
+        [*jobs(ds.chunk(t=90)), running(ds.chunk(t=90))], [*jobs(ds), running(ds)], strict=True
+    ):
+        assert_same_bits(result.compute(scheduler=twice), expected)
+
+
+def test_many_threads_compile_a_kernel_once(ds):
+    def fold(_):
+        return ds.einfold.fold(xf.sum(np.tanh(S("x")) - 1), over="t")
+
+    with mock.patch.object(compiler, "_read", wraps=compiler._read) as looked_up, ThreadPoolExecutor(8) as pool:
+        first, *others = pool.map(fold, range(8))
+    assert looked_up.call_count == 1
+    for other in others:
+        assert_same_bits(other, first)
 
 
 def test_the_processes_scheduler(ds):
@@ -62,10 +121,11 @@ def test_a_fork_after_first_use(ds):
         assert pool.apply_async(smooth_bytes, [ds]).get(60) == expected
 
 
-def test_ctrl_c_stops_a_fold_and_the_next_works():
+@pytest.mark.parametrize("features", [8, 4096], ids=["short tiles", "tiles of a minute"])
+def test_ctrl_c_stops_a_fold_and_the_next_works(features):
     def endless(count):
-        x = xr.DataArray(np.broadcast_to(1.0, (count, 8)), dims=("t", "d"))
-        return x.einfold.attention(x, x, x, over="t", features="d")
+        x = xr.DataArray(np.broadcast_to(1.0, (count, features)), dims=("t", "d"))
+        return x.einfold.attention(x, x, x[:, 0], over="t", features="d")
 
     endless(10)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
@@ -77,10 +137,13 @@ def test_ctrl_c_stops_a_fold_and_the_next_works():
     assert (endless(10) == 1).all()
 
 
-def test_progress_changes_nothing(ds):
-    with xf.set_options(progress=True):
-        shown = jobs(ds)[0]
-    assert_same_bits(shown, jobs(ds)[0])
+def test_progress_shows_a_bar_and_changes_nothing(ds, capsys):
+    with mock.patch.object(memory, "PATIENCE", 0):
+        plain = jobs(ds)[0]
+        assert not capsys.readouterr().err
+        with xf.set_options(progress=True):
+            assert_same_bits(jobs(ds)[0], plain)
+    assert "fold:   0%|" in capsys.readouterr().err
 
 
 def test_any_strides_and_byte_order(ds):
@@ -88,7 +151,13 @@ def test_any_strides_and_byte_order(ds):
     spaced = np.zeros((1000, 12))
     spaced[::2, ::2] = x
     unaligned = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
-    for values in spaced[::2, ::2], x[::-1, ::-1].copy()[::-1, ::-1], x.astype(">f8"), np.asfortranarray(x), unaligned:
+    for values in (
+        spaced[::2, ::2],
+        x[::-1, ::-1].copy()[::-1, ::-1],
+        x.astype(">f8"),
+        np.asfortranarray(x),
+        unaligned,
+    ):  # The last is read-only.
         for result, expected in zip(jobs(ds.copy(data={"x": values})), jobs(ds), strict=True):
             assert_same_bits(result, expected)
 
@@ -113,14 +182,24 @@ def test_a_chunk_of_the_wrong_shape_is_refused():
         xr.DataArray(lying, dims="t").einfold.fold(xf.sum(), over="t").compute()
 
 
-def test_thin_chunks_of_wide_data_are_folded_together():
-    x = xr.DataArray(random(70, 9000, gaps=0.1), dims=("t", "cell"))
-    lazy, reads = watched(x, {"t": 1})
-    kernel = xf.gaussian("t", 1)
-    result = lazy.einfold.smooth(kernel)
-    assert (result.chunks, lazy.einfold.explain.smooth(kernel).tasks) == (lazy.chunks, 2)
-    assert_same_bits(result.compute(), x.einfold.smooth(kernel))
-    assert len(reads) == 70
+def test_an_array_of_another_library_is_refused():
+    class Foreign:
+        shape, ndim, dtype = (2,), 1, np.dtype(float)
+        __array_function__ = __array_ufunc__ = None
+
+    masked = da.ma.masked_invalid(da.ones(2))
+    for data, name in (Foreign(), "Foreign"), (masked, "MaskedArray"):
+        with pytest.raises(TypeError, match=f"holds a .*{name}; folds take NumPy arrays"):
+            xr.DataArray(data, dims="t").einfold.fold(xf.sum(), over="t")
+
+
+def test_names_never_reach_generated_code():
+    name = "a\"\n<b>'); %x"
+    with mock.patch.object(compiler, "compiled", wraps=compiler.compiled) as compiled:
+        ds = xr.Dataset({name + "x": (name, [1.0, 3.0]), name + "k": (name, [name, "b"])})
+        result = ds.einfold.fold(xf.mean(name + "x"), over=name, where=S(name + "k") == name)
+    assert result == 1
+    assert "<b>" not in repr(compiled.call_args)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """xf.Context against the plain host."""
 
 import contextlib
+import itertools
 from unittest import mock
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +18,7 @@ from support import many_tasks, no_computing, random
 
 import xeinfold as xf
 from xeinfold.run import block
+from xeinfold.sql import rows
 
 MASKS = [
     "true",
@@ -361,6 +364,37 @@ def test_planning_computes_nothing_and_each_run_sees_the_arrays():
     datasets["v"].x[:] += 1
     expected = host.sql(attention()).to_dataset(dims=["t", "d"], template="q").sortby(["t", "d"])
     xr.testing.assert_allclose(result.to_dataset(dims=["t", "d"], template="q"), expected)
+
+
+def test_a_lazy_result_is_computed_a_window_at_a_time():
+    x = xr.DataArray(random(60, 3, gaps=0.1), dims=("t", "d")).chunk(t=10)
+    query = "SELECT a.t, a.d, AVG(b.x) AS x FROM v a JOIN v b ON a.d = b.d AND abs(a.t - b.t) <= 2 GROUP BY a.t, a.d"
+    with mock.patch.object(rows, "WINDOW_CELLS", 60), mock.patch.object(rows, "compute", wraps=rows.compute) as compute:
+        assert assert_fused({"v": x.to_dataset(name="x")}, query)
+    assert compute.call_count == 3
+
+
+def test_a_lazy_result_may_be_larger_than_memory():
+    ds = xr.Dataset({"x": (("t", "y", "z"), da.ones((10_000, 700, 1400), chunks=(10, -1, -1)))})
+    query = """SELECT a.t, a.y, a.z, AVG(b.x) FROM v a JOIN v b ON a.y = b.y AND a.z = b.z AND abs(a.t - b.t) <= 2
+               GROUP BY a.t, a.y, a.z"""
+    with no_computing():
+        (plan,) = xf.Context().from_dataset("v", ds).explain_folds(query).folds
+    assert plan.peak_bytes < 4e8
+
+
+def test_a_plan_past_the_limits_goes_to_the_host():
+    ours, _ = contexts(clean())
+    wide = "SELECT q.t, SUM(k.x) AS x FROM q, k GROUP BY q.t"
+    names = [f"c{n}" for n in range(9)]
+    doubled = [
+        f"{b} AS (SELECT a.t, SUM(a.x + b.x) AS x FROM {a} a, {a} b GROUP BY a.t)" for a, b in itertools.pairwise(names)
+    ]
+    wide = f"WITH c0 AS ({wide}), {', '.join(doubled)} SELECT * FROM c8"
+    assert "a plan of more than 500 nodes" in ours.explain_folds(wide).declined
+    chained = ", ".join(f"d{n + 1} AS (SELECT t, x FROM d{n} WHERE t >= 0)" for n in range(40))
+    deep = f"WITH d0 AS (SELECT q.t, SUM(k.x) AS x FROM q, k GROUP BY q.t), {chained} SELECT * FROM d40"
+    assert ours.explain_folds(deep).declined == ["a plan more than 100 nodes deep"]
 
 
 def test_a_dataset_of_several_tables():

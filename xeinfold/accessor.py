@@ -124,10 +124,19 @@ class Explain(_Bound):
 @xr.register_dataset_accessor("einfold")
 @xr.register_dataarray_accessor("einfold")
 class Accessor(_Bound):
-    """`.einfold`, on Dataset and DataArray."""
+    """`.einfold`, on Dataset and DataArray.
+
+    >>> float(xr.DataArray([1.0, 2.0], dims="t").einfold.fold(xf.mean(), over="t"))
+    1.5
+    """
 
     @property
     def explain(self) -> Explain:
+        """`fold`, `attention` and `smooth`, each giving its `Plan`.
+
+        >>> xr.DataArray([1.0, 2.0], dims="t").einfold.explain.fold(xf.mean(), over="t").tasks
+        1
+        """
         return Explain(self._obj)
 
     fold = _as_method(fold)

@@ -1,4 +1,8 @@
-"""The plans of `fold`, `attention` and `smooth`, from the same arguments."""
+"""The plans of `fold`, `attention` and `smooth`, from the same arguments.
+
+>>> xf.explain.fold(xr.DataArray(np.zeros(8), dims="t").chunk(4), xf.sum(), over="t").tasks
+1
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,13 @@ def fold(
     skipna: bool = True,
     fill_value: Any = math.nan,
 ) -> Plan:
-    """The plan of `xf.fold`."""
+    """The plan of `xf.fold`.
+
+    >>> xf.explain.fold(xr.DataArray(np.zeros(8), dims="t", name="x"), xf.sum(), over="t")  # doctest: +ELLIPSIS
+    fold      fold(sum(source(<x: t>)), over=['t'])
+    strategy  stream over t
+    ...
+    """
     return calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value).explain()
 
 
@@ -47,7 +57,12 @@ def attention(
     skipna: bool = False,
     fill_value: Any = math.nan,
 ) -> Plan:
-    """The plan of `xf.attention`."""
+    """The plan of `xf.attention`.
+
+    >>> ds = xr.Dataset({name: (("t", "d"), np.zeros((640, 4))) for name in "qkv"})
+    >>> xf.explain.attention(ds, over="t", features="d", where=xf.causal("t")).tiles_visited
+    55
+    """
     return calls.attention(
         obj, query, key, value, over, features, where, scale, bias, onto, skipna, fill_value
     ).explain()
@@ -65,5 +80,9 @@ def smooth(
     min_coverage: float = 0.0,
     fill_missing: bool = False,
 ) -> Plan:
-    """The plan of `xf.smooth`."""
+    """The plan of `xf.smooth`.
+
+    >>> xf.explain.smooth(xr.DataArray(np.zeros(640), dims="t").chunk(160), xf.gaussian("t", 3)).tasks
+    4
+    """
     return calls.smooth(obj, kernel, over, where, onto, weights, min_count, min_coverage, fill_missing).explain()

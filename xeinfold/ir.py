@@ -203,6 +203,11 @@ def all_of(conditions: Iterable[Expr | None]) -> Expr:
     return chain("bitwise_and", conjuncts(*conditions)) or TRUE
 
 
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    distinct = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
+    return TRUE if TRUE in distinct else chain("bitwise_or", distinct) or FALSE
+
+
 def axes_of(exprs: Iterable[Expr | None]) -> frozenset[Axis]:
     return frozenset().union(*(expr.axes for expr in exprs if expr is not None))
 

@@ -92,15 +92,28 @@ class Operand:
         raise _array_on_the_left()
 
     def sum(self, dims: Dims, skipna: bool | None = None) -> Operand:
-        """An inner sum, over dimensions that are not in `over`. `skipna` defaults to the outer fold's."""
+        """An inner sum, over dimensions that are not in `over`. `skipna` defaults to the outer fold's.
+
+        >>> ds = xr.Dataset({"x": (("t", "d"), [[1, 2], [3, 9]])})
+        >>> int(ds.einfold.fold(xf.max(xf.source("x").sum("d")), over="t"))
+        12
+        """
         return self._inner("sum", dims, skipna)
 
     def min(self, dims: Dims, skipna: bool | None = None) -> Operand:
-        """An inner minimum; see `sum`."""
+        """An inner minimum; see `sum`.
+
+        >>> abs(xf.target("x") - xf.source("x")).min("d")
+        abs(target('x') - source('x')).min(['d'])
+        """
         return self._inner("min", dims, skipna)
 
     def max(self, dims: Dims, skipna: bool | None = None) -> Operand:
-        """An inner maximum; see `sum`."""
+        """An inner maximum; see `sum`. This is Chebyshev's distance:
+
+        >>> abs(xf.target("x") - xf.source("x")).max("d")
+        abs(target('x') - source('x')).max(['d'])
+        """
         return self._inner("max", dims, skipna)
 
     def _inner(self, kind: str, dims: Dims, skipna: bool | None) -> Operand:
@@ -120,6 +133,10 @@ class Operand:
             return _PREFIXES[op] + nested[0]
         if op == "inner":
             return f"{nested[0]}.{options['kind']}({list(options['dims'])})"
+        if op == "window" and args[1] is args[2]:
+            return f"window({args[0]!r}, {args[1]!r})"
+        if op == "window":
+            return f"window({args[0]!r}, before={args[1]!r}, after={args[2]!r})"
         shown = [
             _describe(value) if name == "name" else f"{name}={_describe(value)}"
             for name, value in options.items()

@@ -55,7 +55,7 @@ def steps(dim: Hashable, periodic: bool = False) -> Operand:
     """target − source, in positions along `dim`.
 
     >>> xf.window(xf.steps("time"), 15)
-    window(steps('time'), 15, 15)
+    window(steps('time'), 15)
     """
     if not isinstance(dim, Hashable) or isinstance(dim, Operand):
         raise TypeError(f"xf.steps takes a dimension's name; found {type(dim).__name__}")

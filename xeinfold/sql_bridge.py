@@ -71,7 +71,11 @@ class Context(xarray_sql.Context):
             return False
 
     def sql(self, query: str, *args: Any, **kwargs: Any) -> XarrayDataFrame:
-        """Plan `query`, lazily. `EXPLAIN` gains a row, `xeinfold`, with what `explain_folds` reports."""
+        """Plan `query`, lazily. `EXPLAIN` gains a row, `xeinfold`, with what `explain_folds` reports.
+
+        >>> xf.Context().sql("EXPLAIN SELECT 1").to_pandas().plan_type.iloc[-1]
+        'xeinfold'
+        """
         # To its user a registered Dataset is a table. DDL runs as it is planned, so only its text can tell.
         if (dropped := _DROP_TABLE.fullmatch(query)) and self._is_dataset(dropped[1]):
             query = f"DROP VIEW {dropped[1]}"
@@ -84,7 +88,11 @@ class Context(xarray_sql.Context):
         return XarrayDataFrame(host if frame is None else frame, templates=self._registered_datasets)
 
     def explain_folds(self, query: str) -> Report:
-        """The folds in `query`, and the reasons for what is left to the host. Nothing is compiled or computed."""
+        """The folds in `query`, and the reasons for what is left to the host. Nothing is compiled or computed.
+
+        >>> xf.Context().explain_folds("SELECT 1")
+        declined  no aggregate runs over a join, outside subqueries in expressions
+        """
         only_queries = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
         return self._report(SessionContext.sql(self, query, only_queries).logical_plan())[0]
 

@@ -2,61 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-from collections.abc import Iterator
 from dataclasses import replace
-
-import numpy as np
-from dask.base import is_dask_collection
 
 from .. import ir
 from ..ir import FALSE, I64, Constant, Pipeline, Variable
 from ..operands import Operand
 from ..pairs import KERNELS, RELATIONS
 from . import relations, terms, times, weights
-from .scope import Read, Scope
+from .reader import Reader
+from .scope import Read
 from .terms import Literal, Term
 
 
-class Binder:
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        self.skipna = True
-        self.widths: set[Read] = set()  # Their own dimensions, of bandwidths, are not targets.
-        self._planning = False
-        self._all_labels = False
-        self._terms: dict[tuple[Read, bool], Term] = {}
-
-    @contextlib.contextmanager
-    def planning(self, everything: bool = False) -> Iterator[None]:
-        """Within this, coordinates (or all variables) are loaded, so that planning can read them."""
-        before = self._planning, self._all_labels
-        self._planning, self._all_labels = True, everything or self._all_labels
-        yield
-        self._planning, self._all_labels = before
-
-    def variable(self, read: Read, relates: bool = False) -> Term:
-        """What a pair helper `relates` serves as a coordinate, unless it is a whole field."""
-        array = read.array
-        coordinate = read.is_coordinate or (relates and array.ndim <= 2)
-        label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
-        if (read, label) not in self._terms:
-            data = array.data
-            if is_dask_collection(data):
-                _check_type(data._meta, read)
-                if np.isnan(data.size):
-                    raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
-            if label or array.dtype.kind in "OUST" or not isinstance(array.dtype, np.dtype):
-                data = array.to_numpy()
-            if not is_dask_collection(data):
-                _check_type(data, read)
-            self._terms[read, label] = terms.from_array(data, read.axes, label, read.title)
-        return self._terms[read, label]
-
-    def term(self, node: Operand) -> Term:
-        return terms.settle(self.item(node))
-
+class Binder(Reader):
     def item(self, node: Operand) -> Term | Literal:
         op, args = node._op, node._args
         if op == "literal":
@@ -127,9 +86,3 @@ class Binder:
             everywhere = ir.call("bitwise_or", missing, ir.call("not_equal", body, body))
             missing = Pipeline("min" if skipna else "max", everywhere, over, skipna)
         return replace(term, expr=Pipeline(kind, body, over, skipna), missing=missing)
-
-
-def _check_type(data: object, read: Read) -> None:
-    if not isinstance(data, np.ndarray) or isinstance(data, np.ma.MaskedArray):
-        kind = f"{type(data).__module__.split('.')[0]}.{type(data).__name__}"
-        raise TypeError(f"{read.title} holds a {kind}; folds take NumPy arrays, or dask arrays of them")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from .. import ir
 from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
 from ..operands import Operand
 from . import sphere, terms, times
+from .reader import Reader
 from .scope import Read, look_up
 from .terms import Literal, Term
-
-if TYPE_CHECKING:
-    from .binder import Binder
 
 _PERIODS = {"month": 12, "hour": 24}
 
@@ -43,24 +41,24 @@ def check_positions(a: Read, b: Read) -> None:
         )
 
 
-def _check_folded(binder: Binder, node: Operand, sources: list[Read]) -> None:
+def _check_folded(reader: Reader, node: Operand, sources: list[Read]) -> None:
     if not any(axis.role == "source" for read in sources for axis in read.axes):
         dims = [dim for read in sources for dim in read.array.dims]
-        raise ValueError(f"{node!r} runs along {dims}, which is not in over={list(binder.scope.over)}")
+        raise ValueError(f"{node!r} runs along {dims}, which is not in over={list(reader.scope.over)}")
 
 
-def _sides(binder: Binder, node: Operand) -> tuple[Term, Term]:
+def _sides(reader: Reader, node: Operand) -> tuple[Term, Term]:
     """The target's and the source's labels."""
-    scope, name = binder.scope, node._options["name"]
+    scope, name = reader.scope, node._options["name"]
     find = scope.positions if node._op == "steps" else scope.read
     source = find(name, "source")
-    _check_folded(binder, node, [source])
+    _check_folded(reader, node, [source])
     target = find(name, "target")
     check_positions(target, source)
     if target.is_position != source.is_position:
         bare, labelled = (target, source) if target.is_position else (source, target)
         raise ValueError(f"{node!r} compares the labels of {labelled.title} with {bare.title}, which has none")
-    return binder.variable(target, relates=True), binder.variable(source, relates=True)
+    return reader.variable(target, relates=True), reader.variable(source, relates=True)
 
 
 def rounding(expr: Expr) -> float:
@@ -86,25 +84,25 @@ def evened(expr: Expr) -> Expr:
     return Variable(even, expr.dims, F64, label=True) if np.all(np.abs(even - labels) <= rounding(expr)) else expr
 
 
-def _period(binder: Binder, node: Operand, source: Term) -> Any:
+def _period(reader: Reader, node: Operand, source: Term) -> Any:
     name, period = node._options["name"], node._options.get("period")
     if node._op == "steps":
         return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node._options["periodic"] else None
     if period is None and isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
-        if field == "dayofyear" and (dates := look_up(binder.scope.obj, base)) is not None:
-            if (others := look_up(binder.scope.home("target"), base)) is not None:
+        if field == "dayofyear" and (dates := look_up(reader.scope.obj, base)) is not None:
+            if (others := look_up(reader.scope.home("target"), base)) is not None:
                 times.check_calendars(*(times.Clock(True, 1, "s", t.dt.calendar) for t in (dates, others)))
             return times.longest_year(dates)
         return _PERIODS.get(field)
     return None if period is False else period
 
 
-def _offset(binder: Binder, node: Operand, even: bool) -> Separation:
-    target, source = _sides(binder, node)
-    period = _period(binder, node, source)
+def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
+    target, source = _sides(reader, node)
+    period = _period(reader, node, source)
     if target.words is not None or source.words is not None:
-        home = binder.scope.home_title("source" if source.words is not None else "target")
+        home = reader.scope.home_title("source" if source.words is not None else "target")
         raise TypeError(f"{node!r} needs numbers or times; {home} has text. Convert it, or count with xf.steps.")
     slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32
     if target.clock or source.clock:
@@ -140,24 +138,24 @@ def _sum_of_squares(parts: list[Expr]) -> Expr:
     return total
 
 
-def _distance(binder: Binder, node: Operand, even: bool) -> Separation:
-    parts = [_offset(binder, arg, even) for arg in node._args]
+def _distance(reader: Reader, node: Operand, even: bool) -> Separation:
+    parts = [_offset(reader, arg, even) for arg in node._args]
     squared = _sum_of_squares([cast(terms.number(part.term, "xf.distance"), F64) for part in parts])
     slack = math.hypot(*(part.slack for part in parts))
     return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
 
 
-def _great_circle(binder: Binder, node: Operand, even: bool) -> Separation:
+def _great_circle(reader: Reader, node: Operand, even: bool) -> Separation:
     vectors, slack, narrow = [], 0.0, True
     for side in ("source", "target"):
-        reads = [binder.scope.read(name, side) for name in sphere.names(binder.scope, node, side)]
+        reads = [reader.scope.read(name, side) for name in sphere.names(reader.scope, node, side)]
         if side == "source":
-            _check_folded(binder, node, reads)
-        with binder.planning(everything=True):
-            lat, lon = (terms.number(binder.variable(read), "xf.great_circle") for read in reads)
+            _check_folded(reader, node, reads)
+        with reader.planning(everything=True):
+            lat, lon = (terms.number(reader.variable(read), "xf.great_circle") for read in reads)
         assert isinstance(lat, Variable) and isinstance(lon, Variable)
         narrow &= lat.dtype == lon.dtype == F32
-        lat, lon = sphere.on_the_sphere(binder.scope, lat, lon, reads[0])
+        lat, lon = sphere.on_the_sphere(reader.scope, lat, lon, reads[0])
         slack = max(slack, math.hypot(rounding(lat), rounding(lon)))
         vectors.append(sphere.half_unit_vector(*((evened(lat), evened(lon)) if even else (lat, lon))))
     near, far = (_sum_of_squares([call(op, t, s) for s, t in zip(*vectors, strict=True)]) for op in ("subtract", "add"))
@@ -167,25 +165,25 @@ def _great_circle(binder: Binder, node: Operand, even: bool) -> Separation:
     return Separation(Term(length), narrow, slack, haversine=near, radius=radius)
 
 
-def separation(binder: Binder, node: Operand, even: bool) -> Separation:
+def separation(reader: Reader, node: Operand, even: bool) -> Separation:
     if node._op in ("offset", "steps"):
-        return _offset(binder, node, even)
+        return _offset(reader, node, even)
     if node._op == "distance":
-        return _distance(binder, node, even)
+        return _distance(reader, node, even)
     if node._op == "great_circle":
-        return _great_circle(binder, node, even)
+        return _great_circle(reader, node, even)
     if node._op in ("absolute", "negative"):
-        inside = separation(binder, node._args[0], even)
+        inside = separation(reader, node._args[0], even)
         return Separation(terms.unary(node._op, inside.term), inside.narrow, inside.slack)
-    return Separation(binder.term(node))
+    return Separation(reader.term(node))
 
 
-def relation(binder: Binder, node: Operand) -> Term:
+def relation(reader: Reader, node: Operand) -> Term:
     if node._op == "causal":
-        with binder.planning():
-            target, source = _sides(binder, node)
+        with reader.planning():
+            target, source = _sides(reader, node)
         return terms.compare("less" if node._options["strict"] else "less_equal", source, target)
-    found = separation(binder, node, even=False)
+    found = separation(reader, node, even=False)
     return Term(cast(found.term.expr, F32)) if found.narrow else found.term
 
 

@@ -111,10 +111,6 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
     return Term(parameter(value, I64) if fits else parameter(float(value), F64), weak=True)
 
 
-def either(a: Expr, b: Expr) -> Expr:
-    return b if a == FALSE else a if b == FALSE else call("bitwise_or", a, b)
-
-
 def number(term: Term, use: str) -> Expr:
     if not term.is_number:
         hint = "; divide by a duration, as in / '1D'" if term.clock and not term.clock.is_date else ""
@@ -211,8 +207,8 @@ def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     a, b = same_scale(a, b, "a comparison")
     if a.clock and b.clock and a.clock.is_date != b.clock.is_date:
         raise TypeError("a comparison cannot combine a date with a duration")
-    result, missing = call(op, a.expr, b.expr), either(a.missing, b.missing)
-    return Term(either(result, missing) if op == "not_equal" else ir.all_of([result, ir.negation(missing)]))
+    result, missing = call(op, a.expr, b.expr), ir.any_of([a.missing, b.missing])
+    return Term(ir.any_of([result, missing]) if op == "not_equal" else ir.all_of([result, ir.negation(missing)]))
 
 
 def _with_reach(combined: Expr, a: Expr, b: Expr) -> Expr:
@@ -305,7 +301,7 @@ def _time_arithmetic(op: str, left: Term | Literal, right: Term | Literal) -> Te
     text = next((x.value for x in (left, right) if isinstance(x, Literal) and isinstance(x.value, str)), "")
     a, b = same_scale(*_pair(left, right, None if op in ("minimum", "maximum") else times.looks_like_date(text)), op)
     assert a.clock and b.clock
-    dates, missing = (a.clock.is_date, b.clock.is_date), either(a.missing, b.missing)
+    dates, missing = (a.clock.is_date, b.clock.is_date), ir.any_of([a.missing, b.missing])
     if op == "divide" and not any(dates):
         return Term(call("divide", float_ticks(a), float_ticks(b)), weak=True)
     clock = None
@@ -338,7 +334,7 @@ def _scaled_duration(op: str, duration: Term, factor: Term) -> Term:
 def unary(op: str, term: Term) -> Term:
     if op in ("isnan", "isfinite") and not term.is_number:
         # Both sides are spelled out so that the result keeps the term's axes.
-        missing = either(term.missing, call("not_equal", term.expr, term.expr))
+        missing = ir.any_of([term.missing, call("not_equal", term.expr, term.expr)])
         return Term(missing if op == "isnan" else ir.negation(missing))
     if term.clock and not term.clock.is_date and op in ("negative", "absolute"):
         return replace(term, expr=call(op, term.expr))

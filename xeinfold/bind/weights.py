@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from .. import ir, reference
 from ..ir import F64, Constant, Expr, call, cast, parameter
 from ..operands import Operand
 from . import terms, times
+from .reader import Reader
 from .relations import Separation, nearer_than, separation
 from .terms import Literal, Term
-
-if TYPE_CHECKING:
-    from .binder import Binder
 
 # A product such as truncate × sigma may round to just under the offset that it stands for.
 _FORGIVEN = 2.0**-50
@@ -24,11 +22,11 @@ _FORGIVEN = 2.0**-50
 _DECAYS = (13, 45)
 
 
-def _width(binder: Binder, node: Operand, d: Separation, kind: str) -> Term:
-    start = len(binder.scope.reads)
-    with binder.planning(everything=True):
-        item = binder.item(node)
-    binder.widths.update(binder.scope.reads[start:])
+def _width(reader: Reader, node: Operand, d: Separation, kind: str) -> Term:
+    start = len(reader.scope.reads)
+    with reader.planning(everything=True):
+        item = reader.item(node)
+    reader.widths.update(reader.scope.reads[start:])
     if isinstance(item, Literal) and item.value is None:
         item = Literal(np.timedelta64(0, "s") if d.term.clock else 0)
     width = terms.settle(item, d.term, as_date=False)
@@ -60,13 +58,13 @@ def _forgiving(d: Separation, radius: Expr) -> Expr:
     return call("add", radius, parameter(d.slack, F64))
 
 
-def window(binder: Binder, node: Operand) -> Term:
-    with binder.planning():
-        d = separation(binder, node._args[0], even=True)
+def window(reader: Reader, node: Operand) -> Term:
+    with reader.planning():
+        d = separation(reader, node._args[0], even=True)
     if d.term.words is not None or (d.term.clock and d.term.clock.is_date):
         raise TypeError(f"xf.window takes an offset or a distance; found {d.term.describe()}")
-    before = _width(binder, node._args[1], d, "window")
-    after = before if node._args[1] is node._args[2] else _width(binder, node._args[2], d, "window")
+    before = _width(reader, node._args[1], d, "window")
+    after = before if node._args[1] is node._args[2] else _width(reader, node._args[2], d, "window")
     span = terms.binary("add", before, after)
     _require(
         terms.compare("less_equal", _zero_like(span), span), span, f"{node!r} has a width that is negative or missing"
@@ -110,18 +108,18 @@ def _taper(kind: str, u: Expr, square: Expr) -> Expr:
     return call("where", call("less_equal", u, one), _polynomial(u, (-1 / 4, 1 / 2, 5 / 8, -5 / 3, 0, 1)), outer)
 
 
-def kernel(binder: Binder, node: Operand) -> Term:
+def kernel(reader: Reader, node: Operand) -> Term:
     kind = node._op
     reach: Any = {"gaussian": node._options["truncate"], "exponential": node._options["truncate"], "gaspari_cohn": 2}
     reach = reach.get(kind, 1)
     if reach is None:
-        d = separation(binder, node._args[0], even=True)
+        d = separation(reader, node._args[0], even=True)
     else:
-        with binder.planning():
-            d = separation(binder, node._args[0], even=True)
+        with reader.planning():
+            d = separation(reader, node._args[0], even=True)
     if d.term.words is not None or (d.term.clock and d.term.clock.is_date):
         raise TypeError(f"xf.{kind} takes an offset or a distance; found {d.term.describe()}")
-    width = _width(binder, node._args[1], d, kind)
+    width = _width(reader, node._args[1], d, kind)
     message = f"the width of xf.{kind} must be positive; found {node._args[1]!r}"
     _require(terms.compare("less", _zero_like(width), width), width, message)
 

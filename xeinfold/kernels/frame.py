@@ -12,6 +12,7 @@ from ..plan.program import Program
 
 RANK, WORD = Axis("rank", "", 0), Axis("word", "", 0)
 HEADER = (
+    "cancelled",  # set while the kernel runs, to make it skip what is left
     "offsets",  # the addresses of the plan's `Visits`
     "segments",
     "edges",  # of the cells along the last source axis

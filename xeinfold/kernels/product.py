@@ -13,17 +13,16 @@ import numpy as np
 from llvmlite import ir as ll
 
 from .. import ir
-from ..ir import BOOL, F64, I64, TRUE, Expr, Pipeline
-from ..plan.program import COLUMNS, MOST_LANES, RUN, Program
+from ..ir import F64, I64, Expr, Pipeline
+from ..plan.program import RUN, Program
 from .accumulator import Scaled, State
-from .arrays import Array, Line, ReadAhead
-from .code import I32, Pointer, Value
+from .arrays import Line
+from .code import Pointer, Value
 from .expressions import Site, inner_fold
-from .semiring import PADDING, Product
-from .skeleton import Kernel, Run, Totals
-from .weights import BLOCK, Span, Weights
-
-_LAST_BLOCK = 4
+from .semiring import Product
+from .skeleton import Run, Totals
+from .slabs import BLOCK, SlabKernel, Span
+from .weights import Weights
 
 
 class _LeafTotals(Totals):
@@ -43,16 +42,9 @@ class _LeafTotals(Totals):
         return Scaled(total, level=self.levels.setdefault(same_peaks, peak.to(F64)))
 
 
-class ProductKernel(Kernel):
+class ProductKernel(SlabKernel):
     def __init__(self, program: Program, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name)
-        self.width = register_bytes // program.dtype.itemsize
-        # AVX-512 has 32 registers for the block, and AVX2 has 16.
-        self.slab = self.width * (4 if register_bytes == 64 else 2)
-        self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.columns = self.box(program.columns, COLUMNS + PADDING)
-        # With a fused producer, `fetch_next_rows` does this job for less.
-        self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
+        super().__init__(program, module, name, register_bytes)
         shared: dict[object, Weights] = {}
         self.products = []
         for split in program.splits:
@@ -62,20 +54,12 @@ class ProductKernel(Kernel):
             self.products.append(Product(self, split, shared[alike]))
         self.weights = list(shared.values())
         self.exprs = list(ir.exprs_in(tuple(weights.side for weights in self.weights)))
-        self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
-        self.mask_bits = self.allocate(I32, RUN * MOST_LANES // self.width)
         with self.code.at_entry():
             self.exact = self.header["leaves"].differs(0)
             needed = self.exact.to(I64)
         self.states = []
         for product, kind in zip(self.products, self.monoids, strict=True):
             self.states.append(self.allocate(I64, needed, product.capacity, self.lane_count, kind.words))
-
-    def on_vector_load(self, array: Array, address: Pointer) -> None:
-        if self.last in array.strides and self.next_run:
-            # Within a reach on a grid, the sources that are new next are those of the next row.
-            rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
-            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
 
     def state(self, number: int, at: Value, column: Value) -> State:
         place = column * self.lane_count + at if self.products[number].wide else at
@@ -135,35 +119,6 @@ class ProductKernel(Kernel):
     def deposit_leaf(self, number: int, at: Value, column: Value) -> None:
         self.monoids[number].deposit_leaf(self.state(number, at, column), *self.products[number].leaf(at, column))
 
-    def admitted(self, run: Run, at: Value, row: Value) -> Value:
-        if self.program.mask == TRUE:
-            return self.code.value(True, BOOL)
-        return run.full.select(-1, self.mask_bits[at // self.width * RUN + row]).unpacked(self.width)
-
-    def test_pairs(self, run: Run) -> None:
-        """Note the mask, and for each vector of lanes the first source that it admits and the end."""
-        code, length = self.code, run.stop - run.start
-        with code.loop(0, self.lanes.count.rounded_up(self.slab), self.width) as at:
-            live = at < self.lanes.count
-            first, end = (
-                code.local((live & run.full).select(0, RUN, I64)),
-                code.local((live & run.full).select(length, 0)),
-            )
-            if self.program.mask != TRUE:
-                with code.when(live & ~run.full):
-                    lanes = run.site.at(spread=self.lanes.vector(at))
-                    with code.loop(0, length) as row:
-                        admitted = lanes.at({self.last: run.start + row}).value(self.program.mask).spread(self.width)
-                        self.mask_bits[at // self.width * RUN + row] = admitted.packed().to(I32)
-                        first.set(admitted.any().select(first.get().at_most(row), first.get()))
-                        end.set(admitted.any().select(row + 1, end.get()))
-            self.firsts[at], self.ends[at] = first.get(), end.get()
-
-    def span(self, run: Run, at: Value) -> Span:
-        vectors = range(0, self.slab, self.width)
-        first = functools.reduce(Value.at_most, (self.firsts[at + within] for within in vectors))
-        return Span(run, at, first, functools.reduce(Value.at_least, (self.ends[at + within] for within in vectors)))
-
     def fold_run(self, run: Run) -> None:
         code = self.code
         run.site.prepare([self.program.mask, *self.exprs])
@@ -206,14 +161,6 @@ class ProductKernel(Kernel):
                     site = run.site.at({self.last: run.start + row}, self.columns.vector(column))
                     for product in products:
                         product.pack(site, row, column)
-
-    def in_blocks(self, left: Value, block: Callable[[int], None]) -> None:
-        """Write a register block twice: whole, and shorter for the end. Powers of two then leave nothing over."""
-        with self.code.branch(left > _LAST_BLOCK, likely=True) as (whole, short):
-            with whole:
-                block(BLOCK)
-            with short:
-                block(_LAST_BLOCK)
 
     def produce(self, span: Span) -> dict[Expr, Pointer]:
         """Run each fused producer for the span, a register block of sources at a time."""

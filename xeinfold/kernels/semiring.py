@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,18 +17,14 @@ from ..ir import BOOL, F32, F64, I64
 from ..plan.program import COLUMNS, RUN, Side, Split
 from .code import I32, Pointer, Value
 from .expressions import Site
-from .weights import BLOCK, Span, Weights, finite_peak, rescaling
-
-if TYPE_CHECKING:
-    from .product import ProductKernel
-
-PADDING = 16  # at least a vector; it also keeps the rows of a tile off the same cache sets
+from .slabs import BLOCK, PADDING, SlabKernel, Span
+from .weights import Weights, finite_peak, rescaling
 
 
 class Product:
     """One tally: its values, packed for a run, and its sums for a leaf, by slab, column and lane."""
 
-    def __init__(self, kernel: ProductKernel, split: Split, weights: Weights) -> None:
+    def __init__(self, kernel: SlabKernel, split: Split, weights: Weights) -> None:
         self.kernel, self.split, self.weights, self.side = kernel, split, weights, split.values
         program = kernel.program
         self.wide = not ir.axes_of(ir.exprs_in(self.side)).isdisjoint(program.columns)

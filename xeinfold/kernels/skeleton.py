@@ -56,16 +56,17 @@ class Kernel:
         self.words = self.first_words[-1]
         self.last = program.sources[-1]
         with code.at_entry():
-            self._read_frame(Pointer(code, code.function.args[0], I64))
+            self._frame = Pointer(code, code.function.args[0], I64)
+            self._read_frame()
             self.root = Site(Inputs(code, self.inputs, self.sizes, self.allocate, self.on_vector_load))
             for variable in program.inputs:
                 if not variable.dims:
                     self.root.value(variable)
 
-    def _read_frame(self, frame: Pointer) -> None:
+    def _read_frame(self) -> None:
         """The counterpart of `frame.pack`."""
         program, code = self.program, self.code
-        entries = (frame[n] for n in itertools.count())
+        entries = (self._frame[n] for n in itertools.count())
 
         def array(dims: Sequence[Axis], dtype: DType) -> Array:
             return Array(code.pointer(next(entries), dtype), {axis: next(entries) for axis in dims})
@@ -201,7 +202,7 @@ class Kernel:
                         index[axis], row = row % self.sizes[axis], row // self.sizes[axis]
                     index[self.program.sources[0]] = row
                 start, stop = edges[place], edges[place + 1].at_most(length)
-                with code.when(start < stop):
+                with code.when((start < stop) & self._frame[HEADER.index("cancelled")].equals(0)):
                     yield Run(site.at(index), start, stop, segment[2].differs(0), cell)
 
     def split(self, state: State) -> list[State]:

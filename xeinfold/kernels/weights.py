@@ -2,31 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..ir import BOOL, F64, Expr
 from ..plan.program import MOST_LANES, RUN, Split
 from . import elementary
 from .code import Pointer, Value
-from .skeleton import Run
-
-if TYPE_CHECKING:
-    from .product import ProductKernel
-
-BLOCK = 6  # columns or sources in a register block
-
-
-@dataclass(frozen=True)
-class Span:
-    """The slab of lanes from `at`, and the part of the run, from `first` to `end`, that any of them admits."""
-
-    run: Run
-    at: Value
-    first: Value
-    end: Value
+from .slabs import BLOCK, SlabKernel, Span
 
 
 class Weights:
@@ -35,7 +17,7 @@ class Weights:
     A refused pair has the score −inf, or with no score the weight −0; for extremes, NaN.
     """
 
-    def __init__(self, kernel: ProductKernel, split: Split) -> None:
+    def __init__(self, kernel: SlabKernel, split: Split) -> None:
         self.kernel, self.side, self.split = kernel, split.weights, split
         self.dtype, self.size = kernel.program.dtype, (RUN + BLOCK) * kernel.slab
         self.tile = kernel.allocate(self.dtype, self.size)

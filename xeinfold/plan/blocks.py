@@ -5,35 +5,27 @@ Blocks decide no bits.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..ir import I64, Axis
+from ..ir import I64, TRUE, Axis
 from .geometry import StagePlan
 from .pieces import Chunked
 from .program import COLUMNS, FEWEST_LANES
-from .ranges import Chunks, Edges, edges_of, length, longest, regular_edges
+from .ranges import Chunks, Edges, edges_of, every, length, longest, regular_edges, split
+from .reach import cells_of
 from .tasks import Schedule
 
 Array = Any
 TINY_BYTES = 2**18  # A task's overhead outweighs less data than this.
 _WIDE_BYTES = 2**16
 _FEWEST_BLOCKS = 16  # that joining leaves, and splitting aims at, for the workers to share
+_RIMS = (3, 6, 12)
 _TASK_WORK = 2**36  # a second or two
-
-
-def _every(edges: Array, step: int) -> Array:
-    return np.union1d(edges[::step], edges[-1]) if edges[-1] else edges
-
-
-def _split(edges: Array, most: int) -> Array:
-    """Each interval in equal parts of at most `most`."""
-    parts = (np.linspace(a, b, -(-(b - a) // most), endpoint=False, dtype=I64) for a, b in itertools.pairwise(edges))
-    return np.concatenate([*parts, edges[-1:]])
 
 
 class _Blocks:
@@ -70,7 +62,7 @@ class _Blocks:
     def join(self, axes: Sequence[Axis], together: int) -> None:
         for axis in reversed(axes):
             if (step := min(together, len(self.edges[axis]) - 1)) > 2 and axis in self.chunks:
-                self.edges[axis], together = _every(self.edges[axis], step), together // step
+                self.edges[axis], together = every(self.edges[axis], step), together // step
 
     def bound_unchunked(self) -> None:
         """Targets and groups with no chunks of their own are split where a block would be huge."""
@@ -101,10 +93,28 @@ class _Blocks:
             together = min(together, int(_TASK_WORK * self.count() / max(self.plan.tiling.work, 1)))
             self.join(sorted(self.program.outputs, key=lambda axis: axis in self.program.lanes), together)
 
-    def schedule(self) -> Schedule:
-        plan = self.plan
-        given = plan.recipe, plan.sizes, plan.labels, plan.stage.order, self.inputs, self.chunks
+    def with_rim(self, rim: int) -> Schedule:
+        plan, program = self.plan, self.program
+        cells = cells_of(program, plan.sizes, self.chunks, rim)
+        inputs = list(self.inputs)
+        for n, variable in enumerate(program.inputs):
+            if inputs[n].is_lazy and len(cells) > 1 and program.mask != TRUE and variable.axes >= set(cells):
+                inputs[n] = replace(inputs[n], seams={variable.dims.index(axis): cells[axis] for axis in cells})
+        # An array that targets read too is cut alike for both sides, so that no task needs its chunks whole.
+        seamed = {chunked.name: chunked for chunked in inputs if chunked.seams}
+        inputs = [chunked if chunked.seams else seamed.get(chunked.name, chunked) for chunked in inputs]
+        given = plan.recipe, plan.sizes, plan.labels, plan.stage.order, tuple(inputs), self.chunks, cells
         return Schedule(*given, dict(self.edges), self.limit)
+
+    def schedule(self) -> Schedule:
+        """With the rim that gives typical blocks the fewest sources."""
+        first = self.with_rim(_RIMS[0])
+        if len(self.program.sources) == 1 or math.prod(first.reach.counts) == 1:
+            return first
+        places = first.reach.by_width()
+        sample = places[:: -(-len(places) // 16)]
+        schedules = [first, *map(self.with_rim, _RIMS[1:])]
+        return min(schedules, key=lambda schedule: sum(map(schedule.reach.volume, sample)))
 
     def share_work(self) -> None:
         """A few huge chunks become blocks enough for the workers."""
@@ -115,7 +125,7 @@ class _Blocks:
         for axis in sorted(program.outputs, key=lambda axis: axis in program.columns):
             size = longest(self.edges[axis])
             if axis != program.swept and (parts := min(wanted, size)) > 1:
-                self.edges[axis], wanted = _split(self.edges[axis], -(-size // parts)), wanted // parts
+                self.edges[axis], wanted = split(self.edges[axis], -(-size // parts)), wanted // parts
 
     def fit(self, limit: int) -> Schedule:
         """Split the blocks until a task fits, first along the axes that share no sources."""
@@ -137,7 +147,7 @@ class _Blocks:
         for axis in (*others, *targets):
             whole = schedule.blocks[axis]
             while held > limit and (now := longest(schedule.blocks[axis])) > 1:
-                edges = _split(whole, max(1, min(now * limit // held, now - 1)))
+                edges = split(whole, max(1, min(now * limit // held, now - 1)))
                 finer = schedule.with_blocks({axis: edges})
                 if (less := size(finer)) > limit and less > 0.9 * held:
                     break

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ranges import Box, Ranges, by_interval, clipped, length, positions, ranges_of
+from .ranges import Ranges, by_interval, length, positions, ranges_of
 
 Array = Any
 # A task of its own cuts a small share out of a large chunk, so that the chunk need neither travel nor stay.
@@ -58,6 +58,7 @@ class Chunked:
     itemsize: int
     is_lazy: bool = True
     order: tuple[Array, int] | None = None  # where each position along an axis is stored, and that axis
+    seams: Mapping[int, Array] = field(default_factory=dict)  # where pieces end, by axis
 
     def is_cut(self, piece: Piece) -> bool:
         whole = math.prod(piece.chunk_shape)
@@ -71,40 +72,33 @@ class Chunked:
             found[self.name, piece.chunk, ranges] = self.itemsize * math.prod(shape)
         return found
 
-    def gather(self, wanted: Sequence[Ranges]) -> Gather:
+    def gather(self, wanted: Sequence[Ranges], cells: Mapping[int, Array] | None = None) -> Gather:
+        """If `cells` between the seams are listed, by their numbers along each axis, it takes those alone."""
         if self.order is None or not all(wanted):
-            return self._as_stored(wanted)
+            return self._as_stored(wanted, cells or {})
         stored_at, axis = self.order
         places, edges = stored_at[positions(wanted[axis])], self.edges[axis]
         stored = ranges_of(np.unique(edges.searchsorted(places, "right") - 1), edges)
-        gather = self._as_stored((*wanted[:axis], stored, *wanted[axis + 1 :]))
+        gather = self._as_stored((*wanted[:axis], stored, *wanted[axis + 1 :]), {})
         return replace(gather, then_take=(positions(stored).searchsorted(places), axis))
 
-    def _as_stored(self, wanted: Sequence[Ranges]) -> Gather:
-        per_axis = []
-        for ranges, edges in zip(wanted, self.edges, strict=True):
-            along, corner = [], 0
-            for chunk, within in by_interval(ranges, edges).items():
-                low, high = edges[chunk : chunk + 2].tolist()
-                along.append((chunk, high - low, tuple((start - low, stop - low) for start, stop in within), corner))
+    def _along(self, axis: int, wanted: Ranges) -> Iterator[tuple[int, int, Ranges, int, int]]:
+        """The fields of pieces along one axis, and the cell of each."""
+        edges, corner = self.edges[axis], 0
+        for chunk, in_chunk in by_interval(wanted, edges).items():
+            low, high = edges[chunk : chunk + 2].tolist()
+            for cell, within in (
+                by_interval(in_chunk, self.seams[axis]).items() if axis in self.seams else [(0, in_chunk)]
+            ):
+                yield chunk, high - low, tuple((start - low, stop - low) for start, stop in within), corner, cell
                 corner += length(within)
-            per_axis.append(along)
-        shape = tuple(map(length, wanted))
-        if not shape:
-            return Gather((), (Piece((), (), (), ()),))
-        return Gather(shape, tuple(Piece(*zip(*each, strict=True)) for each in itertools.product(*per_axis)))
 
-    def trimmed(self, gather: Gather, axes: Sequence[int], needed: Mapping[tuple[int, ...], Box]) -> Gather:
-        """Less what lies outside the box that is `needed` of each chunk, along `axes`."""
-        pieces = []
-        for piece in gather.pieces:
-            if (box := needed.get(tuple(piece.chunk[axis] for axis in axes))) is None:
-                continue
-            ranges, corner = list(piece.ranges), list(piece.corner)
-            for axis, (low, high) in zip(axes, box, strict=True):
-                origin = int(self.edges[axis][piece.chunk[axis]])
-                corner[axis] += length(clipped(ranges[axis], 0, low - origin))
-                ranges[axis] = clipped(ranges[axis], low - origin, high - origin)
-            if all(ranges):
-                pieces.append(piece._replace(ranges=tuple(ranges), corner=tuple(corner)))
-        return gather if tuple(pieces) == gather.pieces else Gather(gather.shape, tuple(pieces), has_gaps=True)
+    def _as_stored(self, wanted: Sequence[Ranges], cells: Mapping[int, Array]) -> Gather:
+        if not wanted:
+            return Gather((), (Piece((), (), (), ()),))
+        found = [
+            tuple(zip(*each, strict=True)) for each in itertools.product(*map(self._along, itertools.count(), wanted))
+        ]
+        needed = set(zip(*(numbers.tolist() for numbers in cells.values()), strict=True))
+        pieces = [Piece(*fields) for *fields, cell in found if not cells or tuple(cell[n] for n in cells) in needed]
+        return Gather(tuple(map(length, wanted)), tuple(pieces), has_gaps=len(pieces) < len(found))

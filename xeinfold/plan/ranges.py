@@ -26,6 +26,19 @@ def edges_of(chunks: Sequence[int]) -> Array:
     return np.concatenate([[0], np.cumsum(chunks, dtype=I64)])
 
 
+def every(edges: Array, step: int) -> Array:
+    """Each `step` intervals as one."""
+    return np.union1d(edges[::step], edges[-1])
+
+
+def split(edges: Array, most: int) -> Array:
+    """Each interval in equal parts of at most `most`."""
+    lengths = np.diff(edges)
+    parts = -(-lengths // most)
+    within = counting(np.zeros_like(parts), parts) * np.repeat(lengths, parts) // np.repeat(parts, parts)
+    return np.append(np.repeat(edges[:-1], parts) + within, edges[-1])
+
+
 def longest(edges: Array) -> int:
     return int(np.diff(edges).max(initial=0))
 
@@ -65,10 +78,6 @@ def joined(several: Sequence[Ranges]) -> Ranges:
     for start, stop in itertools.chain(*several):
         found.append((found.pop()[0] if found and found[-1][1] == start else start, stop))
     return tuple(found)
-
-
-def clipped(ranges: Ranges, low: int, high: int) -> Ranges:
-    return tuple((max(start, low), min(stop, high)) for start, stop in ranges if max(start, low) < min(stop, high))
 
 
 def by_interval(ranges: Ranges, edges: Array) -> dict[int, Ranges]:

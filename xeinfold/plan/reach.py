@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,39 @@ from .. import ir
 from ..ir import I64, TRUE, Axis, Variable, call
 from ..stages import Order
 from .program import RUN, Program
-from .ranges import Box, Edges, Part, counting, length, longest, positions, ranges_of, regular_edges
+from .ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split
 from .tiles import plan_visits
 
 Array = Any
 Place = Mapping[Axis, int]
-_CELLS_A_CHUNK = 32  # along an axis; a halo is taken to within one cell
+_CELLS_A_CHUNK = 32  # On a line, a halo is taken to within one cell.
+_TILES_A_BLOCK = 3  # along each axis of a grid, as the bounds of a large patch of a sphere are loose
+
+
+def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: int) -> dict[Axis, Array]:
+    """The edges of the cells of sources that reach is told in.
+
+    On a grid, a chunk has three along each axis: its middle, and a rim of 1/`rim` on each side. Tasks that take
+    whole cells can share them, where halos of their own would add up to several times the chunk.
+    """
+    cells = {}
+    for axis in program.sources:
+        edges = np.unique(chunks.get(axis, [0, sizes[axis]]))
+        if len(program.sources) == 1:
+            step = min(max(1, longest(edges) // _CELLS_A_CHUNK), max(RUN, sizes[axis] >> 20))
+            edges = np.union1d(edges, regular_edges(sizes[axis], step))
+        elif len(edges) > 2 and axis in program.mask.axes:
+            width = -(-np.diff(edges) // rim)
+            edges = np.unique(np.concatenate([edges, edges[:-1] + width, edges[1:] - width]))
+        cells[axis] = edges
+    return cells
 
 
 class Reach:
     """Blocks that differ only along axes other than `axes` have the same sources."""
 
     def __init__(
-        self,
-        program: Program,
-        sizes: Mapping[Axis, int],
-        labels: Mapping[Variable, Array],
-        chunks: Edges,
-        blocks: Edges,
+        self, program: Program, sizes: Mapping[Axis, int], labels: Mapping[Variable, Array], cells: Edges, blocks: Edges
     ) -> None:
         mask, labels = program.mask, dict(labels)
         if program.code is not None and program.swept is not None and len(blocks[program.swept]) > 2:
@@ -36,47 +51,45 @@ class Reach:
             mask = ir.all_of([mask, call("equal", program.code, groups)])
             labels[groups] = np.arange(sizes[program.swept])
         self.everything = tuple(((0, sizes[axis]),) * bool(sizes[axis]) for axis in program.sources)
-        self.cells = []
-        for axis in program.sources:
-            edges = chunks.get(axis, np.array([0, sizes[axis]]))
-            fineness = _CELLS_A_CHUNK if len(program.sources) <= 2 else _CELLS_A_CHUNK // 4
-            step = min(max(1, longest(edges) // fineness), max(RUN, sizes[axis] >> 20)) if axis in mask.axes else 2**62
-            self.cells.append(np.union1d(regular_edges(sizes[axis], step), edges))
-        cells = dict(zip(program.sources, self.cells, strict=True))
-        self.visits = None if mask == TRUE or 0 in sizes.values() else plan_visits(mask, labels, blocks, cells)
-        self.axes = () if self.visits is None else self.visits.axes
+        self.cells, self.visits = list(cells.values()), None
+        self.axes = () if 0 in sizes.values() else tuple(axis for axis in blocks if axis in mask.axes)
         self.counts = tuple(len(blocks[axis]) - 1 for axis in self.axes)
+        if mask != TRUE and 0 not in sizes.values():
+            parts = _TILES_A_BLOCK if len(cells) > 1 and 1 < len(self.axes) <= 3 else 1
+            tiles = {axis: split(blocks[axis], -(-longest(blocks[axis]) // parts)) for axis in self.axes}
+            self.first_tiles = [tiles[axis].searchsorted(blocks[axis]) for axis in self.axes]
+            self.visits = plan_visits(mask, labels, tiles, cells)
 
-    def widest(self, count: int) -> list[Place]:
-        """The places with the most sources in reach."""
-        tiles = [0] if self.visits is None else np.argsort(-self.visits.cells_per_tile(), kind="stable")[:count]
-        return [dict(zip(self.axes, map(int, np.unravel_index(t, self.counts)), strict=True)) for t in tiles]
+    def by_width(self) -> list[Place]:
+        """The places, from those with the most sources in reach down."""
+        if self.visits is None:
+            return [{}]
+        reached = self.visits.cells_per_tile().reshape([firsts[-1] for firsts in self.first_tiles])
+        for n, firsts in enumerate(self.first_tiles):
+            reached = np.add.reduceat(reached, firsts[:-1], n)
+        order = np.argsort(-reached.ravel(), kind="stable")
+        places = np.indices(self.counts).reshape(len(self.axes), len(order)).T[order]
+        return [dict(zip(self.axes, place, strict=True)) for place in places.tolist()]
 
-    def _admitted(self, place: Place) -> tuple[Array, ...]:
+    def admitted(self, place: Place) -> tuple[Array, ...]:
+        """The cells in reach, as their numbers along each axis."""
         assert self.visits is not None
-        tile = 0
-        for axis, count in zip(self.axes, self.counts, strict=True):
-            tile = tile * count + place[axis]
-        segments = self.visits.segments[self.visits.offsets[tile] : self.visits.offsets[tile + 1]]
-        flat = counting(segments[:, 0], segments[:, 1] - segments[:, 0])
-        return np.unravel_index(flat, [max(len(edges) - 1, 1) for edges in self.cells])
+        tiles, offsets = np.zeros(1, I64), self.visits.offsets
+        for axis, firsts in zip(self.axes, self.first_tiles, strict=True):
+            tiles = (tiles[:, None] * firsts[-1] + np.arange(firsts[place[axis]], firsts[place[axis] + 1])).ravel()
+        segments = self.visits.segments[counting(offsets[tiles], offsets[tiles + 1] - offsets[tiles])]
+        flat = np.unique(counting(segments[:, 0], segments[:, 1] - segments[:, 0]))
+        return np.unravel_index(flat, [len(edges) - 1 for edges in self.cells])
+
+    def volume(self, place: Place) -> int:
+        lengths = [np.diff(edges)[cells] for edges, cells in zip(self.cells, self.admitted(place), strict=True)]
+        return int(np.prod(lengths, axis=0).sum())
 
     def of(self, place: Place) -> Part:
+        """The box around the cells in reach. Near a pole it has whole rows, of which those cover only the cap."""
         if self.visits is None:
             return self.everything
-        return tuple(ranges_of(np.unique(c), e) for c, e in zip(self._admitted(place), self.cells, strict=True))
-
-    def by_chunk(self, place: Place, chunks: Sequence[Array]) -> dict[tuple[int, ...], Box]:
-        """The box of each chunk that is in reach. Near a pole, `of` has whole rows, and this only the cap."""
-        admitted = self._admitted(place)
-        starts = np.stack([edges[cells] for edges, cells in zip(self.cells, admitted, strict=True)])
-        stops = np.stack([edges[cells + 1] for edges, cells in zip(self.cells, admitted, strict=True)])
-        owners = np.stack([own.searchsorted(low, "right") - 1 for own, low in zip(chunks, starts, strict=True)])
-        order = np.lexsort(owners)
-        firsts = np.flatnonzero(np.diff(owners[:, order], prepend=-1).any(axis=0))
-        lows, highs = np.minimum.reduceat(starts[:, order], firsts, 1), np.maximum.reduceat(stops[:, order], firsts, 1)
-        found = zip(owners[:, order[firsts]].T.tolist(), lows.T.tolist(), highs.T.tolist(), strict=True)
-        return {tuple(owner): tuple(zip(low, high, strict=True)) for owner, low, high in found}
+        return tuple(ranges_of(np.unique(c), e) for c, e in zip(self.admitted(place), self.cells, strict=True))
 
 
 class ScatteredReach(Reach):
@@ -87,14 +100,14 @@ class ScatteredReach(Reach):
         program: Program,
         sizes: Mapping[Axis, int],
         labels: Mapping[Variable, Array],
-        chunks: Edges,
+        cells: Edges,
         blocks: Edges,
         order: Order,
     ) -> None:
-        super().__init__(program, sizes, labels, chunks, blocks)
+        super().__init__(program, sizes, labels, cells, blocks)
         self.rank, (axis,) = order.rank, program.sources
         stored = {v: x.take(self.rank, v.dims.index(axis)) if axis in v.dims else x for v, x in labels.items()}
-        self.stored = Reach(program, sizes, stored, chunks, blocks)
+        self.stored = Reach(program, sizes, stored, cells, blocks)
 
     def of(self, place: Place) -> Part:
         (ranges,), (stored,) = super().of(place), self.stored.of(place)

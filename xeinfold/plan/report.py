@@ -6,11 +6,12 @@ import html
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dask.utils import format_bytes
 
 from ..ir import Axis
-from . import costs
+from . import costs, picture
 from .geometry import StagePlan
 from .tasks import Schedule
 
@@ -23,6 +24,7 @@ class _Step:
     tiles_partial: int
     tasks: int
     peak_bytes: int
+    squares: Any
 
 
 def _strategy(plan: StagePlan) -> str:
@@ -54,14 +56,17 @@ def _step(plan: StagePlan, schedule: Schedule | None) -> _Step:
     segments = tiling.visits.segments
     lengths = segments[:, 1] - segments[:, 0]
     partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
-    return _Step(_strategy(plan), tiling.tiles_total, tiling.tiles_visited, partial, count, peak)
+    return _Step(
+        _strategy(plan), tiling.tiles_total, tiling.tiles_visited, partial, count, peak, picture.squares(tiling)
+    )
 
 
 class Plan:
     """How a fold will run. Making one compiles and computes nothing.
 
-    A tile pairs up to 256 targets with a run of sources. `tiles_total`, `tiles_visited` and `tasks` are exact, and
-    `peak_bytes`, for one task, is an estimate. Data in memory is one task a step, which threads share.
+    A tile pairs up to 256 targets with a run of sources. `tiles_total` and `tiles_visited` are exact, and so is
+    `tasks`, which counts those that fold or merge. `peak_bytes` estimates, from above, what the largest task holds,
+    its chunks included. Data in memory is one task a step, which threads share; there the inputs do not count.
 
     >>> x = xr.DataArray(np.zeros(640), dims="t")
     >>> plan = x.einfold.explain.smooth(xf.window("t", 10))
@@ -86,7 +91,7 @@ class Plan:
             *(("strategy", step.strategy) for step in self._steps),
             ("tiles", f"{tiles}: {self.tiles_visited - partial:,} full, {partial:,} partial"),
             ("tasks", f"{self.tasks:,}"),
-            ("memory", f"about {format_bytes(self.peak_bytes)} a task"),
+            ("memory", f"up to {format_bytes(self.peak_bytes)} a task"),
         ]
 
     def __repr__(self) -> str:
@@ -97,4 +102,9 @@ class Plan:
             f'<tr><th>{name}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
             for name, text in self._rows()
         )
-        return f"<table>{''.join(rows)}</table>"
+        pictures = " ".join(picture.svg(step.squares) for step in self._steps)
+        legend = " ".join(f'<span style="color:{colour}">■</span> {name}' for name, colour in picture.COLOURS.items())
+        drawn = (
+            f'<tr><th></th><td style="text-align:left">{pictures}<br>Targets down, sources across: {legend}</td></tr>'
+        )
+        return f"<table>{''.join(rows)}{drawn}</table>"

@@ -101,6 +101,7 @@ class Schedule:
     order: Order | None
     inputs: tuple[Chunked, ...]
     chunks: Edges  # the data's
+    cells: Edges  # of sources
     blocks: Edges
     limit: int  # the bytes that a task should stay under
 
@@ -109,7 +110,7 @@ class Schedule:
 
     @functools.cached_property
     def reach(self) -> Reach:
-        given = self.recipe.program, self.sizes, self.labels, self.chunks, self.blocks
+        given = self.recipe.program, self.sizes, self.labels, self.cells, self.blocks
         return Reach(*given) if self.order is None else ScatteredReach(*given, self.order)
 
     def with_blocks(self, changes: Edges) -> Schedule:
@@ -197,7 +198,7 @@ class Schedule:
 
     def widest_jobs(self) -> list[Job]:
         """The likeliest to hold the largest task."""
-        return [self._with_longest(place) for place in self.reach.widest(3)]
+        return [self._with_longest(place) for place in self.reach.by_width()[:3]]
 
     def task_count(self, job: Job) -> int:
         count, states = sum(map(len, job.chains)), len(job.chains)
@@ -222,13 +223,9 @@ class Schedule:
             if not (not wanted or (folds and variable in folding) or (finishes and variable in finishing)):
                 found.append(Gather(tuple(map(length, wanted))))
                 continue
-            gather = chunked.gather(wanted)
-            if len(gather.pieces) > 1 and self.reach.axes and len(part) > 1 and variable.axes >= set(program.sources):
-                axes = [variable.dims.index(axis) for axis in program.sources]
-                edges = [chunked.edges[axis] for axis in axes]
-                if all(np.isin(own, cells).all() for own, cells in zip(edges, self.reach.cells, strict=True)):
-                    gather = chunked.trimmed(gather, axes, self.reach.by_chunk(job.place, edges))
-            found.append(gather)
+            is_on_sources = chunked.seams and variable.axes >= set(program.sources) and self.reach.axes
+            cells = dict(zip(program.sources, self.reach.admitted(job.place), strict=True)) if is_on_sources else {}
+            found.append(chunked.gather(wanted, {variable.dims.index(axis): own for axis, own in cells.items()}))
         return found
 
     def task_bytes(self, job: Job, lazy_only: bool = False) -> int:

@@ -87,7 +87,7 @@ class Block:
         }
         header = {name: frame.address(table) for name, table in tables.items()}
         header |= {"cells_in_row": len(edges) - 1, "origin": self._origin(), "carried_count": len(carried)}
-        header |= {"exports": state is not None, "finishes": bool(results)}
+        header |= {"exports": state is not None, "finishes": bool(results), "cancelled": False}
         nothing = (0,) * len(program.outputs)
         strided = state if state is not None else carried[0] if carried else state_array(self.recipe, nothing)
         arrays = [*self.arrays, *(results or result_arrays(program, nothing)), strided]
@@ -110,6 +110,9 @@ class Block:
         aligned = -(-frame.address(scratch) // 64) * 64
         if self._kernel(frame.address(self._frame), aligned, first_tile, end_tile):
             raise OverflowError("an integer sum does not fit in int64; convert the values to float first")
+
+    def cancel(self) -> None:
+        self._frame[frame.HEADER.index("cancelled")] = True
 
     def run_all(self) -> None:
         self.run(0, self.tiling.tiles, self.scratch())

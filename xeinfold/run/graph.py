@@ -69,7 +69,10 @@ class _Tasks:
             gather, chunks = self.fetch(chunked, gather, chunks)
             gathers.append(gather)
             arguments.append(List(*chunks))
-        step = Step(job.box, part, tuple(gathers), finishes, exports)
+        masked = [
+            bounds for axis, bounds in zip(self.program.outputs, job.box, strict=True) if axis in self.program.mask.axes
+        ]
+        step = Step(job.box, part, tuple(gathers), finishes, exports, (self.token, *masked, part))
         return self.task(key, step, self.recipe, List(*arguments), List(*carried), List(*self.rank(job)))
 
     def rank(self, job: Job) -> list[TaskRef]:

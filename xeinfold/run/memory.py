@@ -21,9 +21,10 @@ Item = TypeVar("Item")
 # Work is handed out in pieces of a few hundredths of a second, so that Ctrl-C is heard and threads end together.
 PIECE_WORK = 2**30
 THREAD_WORK = 2**24  # less is not worth a second thread
+PATIENCE = 0.5  # seconds before a progress bar shows
 _PIECES_A_THREAD = 16
 _FEW_TILES = 4  # a thread
-_RUNNING_TARGETS = 2**20
+_RUNNING_TERMS = 2**23  # in one tile
 
 
 @contextlib.contextmanager
@@ -33,12 +34,17 @@ def _progress(total: int) -> Iterator[Callable[[], Any]]:
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=total, desc="fold", unit="piece", delay=0.5, leave=False) as bar:
+    with tqdm(total=total, desc="fold", unit="piece", delay=PATIENCE, leave=False) as bar:
         yield bar.update
 
 
-def _share(items: Sequence[Item], threads: int, work: Callable[[Iterator[Item]], Any]) -> list[Any]:
-    """Call `work` on each thread, this one too, with the items that the thread gets to take."""
+def _share(
+    items: Sequence[Item], threads: int, work: Callable[[Iterator[Item]], Any], cancel: Callable[[], None] | None = None
+) -> list[Any]:
+    """Call `work` on each thread, with the items that the thread gets to take.
+
+    This thread is one of them, unless items are so long that it must listen for Ctrl-C and `cancel` them.
+    """
     queue, stopped = iter(items), threading.Event()
 
     def take() -> Iterator[Item]:
@@ -48,20 +54,25 @@ def _share(items: Sequence[Item], threads: int, work: Callable[[Iterator[Item]],
             yield item
             advance()
 
-    def worker() -> Any:
+    def stopping_the_rest(action: Callable[[], Any]) -> Any:
         try:
-            return work(take())
+            return action()
         except BaseException:
             stopped.set()
+            if cancel:
+                cancel()
             raise
 
-    threads = min(threads, len(items))
+    def worker() -> Any:
+        return stopping_the_rest(lambda: work(take()))
+
+    own = 0 if cancel else 1
     with _progress(len(items)) as advance:
-        if threads <= 1:
+        if (helpers := min(threads, len(items)) - own) <= 0:
             return [worker()]
-        with ThreadPoolExecutor(threads - 1, "xeinfold") as pool:
-            others = [pool.submit(worker) for _ in range(threads - 1)]
-            return [worker(), *(other.result() for other in others)]
+        with ThreadPoolExecutor(helpers, "xeinfold") as pool:
+            others = [pool.submit(worker) for _ in range(helpers)]
+            return stopping_the_rest(lambda: [worker() for _ in range(own)] + [other.result() for other in others])
 
 
 def _pieces(work: float) -> tuple[int, int]:
@@ -79,7 +90,9 @@ def _run_tiles(block: Block) -> None:
     (threads, pieces), tiles = _pieces(block.tiling.work), block.tiling.tiles
     step = max(1, tiles // pieces)
     # Under a causal mask the last tiles are the longest, so they go first.
-    _share(range(0, tiles, step)[::-1], threads, work)
+    _share(
+        range(0, tiles, step)[::-1], threads, work, block.cancel if block.tiling.work > 4 * PIECE_WORK * tiles else None
+    )
 
 
 class _Stage:
@@ -103,7 +116,9 @@ class _Stage:
     def run_running(self) -> None:
         program, carried = self.program, list[Array]()
         along = program.outputs.index(program.swept)
-        steps = [_RUNNING_TARGETS if n == along else max(size, 1) for n, size in enumerate(self.shape)]
+        lanes = math.prod(self.plan.tiling.extents[axis] for axis in program.lanes)
+        targets = _RUNNING_TERMS // max(lanes, 8)
+        steps = [targets if n == along else max(size, 1) for n, size in enumerate(self.shape)]
         for box in boxes(self.shape, steps):
             block = self.block(box, tasks.running_part(program, self.plan.labels, box))
             state = None if box[along][1] == self.shape[along] else state_array(self.plan.recipe, self.shape)

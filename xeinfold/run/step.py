@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +79,12 @@ def cut_out(gather: Gather, chunk: Array) -> Array:
     return piece if gather.copies else piece.copy("K")
 
 
+@functools.lru_cache(maxsize=2)
+def _tilings(pairs: Hashable) -> dict[tuple[int, ...], Tiling]:
+    """By a slab's shape. On a sphere, planning is a sixth of a task, and the next task often has the same pairs."""
+    return {}
+
+
 @dataclass(frozen=True)
 class Step:
     """Fold a part of the sources into a block, from the states before it."""
@@ -87,6 +94,7 @@ class Step:
     gathers: tuple[Gather, ...]
     finishes: bool
     exports: bool
+    pairs: Hashable  # the same for steps whose masks read the same labels
 
     def __call__(self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], rank: Any) -> Any:
         program, shape = recipe.program, extents(self.box)
@@ -94,7 +102,7 @@ class Step:
         results = result_arrays(program, shape) if self.finishes else []
         state = [state_array(recipe, shape)] if self.exports else []
         carried = [np.ascontiguousarray(each) for each in carried]
-        tilings: dict[tuple[int, ...], Tiling] = {}
+        tilings = _tilings(self.pairs)
         for slab in boxes(shape, slab_extents(program, shape, self.gathers)) if all(shape) else ():
             bounds = dict[Axis, tuple[int, int]](zip(program.outputs, slab, strict=True))
             arrays = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,11 +43,6 @@ class Deferred:
     pending: Any = None
 
 
-def _either(*conditions: Expr) -> Expr:
-    distinct = [condition for condition in dict.fromkeys(conditions) if condition != FALSE]
-    return TRUE if TRUE in distinct else ir.chain("bitwise_or", distinct) or FALSE
-
-
 def _nan_is_negative(value: Value) -> bool:
     """The sign of a NaN that arithmetic makes: the CPU's own, unless the formula changes it on the way out."""
     if value.op == "absolute":
@@ -77,12 +72,19 @@ class Lowering:
         self._literals: dict[Hashable, Variable] = {}
         self._lowered: dict[Hashable, Nullable] = {}
         self._largest_input = max((table.dataset.variables[name].size for table, name in traits), default=0)
+        self.is_lazy = any(table.dataset.variables[name].chunks is not None for table, name in traits)
         self._depth = 0
         self._in_fold = False
 
     def axes(self, indices: Sequence[Index], role: str) -> Axes:
         """Numbered by position, so that a subquery that the plan repeats gives an equal fold."""
         return {index: Axis(f"{role[0]}{n}", role, self.arrays.size(index)) for n, index in enumerate(indices)}
+
+    def check_size(self, axes: Iterable[Axis]) -> None:
+        """A result on dask is computed chunk by chunk, so it may be as large as the inputs."""
+        most = max(MAX_CELLS, 4 * self._largest_input * self.is_lazy)
+        if math.prod(ir.shape_of(axes)) > most:
+            raise Declined(f"a result of more than {most:,} cells, which the host can stream")
 
     def _variable(
         self, data: Any, indices: Sequence[Index], axes: Axes, dtype: np.dtype[Any], label: bool = False
@@ -126,17 +128,17 @@ class Lowering:
         return self._operation(value, [self.lower(arg, axes) for arg in value.args])
 
     def _operation(self, value: Value, args: list[Nullable]) -> Nullable:
-        op, exprs, null = value.op, [arg.expr for arg in args], _either(*(arg.null for arg in args))
+        op, exprs, null = value.op, [arg.expr for arg in args], ir.any_of(arg.null for arg in args)
         if op in ("same", "interval"):
             return args[0]
         if op == "is_null":
             return Nullable(null)
         if op == "matched":
-            return Nullable(exprs[1], _either(ir.negation(args[0].holds), args[1].null))
+            return Nullable(exprs[1], ir.any_of([ir.negation(args[0].holds), args[1].null]))
         if op in ("bitwise_and", "bitwise_or"):  # One side can settle these although the other is NULL.
             settles = [a.holds if op == "bitwise_or" else Nullable(ir.negation(a.expr), a.null).holds for a in args]
-            null = null if null == FALSE else ir.all_of([null, ir.negation(_either(*settles))])
-            return Nullable(_either(*settles) if op == "bitwise_or" else ir.all_of(a.holds for a in args), null)
+            null = null if null == FALSE else ir.all_of([null, ir.negation(ir.any_of(settles))])
+            return Nullable(ir.any_of(settles) if op == "bitwise_or" else ir.all_of(a.holds for a in args), null)
         if op == "cast":
             x = exprs[0]
             if x.op == "multiply" and (x.dtype, value.dtype) == (F32, F64):  # Wider, it rounds less and can factor.
@@ -223,8 +225,7 @@ class Lowering:
 
     def _fold(self, value: Value, kind: str, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
         over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
-        if math.prod(ir.shape_of(outputs)) > MAX_CELLS:
-            raise Declined(f"a result of more than {MAX_CELLS:,} cells, which the host can stream")
+        self.check_size(outputs)
         dtype = I64 if kind == "count" else x.dtype
         spoils = kind in ("min", "max") and not _skips_nan(kind, value) and not self._is_finite(x)
         nothing = Constant(np.nan if dtype.kind == "f" else 0, dtype)

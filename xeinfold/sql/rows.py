@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ import pyarrow as pa
 from dask.base import compute, is_dask_collection
 
 from .. import ir, reference
-from ..ir import FALSE, TRUE
+from ..ir import FALSE, TRUE, Axis, Variable
+from ..plan.geometry import box_extents
+from ..plan.ranges import Box, boxes, edges_of, every, extents, longest
 from ..plan.report import Plan
 from ..run import engine
 from . import arrays
-from .lowering import MAX_CELLS, Lowering
+from .lowering import Lowering
 from .values import Declined, Relation, Table, Value, roots
 
 _BATCH_ROWS = 2**17
+WINDOW_CELLS = 2**25
 
 
 def _folds_a_join(value: Value) -> bool:
@@ -37,9 +40,7 @@ class _Lowered:
         exprs = (expr for column in self.columns if column is not None for expr in (column.expr, column.null))
         self.variables = ir.variables(self.present, *exprs)
         self.data = [lowering.planned(variable.data) for variable in self.variables]
-        self.chunks = (
-            lowering.chunks if any(table.dataset.variables[name].chunks is not None for table, name in traits) else None
-        )
+        self.chunks = lowering.chunks if lowering.is_lazy else None
 
 
 class FusedRows:
@@ -61,8 +62,7 @@ class FusedRows:
             raise Declined("no aggregate runs over a join, and the host does the others as fast")
         self._reads = list(dict.fromkeys(arrays.reads_in([*self.values, *relation.conditions])))
         self._clean = _Lowered(relation, self.values, dict.fromkeys(self._reads, arrays.Traits()))
-        if math.prod(ir.shape_of(self._clean.axes.values())) > MAX_CELLS:
-            raise Declined(f"a result of more than {MAX_CELLS:,} cells, which the host can stream")
+        self._clean.lowering.check_size(self._clean.axes.values())
 
     def plan(self) -> Plan:
         """As it is for data with no NULL."""
@@ -79,18 +79,22 @@ class FusedRows:
             self._clean if set(traits.values()) <= {arrays.Traits()} else _Lowered(self.relation, self.values, traits)
         )
         results = engine.run_pending(lowered.data, lowered.chunks)
-        results = list(compute(*results, scheduler="threads")) if any(map(is_dask_collection, results)) else results
         axes = tuple(lowered.axes.values())
         domains = {index: pa.array(lowered.lowering.arrays.domain(index)) for index in lowered.axes if index.labels}
-        for box in _boxes(ir.shape_of(axes)):
-            parts = dict(zip(axes, box, strict=True))
-            data = {
-                v: result[(*(parts.get(axis, slice(None)) for axis in v.dims), ...)]
-                for v, result in zip(lowered.variables, results, strict=True)
-            }
-            yield self._batch(lowered, parts, data, domains)
+        sizes = dict(zip(axes, ir.shape_of(axes), strict=True))
+        for window in _windows(sizes, lowered.variables, results):
+            held = _within(lowered.variables, results, dict(zip(axes, window, strict=True)))
+            held = list(compute(*held)) if any(map(is_dask_collection, held)) else held
+            steps = box_extents(axes, dict(zip(axes, extents(window), strict=True)), _BATCH_ROWS)
+            for box in boxes(extents(window), [steps[axis] for axis in axes]):
+                data = _within(lowered.variables, held, dict(zip(axes, box, strict=True)))
+                parts = {
+                    axis: slice(origin + start, origin + stop)
+                    for axis, (origin, _), (start, stop) in zip(axes, window, box, strict=True)
+                }
+                yield self._batch(lowered, parts, dict(zip(lowered.variables, data, strict=True)), domains)
 
-    def _batch(self, lowered: _Lowered, parts: dict[ir.Axis, slice], data: Any, domains: Any) -> pa.RecordBatch:
+    def _batch(self, lowered: _Lowered, parts: dict[Axis, slice], data: Any, domains: Any) -> pa.RecordBatch:
         axes, shape = tuple(parts), tuple(part.stop - part.start for part in parts.values())
         present = None if lowered.present == TRUE else reference.evaluate(lowered.present, axes, data)
         kept = ... if present is None or present.all() else np.broadcast_to(present, shape).ravel()
@@ -112,13 +116,19 @@ class FusedRows:
         return pa.record_batch(columns, schema=self.schema)
 
 
-def _boxes(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
-    steps, room = [], _BATCH_ROWS
-    for size in reversed(shape):
-        steps.append(max(1, min(size, room)))
-        room //= steps[-1]
-    ranges = (
-        [slice(n, min(n + step, size)) for n in range(0, size, step)]
-        for size, step in zip(shape, steps[::-1], strict=True)
-    )
-    return itertools.product(*ranges)
+def _within(variables: Sequence[Variable], arrays: Sequence[Any], box: Mapping[Axis, tuple[int, int]]) -> list[Any]:
+    return [
+        array[tuple(slice(*box[axis]) for axis in v.dims) or ...] for v, array in zip(variables, arrays, strict=True)
+    ]
+
+
+def _windows(sizes: Mapping[Axis, int], variables: Sequence[Variable], results: Sequence[Any]) -> Iterator[Box]:
+    """Boxes of whole chunks, to compute one after another, so that a lazy result need not fit in memory."""
+    edges = {axis: np.array([0, size]) for axis, size in sizes.items()}
+    for variable, result in sorted(zip(variables, results, strict=True), key=lambda pair: pair[1].size):
+        if is_dask_collection(result):
+            edges |= dict(zip(variable.dims, map(edges_of, result.chunks), strict=True))
+    room = max(1, WINDOW_CELLS // max(math.prod(map(longest, edges.values())), 1))
+    steps = box_extents(tuple(edges), {axis: len(own) - 1 for axis, own in edges.items()}, room)
+    cuts = (every(own, steps[axis]).tolist() for axis, own in edges.items())
+    return itertools.product(*map(itertools.pairwise, cuts))

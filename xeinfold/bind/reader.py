@@ -1,0 +1,64 @@
+"""Reading variables as terms: what the binder and the pair helpers share."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from dask.base import is_dask_collection
+
+from ..operands import Operand
+from . import terms
+from .scope import Read, Scope
+from .terms import Literal, Term
+
+
+class Reader(abc.ABC):
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.skipna = True
+        self.widths: set[Read] = set()  # Their own dimensions, of bandwidths, are not targets.
+        self._planning = False
+        self._all_labels = False
+        self._terms: dict[tuple[Read, bool], Term] = {}
+
+    @contextlib.contextmanager
+    def planning(self, everything: bool = False) -> Iterator[None]:
+        """Within this, coordinates (or all variables) are loaded, so that planning can read them."""
+        before = self._planning, self._all_labels
+        self._planning, self._all_labels = True, everything or self._all_labels
+        yield
+        self._planning, self._all_labels = before
+
+    def variable(self, read: Read, relates: bool = False) -> Term:
+        """What a pair helper `relates` serves as a coordinate, unless it is a whole field."""
+        array = read.array
+        coordinate = read.is_coordinate or (relates and array.ndim <= 2)
+        label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
+        if (read, label) not in self._terms:
+            data = array.data
+            if is_dask_collection(data):
+                _check_type(data._meta, read)
+                if np.isnan(data.size):
+                    raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
+            if label or array.dtype.kind in "OUST" or not isinstance(array.dtype, np.dtype):
+                data = array.to_numpy()
+            if not is_dask_collection(data):
+                _check_type(data, read)
+            self._terms[read, label] = terms.from_array(data, read.axes, label, read.title)
+        return self._terms[read, label]
+
+    def term(self, node: Operand) -> Term:
+        return terms.settle(self.item(node))
+
+    @abc.abstractmethod
+    def item(self, node: Operand) -> Term | Literal:
+        """A literal is left as it is, to take its type from what it meets."""
+
+
+def _check_type(data: object, read: Read) -> None:
+    if not isinstance(data, np.ndarray) or isinstance(data, np.ma.MaskedArray):
+        kind = f"{type(data).__module__.split('.')[0]}.{type(data).__name__}"
+        raise TypeError(f"{read.title} holds a {kind}; folds take NumPy arrays, or dask arrays of them")
