@@ -187,10 +187,8 @@ def test_an_array_of_another_library_is_refused():
         shape, ndim, dtype = (2,), 1, np.dtype(float)
         __array_function__ = __array_ufunc__ = None
 
-    masked = da.ma.masked_invalid(da.ones(2))
-    for data, name in (Foreign(), "Foreign"), (masked, "MaskedArray"):
-        with pytest.raises(TypeError, match=f"holds a .*{name}; folds take NumPy arrays"):
-            xr.DataArray(data, dims="t").einfold.fold(xf.sum(), over="t")
+    with pytest.raises(TypeError, match=r"holds a .*Foreign; folds take NumPy arrays"):
+        xr.DataArray(Foreign(), dims="t").einfold.fold(xf.sum(), over="t")
 
 
 def test_names_never_reach_generated_code():

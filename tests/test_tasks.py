@@ -100,8 +100,8 @@ def test_peak_bytes_bounds_the_largest_task(case):
     assert measured <= planned <= 2 * measured
 
 
-def test_a_petabyte_is_planned_and_sliced_without_making_its_tasks():
-    shape, chunks = (250_000, 1000, 721, 1440), (24, 1, 721, 1440)
+def test_a_petabyte_is_planned_without_making_its_tasks():
+    shape, chunks = (25_000, 10_000, 721, 1440), (24, 1, 721, 1440)
     x = xr.DataArray(da.ones(shape, chunks=chunks, dtype="float32"), dims=("time", "member", "lat", "lon"))
     assert x.nbytes > 1e15
     plan, result = x.einfold.explain.smooth(xf.gaussian("time", 3)), x.einfold.smooth(xf.gaussian("time", 3))
@@ -132,7 +132,9 @@ def test_states_of_causal_attention_form_chains():
     with short_leaves(), many_tasks():
         x = xr.DataArray(random(4096, 4), dims=("t", "d")).chunk(t=128)
         graph = dict(x.einfold.attention(x, x, x, over="t", features="d", where=xf.causal("t")).data.dask)
-    states = [sum(key_split(key) == "fold-state" for key in task.dependencies) for task in graph.values()]
+    states = [
+        sum(key_split(key) == "fold-state" for key in getattr(task, "dependencies", ())) for task in graph.values()
+    ]
     assert (max(states), sum(states)) == (1, 31 * 32 // 2)
 
 
