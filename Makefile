@@ -1,22 +1,36 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo package notebooks bench oldest
 
 test: .venv/test
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 2 --dist worksteal -q
 
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
+package:
+	PYTHON=$(PYTHON) .ci/package
+
+notebooks: .venv/test
+	$(BIN)/python notebooks/refresh.py
+
 # A preset OpenBLAS core type would handicap the peer.
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+
+# The tests, on the lowest versions that the package declares.
+oldest:
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/pip install -q -e ".[test]" $$($(PYTHON) -c "import tomllib; \
+		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])" | sed 's/>=/==/g')
+	.venv/oldest/bin/pytest -n 2 --dist worksteal -q $(ONLY)
 
 .venv/%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

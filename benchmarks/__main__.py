@@ -1,45 +1,50 @@
-"""`python -m benchmarks [word ...]` runs the benchmarks whose names contain a word, or all, and prints a table."""
+"""`python -m benchmarks [name ...]` runs all benchmarks, or those named as `folds` or `folds.regions`.
 
+A module that runs whole replaces its table in docs/benchmarks.md.
+"""
+
+import importlib
 import importlib.metadata
-import inspect
+import os
+import re
 import sys
+from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
-import xeinfold as xf
-
-from . import attention, folds, smoothers, sql
-from .harness import machine
-
-PACKAGES = (
-    "numpy",
-    "numba",
-    "xarray",
-    "dask",
-    "scipy",
-    "torch",
-    "flox",
-    "numbagg",
-    "bottleneck",
-    "pykeops",
-    "datafusion",
-    "duckdb",
-)
+MODULES = ["attention", "folds", "smoothers", "sql", "graphs", "cluster", "avx2"]
+PACKAGES = "numpy numba xarray dask distributed zarr scipy torch flox numbagg bottleneck pykeops datafusion duckdb"
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 
-def main(words):
-    print(machine())
-    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES))
-    with threadpool_limits(1), xf.set_options(threads=1):
-        for module in attention, folds, smoothers, sql:
-            title = module.__name__.split(".")[-1]
-            found = [f for name, f in vars(module).items() if name.startswith("bench_") and inspect.isfunction(f)]
-            chosen = [f for f in found if not words or any(word in f"{title}.{f.__name__}" for word in words)]
-            if chosen:
-                print(f"\n### {title}\n\n| Job | Measured | Target | Met |\n|---|---|---|---|")
-            for benchmark in chosen:
-                for row in benchmark():
-                    print(row, flush=True)
+def record(name, text):
+    block = re.compile(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)")
+    PAGE.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text("utf-8")), "utf-8")
 
 
-main(sys.argv[1:])
+def main(names):
+    # Numba reads this on import. It keeps numbagg on one thread, like every other peer.
+    os.environ["NUMBA_NUM_THREADS"] = "1"
+    from threadpoolctl import threadpool_limits
+
+    import xeinfold as xf
+
+    from .harness import machine
+
+    for title in MODULES:
+        is_whole = not names or title in names
+        found = vars(importlib.import_module(f".{title}", __package__))
+        chosen = [f for f in found if f.startswith("bench_") and (is_whole or f"{title}.{f[6:]}" in names)]
+        lines = [f"{machine()}.", "", "| Job | Measured | Target | Met |", "|---|---|---|---|"]
+        print(*[title, *lines] * bool(chosen), sep="\n")
+        with threadpool_limits(1), xf.set_options(threads=1):
+            for row in (row for name in chosen for row in found[name]()):
+                print(row, flush=True)
+                lines.append(str(row))
+        if is_whole:
+            record(title, "\n".join(lines))
+            record(
+                "versions", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES.split()) + "."
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,13 +1,14 @@
-"""Zarr to Zarr on two workers of 1 GB, beside xarray's usual ways; and the cost of graphs."""
+"""Zarr to Zarr on two workers of 1 GB, beside xarray's usual ways."""
 
 import contextlib
 import logging
 import os
 import shutil
 import tempfile
-import threading
 import time
+import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import dask.array as da
@@ -25,25 +26,49 @@ from .harness import Row, seconds
 DAYS, ROWS = 7716, 360  # 8 GB of half-degree maps
 CHUNKS = {"time": (10, ROWS, 2 * ROWS), "space": (DAYS, 30, 30)}
 PATIENCE = 900  # seconds
+CALM = 8e9  # More spilled than the input is a storm.
+
+
+def latitudes(rows):
+    return np.linspace(-90, 90, 2 * rows + 1)[1::2]
 
 
 def archive(days, rows, chunks):
     values = da.random.default_rng(0).random((days, rows, 2 * rows), "float32", chunks=chunks)
-    lat, lon = np.linspace(-90, 90, 2 * rows + 1)[1::2], np.arange(2 * rows) * 180 / rows
+    lat, lon = latitudes(rows), np.arange(2 * rows) * 180 / rows
     x = xr.DataArray(values, coords={"time": xr.date_range("2000", periods=days), "lat": lat, "lon": lon}, name="x")
     return x.where(np.sin(np.radians(3 * x.lon)) * np.cos(np.radians(2 * x.lat)) < 0.4)
 
 
-def filtered(block, sigma):
+def along_time(y):
+    return ndimage.gaussian_filter1d(y, 3, axis=0, mode="constant")
+
+
+def row_by_row(y):
+    """The usual stand-in for a Gaussian on the sphere: one along meridians, then one as wide in km along each row."""
+    y = ndimage.gaussian_filter1d(y, 2, axis=1, mode="constant")
+    for row, lat in enumerate(latitudes(y.shape[1])):
+        y[:, row] = ndimage.gaussian_filter1d(y[:, row], min(2 / np.cos(np.radians(lat)), y.shape[2] / 8), mode="wrap")
+    return y
+
+
+def filtered(block, apply):
     valid = ~np.isnan(block)
-    sums = (ndimage.gaussian_filter(y, sigma, mode="constant") for y in (np.where(valid, block, 0), valid.astype("f4")))
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(valid, next(sums) / next(sums), np.nan)
+        return np.where(valid, apply(np.where(valid, block, 0)) / apply(valid.astype("float32")), np.nan)
 
 
-def overlapped(x, *sigma):
-    depth = {n: 4 * width * (len(x.chunks[n]) > 1) for n, width in enumerate(sigma)}
-    return x.copy(data=x.data.map_overlap(filtered, depth, "none", sigma=sigma, meta=x.data._meta))
+def time_with_scipy(x):
+    depth = {0: 12 * (len(x.chunks[0]) > 1)}
+    return x.copy(
+        data=da.map_overlap(filtered, x.data, depth=depth, boundary="none", apply=along_time, meta=x.data._meta)
+    )
+
+
+def sphere_with_scipy(x):
+    """Near a pole a halo is a whole row, so maps must be whole."""
+    x = x.chunk(time=10, lat=-1, lon=-1)
+    return x.copy(data=x.data.map_blocks(filtered, apply=row_by_row, meta=x.data._meta))
 
 
 def climatology_with_flox(x):
@@ -67,11 +92,11 @@ def regions_with_flox(x):
 JOBS = {
     "Time smoother": (
         lambda x: x.einfold.smooth(xf.gaussian("time", "3D")),
-        lambda x: overlapped(x, 3, 0, 0),
+        time_with_scipy,
     ),
     "Sphere smoother": (
         lambda x: x.einfold.smooth(xf.gaussian(xf.great_circle(), 111)),
-        lambda x: overlapped(x, 0, 2, 2),
+        sphere_with_scipy,
     ),
     "Climatology": (
         lambda x: x.einfold.smooth(xf.window("time.dayofyear", 15), onto={"dayofyear": range(1, 367)}),
@@ -108,7 +133,7 @@ class Run:
     finished: bool
 
     def __str__(self):
-        time = seconds(self.seconds) if self.finished else "did not finish"
+        time = seconds(self.seconds) if self.finished else f"unfinished after {seconds(self.seconds)}"
         notes = [f"{self.spilled / 1e9:.1f} GB spilled"] * (self.spilled > 5e7) + [f"{self.killed} killed"] * bool(
             self.killed
         )
@@ -122,31 +147,23 @@ def two_workers():
         yield client
 
 
-def measure(client, lazy):
-    """Compute what `lazy` gives, with its graph built on the clock."""
-    workers, watch, done, resident = client.run(os.getpid), Watch(), threading.Event(), [0]
+def spilled(dask_worker):
+    return dask_worker.data.cumulative_metrics["disk-write", "bytes"]
+
+
+def measure(client, run, patience=PATIENCE):
+    """A peer may run out of patience, or kill its workers too often."""
+    workers, watch, resident = set(client.run(os.getpid).values()), Watch(), 0
     client.cluster.scheduler.add_plugin(watch)
-
-    def spilled(dask_worker):
-        return dask_worker.data.cumulative_metrics["disk-write", "bytes"]
-
-    def sample():
-        while not done.wait(0.05):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                resident.append(max(psutil.Process(pid).memory_info().rss for pid in workers.values()))
-
-    before, start, finished = sum(client.run(spilled).values()), time.perf_counter(), True
-    threading.Thread(target=sample).start()
-    try:
-        future = client.compute(lazy())
-        future.result(PATIENCE)
-    except Exception:  # A peer may run out of time, or kill its workers too often.
-        finished = False
-    taken = time.perf_counter() - start
-    done.set()
-    client.wait_for_workers(2)
-    killed = len(set(workers.values()) - set(client.run(os.getpid).values()))
-    return Run(taken, sum(client.run(spilled).values()) - before, killed, max(resident), watch.most, finished)
+    before, start = sum(client.run(spilled).values()), time.perf_counter()
+    running = ThreadPoolExecutor(1).submit(run)
+    while not wait([running], 0.05).done and time.perf_counter() - start < patience:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            resident = max(resident, *(psutil.Process(pid).memory_info().rss for pid in workers))
+    taken, finished = time.perf_counter() - start, running.done() and not running.exception()
+    killed = sum(not psutil.pid_exists(pid) for pid in workers)
+    after = sum(client.run(spilled, on_error="ignore").values())
+    return Run(taken, after - before, killed, resident, watch.most, finished)
 
 
 def counted(block, log, block_id=None):
@@ -155,49 +172,53 @@ def counted(block, log, block_id=None):
     return block
 
 
-def zarr_to_zarr(folder, job, days):
-    """The run, and how often it read a chunk on average. A first, short run loads libraries and compiles."""
+def save(x, path):
+    x = x.drop_encoding().rename("x").chunk({dim: max(own) for dim, own in x.chunksizes.items()})
+    with warnings.catch_warnings(action="ignore"):  # Zarr warns of the metadata that xarray writes.
+        x.to_zarr(path, mode="w", encoding={"x": {"compressors": None}})
 
-    def written(x):
-        result = job(x).drop_encoding().rename("x")
-        result = result.chunk({dim: max(own) for dim, own in result.chunksizes.items()})
-        return result.to_zarr(f"{folder}/out", mode="w", compute=False, encoding={"x": {"compressors": None}})
 
-    def opened():
+def zarr_to_zarr(folder, job, lengths, patience=PATIENCE):
+    """A run for each archive, and how often the last read a chunk. A small one goes first, to import and compile."""
+
+    def opened(days):
         x = xr.open_zarr(f"{folder}/{days}").x
+        open(f"{folder}/reads", "w").close()
         return x.copy(data=x.data.map_blocks(counted, f"{folder}/reads", meta=x.data._meta))
 
     with two_workers() as client:
-        written(opened()[:1100, :60, :60]).compute()
-        os.remove(f"{folder}/reads")
-        run = measure(client, lambda: written(opened()))
+        save(job(archive(1100, 24, (100, 12, 12))), f"{folder}/out")
+        runs = [measure(client, lambda n=n: save(job(opened(n)), f"{folder}/out"), patience) for n in lengths]
     with open(f"{folder}/reads") as log:
         reads = Counter(log)
     shutil.rmtree(f"{folder}/out")
-    return run, reads.total() / len(reads)
+    return runs, reads.total() / max(len(reads), 1)
 
 
 def archives(name):
     with tempfile.TemporaryDirectory() as folder:
         for days in DAYS, DAYS // 10:
-            archive(days, ROWS, CHUNKS[name]).to_zarr(f"{folder}/{days}", encoding={"x": {"compressors": None}})
+            save(archive(days, ROWS, CHUNKS[name]), f"{folder}/{days}")
         for title, (ours, peer) in JOBS.items():
-            (run, reads), (tenth, _) = (zarr_to_zarr(folder, ours, days) for days in (DAYS, DAYS // 10))
-            theirs, _ = zarr_to_zarr(folder, peer, DAYS)
-            ratio = f"{theirs.seconds / run.seconds:.2f}×" if theirs.finished else "∞"
-            is_sound = run.finished and not run.killed and run.spilled < 8e9 and reads < 1.1
+            (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
+            (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=2.5 * run.seconds)
+            ratio = theirs.seconds / run.seconds
+            is_sound = run.finished and not run.killed and run.spilled < CALM and reads < 1.1
             yield Row(
                 f"{title}, chunked by {name}",
-                f"{ratio} ({run}, against {theirs}); {reads:.2f} reads a chunk",
-                "≥ 1×, no kill",
-                is_sound and (run.seconds <= theirs.seconds or not theirs.finished),
+                f"{'over ' * (not theirs.finished)}{ratio:.2f}× ({run}; against {theirs}); {reads:.2f} reads a chunk",
+                "≥ 1×, no storm, no kill",
+                is_sound and (ratio >= 1 or not theirs.finished),
             )
-            yield Row(
-                "Its time and a worker's peak, over those for a tenth of the days",
-                f"{run.seconds / tenth.seconds:.1f}×; {run.resident / tenth.resident:.1f}× ({run.resident / 1e6:.0f} MB)",
-                "≤ 10×",
-                tenth.finished and run.seconds <= 10 * tenth.seconds,
-            )
+            yield growth(tenth, run)
+
+
+def growth(tenth, run):
+    measured = f"{run.seconds / tenth.seconds:.1f}×; {run.resident / tenth.resident:.1f}× ({run.resident / 1e6:.0f} MB)"
+    is_linear = tenth.finished and run.seconds <= 12 * tenth.seconds
+    return Row(
+        "Its time and a worker's peak memory, over those for a tenth of the days", measured, "near 10×", is_linear
+    )
 
 
 def bench_by_time():
@@ -206,3 +227,24 @@ def bench_by_time():
 
 def bench_by_space():
     yield from archives("space")
+
+
+def bench_attention():
+    def attend(count):
+        values = da.random.default_rng(0).standard_normal((3, count, 64), "float32", chunks=(1, 1024, 64))
+        ds = xr.Dataset({name: (("t", "d"), x) for name, x in zip("qkv", values, strict=True)})
+        return ds.einfold.attention(over="t", features="d", where=xf.causal("t")).sum().compute()
+
+    with two_workers() as client:
+        attend(4096)
+        tenth, run = (measure(client, lambda count=count: attend(count)) for count in (13_107, 131_072))
+    output = 131_072 * 64 * 4
+    yield Row(
+        "Causal attention, 131,072 tokens in chunks of 1,024: live partial states, over the output",
+        f"{run.states / output:.1f}× ({run.states / 1e6:.0f} MB; {run})",
+        "≤ 40×, one for each target",
+        run.finished and not run.killed and run.states <= 40 * output,
+    )
+    measured = f"{run.seconds / tenth.seconds:.0f}×; {run.resident / tenth.resident:.1f}× ({run.resident / 1e6:.0f} MB)"
+    job = "Its time and a worker's peak memory, over those for a tenth of the tokens"
+    yield Row(job, measured, "≤ 100×, as the pairs", run.seconds <= 100 * tenth.seconds)

@@ -1,6 +1,7 @@
 """Reductions, regression, semirings, ragged rows and running folds."""
 
 import functools
+import itertools
 
 import numpy as np
 import xarray as xr
@@ -111,9 +112,12 @@ def bench_running():
 
 def bench_small():
     x = xr.DataArray(random(1000), dims="t")
+    widths = itertools.count(3.001, 0.001)
     runs = {
         "mean": lambda: x.einfold.fold(xf.mean(), over="t"),
+        "moving mean": lambda: x.einfold.smooth(xf.window("t", 3)),
         "Gaussian smoother": lambda: x.einfold.smooth(xf.gaussian("t", 3)),
+        "Gaussian smoother, with a new σ for each call,": lambda: x.einfold.smooth(xf.gaussian("t", next(widths))),
     }
     for name, taken in zip(runs, best_times(*runs.values(), repeats=50), strict=True):
-        yield Row(f"A {name} of 1,000 values, once compiled", seconds(taken))
+        yield Row(f"A {name} of 1,000 values, once compiled", seconds(taken), "< 2 ms", taken < 0.002)

@@ -10,7 +10,7 @@ import xarray as xr
 from hypothesis import strategies as st
 
 import xeinfold as xf
-from xeinfold.plan import blocks, geometry, pieces, tasks
+from xeinfold.plan import blocks, geometry, pieces, recent, tasks
 from xeinfold.run import memory
 
 S, T = xf.source, xf.target
@@ -78,8 +78,10 @@ def many_tasks():
         yield
 
 
+@contextlib.contextmanager
 def short_leaves():
-    return mock.patch.dict(geometry.LEAF_RUNS, {4: 2, 8: 2})
+    with mock.patch.dict(geometry.LEAF_RUNS, {4: 2, 8: 2}), mock.patch.object(recent, "_MOST_VALUES", -1):
+        yield
 
 
 def no_computing():

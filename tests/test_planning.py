@@ -1,5 +1,7 @@
 """Plans, and the rules that they come from."""
 
+import gc
+import weakref
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -8,12 +10,12 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, T, assert_close, no_computing, random, series, watched
+from support import S, T, assert_close, check, no_computing, random, series, watched
 
 import xeinfold as xf
 from xeinfold import calls, ir, reference, rewrite
 from xeinfold.kernels import compiler
-from xeinfold.plan import ranges, tiles
+from xeinfold.plan import ranges, recent, tiles
 
 
 def bound(ds, aggregate, where=None):
@@ -158,6 +160,25 @@ def test_a_dict_reads_each_chunk_once():
     x, reads = watched(series(random(300)), 30)
     x.einfold.fold({"mean": xf.mean(), "std": xf.std(), "max": xf.max()}, over="t").compute()
     assert sorted(reads) == [(n,) for n in range(10)]
+
+
+def test_a_kept_plan_serves_new_values_and_never_other_labels():
+    ds = xr.Dataset({"x": ("t", random(200)), "y": ("t", random(200, seed=1))}, coords={"at": ("t", random(200))})
+
+    def run(ds, width=0.3, weights="y"):
+        return ds.einfold.fold(xf.mean("x", weights=abs(S(weights)) * xf.gaussian("at", width)), over="t")
+
+    check(run, ds)
+    with mock.patch.object(recent, "planned", side_effect=AssertionError):
+        ds.x.values[:] = random(200, seed=2)
+        check(run, ds)
+    ds.at.values[:] = random(200, seed=3)
+    for changed in run, lambda ds: run(ds, width=0.2), lambda ds: run(ds, weights="x"):
+        check(changed, ds)
+    array = weakref.ref(ds.x.values)
+    del ds
+    gc.collect()
+    assert array() is None
 
 
 def test_tokens_follow_the_call():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -178,10 +178,14 @@ def tanh(x: Value) -> Value:
     return x.code.intrinsic("copysign", grown / (grown + 2), wide).to(x.dtype)
 
 
-def arc(near: Value, far: Value) -> Value:
+def _acute_arc(h: Value) -> Value:
+    root = h.code.intrinsic("sqrt", h)
+    return 2 * h.code.fma(root * h, polynomial(h, _ARCSINE[h.dtype]), root)
+
+
+def arc(near: Value, far: Callable[[], Value]) -> Value:
     """The angle whose haversine is `near` and 1 − `far`. The smaller of the two is the precise one."""
-    obtuse = near > 0.5
-    h = obtuse.select(far, near)
-    root = near.code.intrinsic("sqrt", h)
-    angle = 2 * near.code.fma(root * h, polynomial(h, _ARCSINE[h.dtype]), root)
-    return obtuse.select(math.pi - angle, angle)
+    angle, obtuse = near.code.local(_acute_arc(near)), near > 0.5
+    with near.code.when(obtuse.any(), likely=False):
+        angle.set(obtuse.select(math.pi - _acute_arc(far()), angle.get()))
+    return angle.get()

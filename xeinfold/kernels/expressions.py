@@ -67,7 +67,6 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "sin": elementary.sin,
     "cos": lambda x: elementary.sin(x, quarter_turns=1),
     "tanh": elementary.tanh,
-    "arc": elementary.arc,
 }
 
 
@@ -136,6 +135,8 @@ class Site:
             return self.totals(expr, self)
         if expr.op == "constant":
             return self.inputs.code.value(expr.detail, expr.dtype)
+        if expr.op == "arc":
+            return elementary.arc(self.value(expr.args[0]), lambda: self.at().value(expr.args[1]))
         args = [self.value(arg) for arg in expr.args]
         if expr.op == "cast":
             return args[0].to(expr.dtype)

@@ -132,6 +132,8 @@ class ProductKernel(SlabKernel):
         whole = Span(run, code.value(0, I64), first.get(), end.get())
         with code.when(whole.first < whole.end):
             self.pack_values(whole)
+            for product in self.products:
+                product.compare_columns(whole)
             with self.vectors(self.slab) as at:
                 span = self.span(run, at)
                 with code.when(span.first < span.end):

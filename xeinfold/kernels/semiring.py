@@ -38,6 +38,10 @@ class Product:
         self.own_peaks = None
         if weights.scored and (self.side.conditions or self.side.score is not None):
             self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
+        # Where only their gaps tell columns apart, as in a mean's denominator, they are often all alike.
+        self.alike = None
+        if self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None:
+            self.alike = kernel.code.local(False, BOOL)
 
     @property
     def columns(self) -> Value:
@@ -75,6 +79,24 @@ class Product:
             site.holds(self.side.conditions).select(self.value(site), refused), self.kernel.width
         )
 
+    def compare_columns(self, span: Span) -> None:
+        if self.alike is None:
+            return
+        code, width = self.kernel.code, self.kernel.width
+        rows, zero = (span.first, span.end), code.value(0, I64)
+        outer, inner = ((zero + 1, self.columns), rows) if self.by_column else (rows, (zero, self.columns))
+        self.alike.set(True)
+        line = code.local(outer[0])
+        with code.loop_while(lambda: self.alike.get() & (line.get() < outer[1])):  # type: ignore[union-attr]
+            with code.loop(*inner, width) as at:
+                row, column = (at, line.get()) if self.by_column else (line.get(), at)
+                first = self.packed_at(row, zero).load(width if self.by_column else 1)
+                differs = self.packed_at(row, column).load(width).differs(first) & code.first_lanes(
+                    inner[1] - at, width
+                )
+                self.alike.set(self.alike.get() & ~differs.any())
+            line.set(line.get() + 1)
+
     def step(self, total: Value, weight: Value, value: Value) -> Value:
         if self.split.plus == "sum":
             return total.code.fma(weight, value, total)
@@ -83,7 +105,11 @@ class Product:
 
     def multiply(self, span: Span) -> None:
         kernel, code = self.kernel, self.kernel.code
-        with code.loop(0, self.columns, self.block) as column:
+        done = code.local(False, BOOL)
+        if self.alike is not None:
+            with code.when(self.alike.get()):
+                self.multiply_alike(span, done.set)
+        with code.loop(0, done.get().select(0, self.columns), self.block) as column:
             settled = code.local(False, BOOL)
             if self.side.score is None and self.wide:
                 kernel.in_blocks(
@@ -97,6 +123,21 @@ class Product:
                 if self.own_peaks is not None:  # Columns that only fill up the block follow along.
                     with code.loop(self.columns, column + self.block) as dead:
                         self.slot(self.own_peaks, span.at, dead).store((self.weights.peaks + span.at).load(kernel.slab))
+
+    def multiply_alike(self, span: Span, settle: Callable[[bool], None]) -> None:
+        """One column's product serves them all."""
+        code, slab, zero = self.kernel.code, self.kernel.slab, self.kernel.code.value(0, I64)
+        total = code.local(0, self.weights.dtype, slab)
+        with code.loop(span.first, span.end) as row:
+            total.set(
+                self.step(total.get(), (self.weights.tile + row * slab).load(slab), self.packed_at(row, zero).load())
+            )
+        with code.when(total.get().is_finite().all(), likely=True):
+            wide = total.get().to(F64)
+            with code.loop(0, self.columns) as column:
+                held = self.slot(self.sums, span.at, column)
+                held.store(held.load(slab) + wide)
+            settle(True)
 
     def multiply_fast(self, span: Span, column: Value, size: int, settle: Callable[[bool], None]) -> None:
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .. import ir, rewrite
 from ..ir import Fold
 from ..stages import Produced, Stage, Taken, inverse, lower, merged
 from . import restructure
+from .geometry import StagePlan
 from .program import choose
 from .ranges import Chunks
 
@@ -58,11 +60,18 @@ def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Any]:
     return [results[number] for number in range(len(folds))]
 
 
-def stages_behind(pending: Sequence[Any]) -> list[Stage]:
-    """The stages that `pending` needs, each after those that it reads."""
+@dataclass(frozen=True)
+class Planned:
+    """Arrays that are `pending`, and the plans of the stages that they need, each after those that it reads."""
+
+    pending: Sequence[Any]
+    plans: Sequence[StagePlan]
+
+
+def planned(pending: Sequence[Any]) -> Planned:
     found: dict[int, Stage] = {}
     _add_stages(pending, found)
-    return list(found.values())
+    return Planned(pending, [StagePlan(stage) for stage in found.values()])
 
 
 def _add_stages(pending: Sequence[Any], found: dict[int, Stage]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from dask.utils import format_bytes
 from .. import ir, reference
 from ..ir import Fold
 from ..options import OPTIONS
-from ..plan.folds import makers, pending_results, stages_behind
+from ..plan import recent
+from ..plan.folds import Planned, makers, pending_results, planned
 from ..plan.geometry import StagePlan
 from ..plan.ranges import Chunks
 from ..plan.report import Plan
@@ -46,32 +48,33 @@ def _by_reference(fold: Fold) -> Array:
     )
 
 
-def _array(data: Any, made: dict[int, list[Array]]) -> Array:
-    if isinstance(data, Taken):
-        return taken(_array(data.data, made), data.axis, data.order)
-    return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
-
-
-def _run(pending: Sequence[Any], chunks: Chunks | None) -> tuple[list[Array], list[tuple[StagePlan, Schedule]]]:
-    plans = [StagePlan(stage) for stage in stages_behind(pending)]
+def _run(work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()) -> tuple[list[Array], list[Schedule]]:
     made, schedules = dict[int, list[Array]](), []
-    readers = Counter(map(id, makers([*pending, *(variable.data for plan in plans for variable in plan.variables)])))
-    for plan in plans:
-        inputs = [variable.data for variable in plan.variables]
+    readers = Counter(map(id, makers([*work.pending, *(v.data for plan in work.plans for v in plan.variables)])))
+    for plan in work.plans:
         if chunks is None:
-            made[id(plan.stage)] = memory.run_stage(plan, [_array(data, made) for data in inputs])
+            inputs = [_array(v.data, made, arguments) for v in plan.variables]
+            made[id(plan.stage)] = memory.run_stage(plan, inputs)
         else:
-            stored = [v.data.data if plan.is_ordered_in_tasks(v) else v.data for v in plan.variables]
-            made[id(plan.stage)], schedule = _lazy().run_stage(plan, [_array(data, made) for data in stored], chunks)
-            schedules.append((plan, schedule))
-        readers.subtract(map(id, makers(inputs)))
-        made = {key: results for key, results in made.items() if readers[key]}
-    return [_array(data, made) for data in pending], schedules
+            inputs = [_array(v.data.data if plan.is_ordered_in_tasks(v) else v.data, made, ()) for v in plan.variables]
+            made[id(plan.stage)], schedule = _lazy().run_stage(plan, inputs, chunks)
+            schedules.append(schedule)
+        readers.subtract(map(id, makers([v.data for v in plan.variables])))
+        made, inputs = {key: results for key, results in made.items() if readers[key]}, []
+    return [_array(data, made, arguments) for data in work.pending], schedules
+
+
+def _array(data: Any, made: dict[int, list[Array]], arguments: Sequence[Array]) -> Array:
+    if isinstance(data, Taken):
+        return taken(_array(data.data, made, arguments), data.axis, data.order)
+    if isinstance(data, recent.Argument):
+        return arguments[data.number]
+    return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
 
 
 def run_pending(pending: Sequence[Any], chunks: Chunks | None) -> list[Array]:
     """The arrays that `pending` stands for, each stage behind them run once."""
-    return _run(pending, chunks)[0]
+    return _run(planned(pending), chunks)[0]
 
 
 def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
@@ -83,11 +86,13 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
             for fold, own in zip(folds, axes, strict=True)
         )
         _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
-    results = (
-        [_by_reference(fold) for fold in folds]
-        if OPTIONS["engine"] == "reference"
-        else run_pending(pending_results(folds, chunks), chunks)
-    )
+    if OPTIONS["engine"] == "reference":
+        results = [_by_reference(fold) for fold in folds]
+    elif chunks is None:
+        work, arguments = recent.in_memory(folds)
+        results = _run(work, None, arguments)[0]
+    else:
+        results = run_pending(pending_results(folds, chunks), chunks)
     return results if chunks is None else [_lazy().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
 
 
@@ -99,6 +104,6 @@ def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chun
 def explain_pending(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Any], Chunks | None]]) -> Plan:
     stages: list[tuple[StagePlan, Schedule | None]] = []
     for pending, chunks in groups:
-        in_memory = ((StagePlan(stage), None) for stage in stages_behind(pending))
-        stages += in_memory if chunks is None else _run(pending, chunks)[1]
+        work = planned(pending)
+        stages += itertools.zip_longest(work.plans, [] if chunks is None else _run(work, chunks)[1])
     return Plan(formulas, stages)
