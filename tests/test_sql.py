@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from unittest import mock
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -370,8 +371,9 @@ def test_a_lazy_result_is_computed_a_window_at_a_time():
     x = xr.DataArray(random(60, 3, gaps=0.1), dims=("t", "d")).chunk(t=10)
     query = "SELECT a.t, a.d, AVG(b.x) AS x FROM v a JOIN v b ON a.d = b.d AND abs(a.t - b.t) <= 2 GROUP BY a.t, a.d"
     with mock.patch.object(rows, "WINDOW_CELLS", 60), mock.patch.object(rows, "compute", wraps=rows.compute) as compute:
-        assert assert_fused({"v": x.to_dataset(name="x")}, query)
-    assert compute.call_count == 3
+        with dask.config.set({"array.chunk-size": 800}):
+            assert assert_fused({"v": x.to_dataset(name="x")}, query)
+    assert compute.call_count == 4
 
 
 def test_a_lazy_result_may_be_larger_than_memory():

@@ -1,6 +1,7 @@
 """How a fold on dask is divided into tasks: thin chunks, large ones, slices and memory."""
 
 import pickle
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -98,6 +99,24 @@ def test_tasks_on_fine_maps_stay_small(chunks):
 def test_peak_bytes_bounds_the_largest_task(case):
     planned, measured = peaks.planned_and_measured(*case[1:])
     assert measured <= planned <= 2 * measured
+
+
+def test_peak_bytes_counts_tasks_that_only_move_data():
+    x = xr.DataArray(da.ones((400, 4000), chunks=(20, 100)), dims=("t", "c"), name="x")
+    whole = x.copy(data=da.ones(x.shape, chunks=-1))
+    cuts = x, {"aggregate": xf.mean(weights=whole), "over": "t"}
+    best = {"aggregate": xf.min_by("x", "x", k=5), "over": "t", "where": xf.window("t", 3)}
+    with room_for(2**21), mock.patch.object(blocks, "_TASK_WORK", 2**24):
+        for obj, arguments in cuts, (x.chunk(t=100, c=-1), best):
+            planned, measured = peaks.planned_and_measured("fold", obj, arguments)
+            assert measured <= planned <= 2 * measured
+
+
+def test_one_result_of_a_shared_pass_may_be_persisted():
+    x = series(random(12)).chunk(5)
+    both = x.einfold.fold({"low": xf.min(), "high": xf.max()}, over="t", where=xf.window("t", 2))
+    for a, b in (both.low, both.high), (both.high, both.low):
+        assert_same_bits((a + b.persist()).compute(), (a + b).compute())
 
 
 def test_a_petabyte_is_planned_without_making_its_tasks():

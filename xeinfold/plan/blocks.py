@@ -104,7 +104,7 @@ class _Blocks:
         seamed = {chunked.name: chunked for chunked in inputs if chunked.seams}
         inputs = [chunked if chunked.seams else seamed.get(chunked.name, chunked) for chunked in inputs]
         given = plan.recipe, plan.sizes, plan.labels, plan.stage.order, tuple(inputs), self.chunks, cells
-        return Schedule(*given, dict(self.edges), self.limit)
+        return Schedule(*given, dict(self.edges), dict(self.edges), self.limit)
 
     def schedule(self) -> Schedule:
         """With the rim that gives typical blocks the fewest sources."""
@@ -155,11 +155,11 @@ class _Blocks:
         return schedule
 
 
-def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> tuple[Schedule, Edges]:
-    """The stage's schedule, whose tasks stay under `limit` bytes if they can, and the edges of its results' chunks."""
+def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> Schedule:
+    """The stage's schedule, whose tasks stay under `limit` bytes if they can."""
     blocks = _Blocks(plan, chunks, inputs, limit)
     if 0 in plan.sizes.values():
-        return blocks.schedule(), blocks.edges
+        return blocks.schedule()
     blocks.bound_unchunked()
     chunk_edges = dict(blocks.edges)
     # No task can be smaller than one that takes a chunk and gives a chunk.
@@ -168,7 +168,8 @@ def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit:
     blocks.join_tiny()
     blocks.share_work()
     schedule = blocks.fit(max(limit, floor + limit // 2))
-    return schedule, {
+    results = {
         axis: edges if axis in blocks.chunks else np.union1d(edges, schedule.blocks[axis])
         for axis, edges in chunk_edges.items()
     }
+    return schedule.with_blocks({}, results=results)

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from .. import ir
 from .geometry import Recipe, StagePlan, Tiling
+from .pieces import CUT_SHARE
 from .program import COLUMNS, RUN
-from .ranges import extents, length, positions
+from .ranges import extents, length, longest, positions
 from .tasks import Job, Schedule
+
+_OVERHEAD = 2**16  # Python's own objects
 
 
 def _working_bytes(recipe: Recipe, tiling: Tiling) -> int:
@@ -16,7 +21,7 @@ def _working_bytes(recipe: Recipe, tiling: Tiling) -> int:
     program, sizes = recipe.program, tiling.sizes
     labels = sum(math.prod(sizes[axis] for axis in v.dims) for v in ir.variables(program.mask))
     cells = math.prod(map(len, tiling.cells.values()))
-    planning = 2**16 + labels + 16 * cells + 3 * tiling.visits.segments.nbytes
+    planning = _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes
     lanes = math.prod(tiling.extents[axis] for axis in program.lanes) + 63
     ahead = 8 * lanes * math.prod(sizes[axis] for axis in program.inner_axes)
     if not program.splits:
@@ -35,8 +40,7 @@ def in_memory(plan: StagePlan) -> int:
 
 def _tiling(schedule: Schedule, job: Job) -> Tiling:
     program = schedule.recipe.program
-    part = max((part for chain in job.chains for part in chain), key=lambda part: math.prod(map(length, part)))
-    sources = dict(zip(program.sources, part, strict=True))
+    sources = dict(zip(program.sources, job.largest_part, strict=True))
     ranges = sources | {axis: (bounds,) for axis, bounds in zip(program.outputs, job.box, strict=True)}
     labels = {variable: schedule.labels[variable] for variable in ir.variables(program.mask)}
     for variable in labels:
@@ -46,10 +50,24 @@ def _tiling(schedule: Schedule, job: Job) -> Tiling:
     return Tiling(program, sizes | {axis: length(own) for axis, own in sources.items()}, sources, labels)
 
 
+def _moving_bytes(schedule: Schedule) -> int:
+    """The largest task that only moves data: it cuts a chunk, or makes a chunk of results from blocks."""
+    program, found = schedule.recipe.program, [0]
+    for job in schedule.widest_jobs():
+        for chunked, gather in zip(schedule.inputs, schedule.gathers(job, job.largest_part, True), strict=True):
+            if any(map(chunked.is_cut, gather.pieces)):
+                found.append(int((1 + CUT_SHARE) * chunked.itemsize * math.prod(map(longest, chunked.edges))))
+    if not all(np.isin(schedule.blocks[axis], edges).all() for axis, edges in schedule.results.items()):
+        chunk, block = (math.prod(map(longest, edges.values())) for edges in (schedule.results, schedule.blocks))
+        nested = all(np.isin(edges, schedule.blocks[axis]).all() for axis, edges in schedule.results.items())
+        found.append(program.result_bytes * (2 * chunk + (not nested) * max(block, chunk)))
+    return max(found)
+
+
 def on_dask(schedule: Schedule) -> tuple[int, int]:
     """The tasks that fold or merge, and the bytes of the largest task, with its inputs."""
     count = arrays = 0
     for job, repeats in schedule.distinct_jobs():
         count, arrays = count + repeats * schedule.task_count(job), max(arrays, schedule.task_bytes(job))
     working = max(_working_bytes(schedule.recipe, _tiling(schedule, job)) for job in schedule.widest_jobs())
-    return count, arrays + working
+    return count, max(arrays + working, _moving_bytes(schedule) + _OVERHEAD)

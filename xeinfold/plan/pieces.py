@@ -15,7 +15,7 @@ from .ranges import Ranges, by_interval, length, positions, ranges_of
 Array = Any
 # A task of its own cuts a small share out of a large chunk, so that the chunk need neither travel nor stay.
 CUT_BYTES = 2**17
-_CUT_SHARE = 0.6
+CUT_SHARE = 0.6
 
 
 class Piece(NamedTuple):
@@ -62,7 +62,7 @@ class Chunked:
 
     def is_cut(self, piece: Piece) -> bool:
         whole = math.prod(piece.chunk_shape)
-        return self.is_lazy and whole * self.itemsize >= CUT_BYTES and math.prod(piece.shape) <= _CUT_SHARE * whole
+        return self.is_lazy and whole * self.itemsize >= CUT_BYTES and math.prod(piece.shape) <= CUT_SHARE * whole
 
     def held(self, gather: Gather) -> dict[Any, int]:
         """The bytes of each array that a task holds to make `gather`."""

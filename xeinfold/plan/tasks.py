@@ -36,6 +36,10 @@ class Job:
     box: Box
     chains: tuple[tuple[Part, ...], ...]
 
+    @property
+    def largest_part(self) -> Part:
+        return max(itertools.chain(*self.chains), key=lambda part: math.prod(map(length, part)))
+
 
 def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges) -> list[Array]:
     """Where the sources may be cut: at the `wished` edges, or the leaf borders next to them."""
@@ -103,6 +107,7 @@ class Schedule:
     chunks: Edges  # the data's
     cells: Edges  # of sources
     blocks: Edges
+    results: Edges  # their chunks
     limit: int  # the bytes that a task should stay under
 
     def __getstate__(self) -> dict[str, Any]:
@@ -113,9 +118,9 @@ class Schedule:
         given = self.recipe.program, self.sizes, self.labels, self.cells, self.blocks
         return Reach(*given) if self.order is None else ScatteredReach(*given, self.order)
 
-    def with_blocks(self, changes: Edges) -> Schedule:
+    def with_blocks(self, changes: Edges, **fields: Any) -> Schedule:
         changed = {axis for axis, edges in changes.items() if not np.array_equal(edges, self.blocks[axis])}
-        other = replace(self, blocks={**self.blocks, **changes}) if changed else self
+        other = replace(self, blocks={**self.blocks, **changes}, **fields)
         if "reach" in vars(self) and changed.isdisjoint([*self.recipe.program.mask.axes, self.recipe.program.swept]):
             vars(other)["reach"] = self.reach
         return other
@@ -231,8 +236,7 @@ class Schedule:
     def task_bytes(self, job: Job, lazy_only: bool = False) -> int:
         """The arrays of the job's largest task: its chunks, its copies of them, its states and its results."""
         program, shape = self.recipe.program, extents(job.box)
-        parts = [part for chain in job.chains for part in chain]
-        gathers = self.gathers(job, max(parts, key=lambda part: math.prod(map(length, part))), finishes=True)
+        gathers = self.gathers(job, job.largest_part, finishes=True)
         held, copies = dict[Any, int](), 0
         slab = dict(zip(program.outputs, slab_extents(program, shape, gathers), strict=True))
         for variable, chunked, gather in zip(program.inputs, self.inputs, gathers, strict=True):
@@ -243,6 +247,8 @@ class Schedule:
         state = self.state_bytes(dict(zip(program.outputs, shape, strict=True)))
         if program.stops is not None:
             return sum(held.values()) + copies + results + 2 * state
-        states = 0 if len(parts) == 1 else state * (1 + (max(map(len, job.chains)) > 1 + (len(job.chains) == 1)))
-        merging = min(len(job.chains), self.fan_in) + (len(job.chains) > self.fan_in) if len(job.chains) > 1 else 0
-        return max(sum(held.values()) + copies + states, merging * state) + results
+        chains, steps = len(job.chains), max(map(len, job.chains))
+        # A step reads the state before it and writes one, but for the ends of a chain that needs no merge.
+        folding = min(2, steps - (chains == 1))
+        merging = 0 if chains == 1 else min(chains, self.fan_in + 1)
+        return max(sum(held.values()) + copies + folding * state, merging * state) + results

@@ -19,7 +19,7 @@ from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from ..plan.pieces import Chunked, Gather, Piece
-from ..plan.ranges import Edges, Part
+from ..plan.ranges import Part
 from ..plan.tasks import Job, Schedule
 from .step import Step, cut_out, gathered
 
@@ -143,7 +143,7 @@ class _Tasks:
         name, result = self.layer.names[number], self.program.results[number]
         ranks = [np.array([0, result.ranks])] * bool(result.ranks)
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
-        edges, size = [own.tolist() for own in (*self.layer.edges.values(), *ranks)], len(self.program.outputs)
+        edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
         for place in places:
             key, gather = (
                 (name, *place),
@@ -160,13 +160,13 @@ class _Tasks:
 
 
 class FoldLayer(Layer):
-    """The chunks, between `edges`, of the arrays `names`. `in_memory` has the inputs that are not lazy."""
+    """The chunks of the arrays `names`. `in_memory` has the inputs that are not lazy."""
 
     has_legacy_tasks = False
 
-    def __init__(self, schedule: Schedule, edges: Edges, token: str, in_memory: Mapping[str, Array]) -> None:
+    def __init__(self, schedule: Schedule, token: str, in_memory: Mapping[str, Array]) -> None:
         super().__init__()
-        self.schedule, self.edges, self.token, self.in_memory = schedule, edges, token, in_memory
+        self.schedule, self.token, self.in_memory = schedule, token, in_memory
         self.names = [f"fold-{number}-{token}" for number in range(len(schedule.recipe.program.results))]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -174,13 +174,13 @@ class FoldLayer(Layer):
 
     def _keys(self) -> Iterator[tuple[Any, ...]]:
         for name, result in zip(self.names, self.schedule.recipe.program.results, strict=True):
-            along = (range(len(edges) - 1) for edges in self.edges.values())
+            along = (range(len(edges) - 1) for edges in self.schedule.results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
     def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
         places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         blocks = dict(self.schedule.blocks)
-        for n, (axis, edges) in enumerate(self.edges.items()):
+        for n, (axis, edges) in enumerate(self.schedule.results.items()):
             is_wanted = np.zeros(len(edges) + 1, bool)
             is_wanted[[place[n] + 1 for own in places for place in own]] = True
             if edges[-1]:

@@ -37,24 +37,25 @@ def _as_chunked(plan: StagePlan, variable: Variable, array: Array) -> Chunked:
 def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple[list[Array], Schedule]:
     inputs = [_as_chunked(plan, *pair) for pair in zip(plan.variables, arrays, strict=True)]
     limit = 2 * parse_bytes(dask.config.get("array.chunk-size"))
-    schedule, edges = scheduled(plan, chunks, inputs, limit)
+    schedule = scheduled(plan, chunks, inputs, limit)
     token = tokenize(
         repr(plan.recipe),
         [chunked.name for chunked in inputs],
         list(plan.sizes.values()),
-        [list(own.values()) for own in (schedule.chunks, schedule.blocks, edges)],
+        [list(own.values()) for own in (schedule.chunks, schedule.blocks, schedule.results)],
         limit,
         plan.stage.order and plan.stage.order.stored_at,
     )
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
-    layer = FoldLayer(schedule, edges, token, in_memory)
-    graph = HighLevelGraph.from_collections(layer.names[0], layer, list(filter(is_dask_collection, arrays)))
-    along = tuple(tuple(np.diff(own).tolist()) for own in edges.values())
+    layer = FoldLayer(schedule, token, in_memory)
+    # Several results have empty layers that lean on a shared one. Persisting one replaces only the layer of its name.
+    shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"
+    graph = HighLevelGraph.from_collections(shared, layer, list(filter(is_dask_collection, arrays)))
+    along = tuple(tuple(np.diff(own).tolist()) for own in schedule.results.values())
     results = []
     for name, result in zip(layer.names, plan.program.results, strict=True):
         own = along + ((result.ranks,),) * bool(result.ranks)
-        # One layer holds every task; the other results have empty layers that lean on it.
-        layers, needs = {name: {}, **graph.layers}, {name: {layer.names[0]}, **graph.dependencies}
+        layers, needs = {name: {}, **graph.layers}, {name: {shared}, **graph.dependencies}
         meta = np.empty((0,) * len(own), result.expr.dtype)
         results.append(da.Array(HighLevelGraph(layers, needs), name, own, meta=meta))
     return results, schedule

@@ -118,7 +118,8 @@ class FusedRows:
 
 def _within(variables: Sequence[Variable], arrays: Sequence[Any], box: Mapping[Axis, tuple[int, int]]) -> list[Any]:
     return [
-        array[tuple(slice(*box[axis]) for axis in v.dims) or ...] for v, array in zip(variables, arrays, strict=True)
+        array[tuple(slice(*box.get(axis, [None])) for axis in v.dims) or ...]
+        for v, array in zip(variables, arrays, strict=True)
     ]
 
 
@@ -127,7 +128,9 @@ def _windows(sizes: Mapping[Axis, int], variables: Sequence[Variable], results: 
     edges = {axis: np.array([0, size]) for axis, size in sizes.items()}
     for variable, result in sorted(zip(variables, results, strict=True), key=lambda pair: pair[1].size):
         if is_dask_collection(result):
-            edges |= dict(zip(variable.dims, map(edges_of, result.chunks), strict=True))
+            edges |= {
+                axis: edges_of(own) for axis, own in zip(variable.dims, result.chunks, strict=True) if axis in sizes
+            }
     room = max(1, WINDOW_CELLS // max(math.prod(map(longest, edges.values())), 1))
     steps = box_extents(tuple(edges), {axis: len(own) - 1 for axis, own in edges.items()}, room)
     cuts = (every(own, steps[axis]).tolist() for axis, own in edges.items())

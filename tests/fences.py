@@ -1,0 +1,56 @@
+"""Each buffer that a kernel sees, laid against a page that must not be touched, so that a stray access crashes."""
+
+import contextlib
+import copy
+import ctypes
+import mmap
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from xeinfold.run import block, memory, step
+
+
+def fenced(array, at_end):
+    pages = -(-array.nbytes // mmap.PAGESIZE)
+    memory_map = mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory_map))
+    for page in 0, pages + 1:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    offset = (pages + 1) * mmap.PAGESIZE - array.nbytes if at_end else mmap.PAGESIZE
+    copy = np.ndarray(array.shape, array.dtype, memory_map, offset)
+    copy[...] = array
+    return copy
+
+
+@contextlib.contextmanager
+def fences(at_end):
+    prepare, scratch = block.Block.prepare, block.Block.scratch
+
+    def fence(arrays):
+        return [fenced(array, at_end) for array in arrays]
+
+    def fenced_prepare(self, *args):
+        tiling, visits = self.tiling, self.tiling.visits
+        offsets, segments = fence([visits.offsets, visits.segments])
+        self.arrays, self.tiling = fence(self.arrays), copy.copy(tiling)
+        self.tiling.visits = replace(visits, offsets=offsets, segments=segments)
+        self.tiling.cells = dict(zip(tiling.cells, fence(tiling.cells.values()), strict=True))
+        self.tiling.leaves = lambda leaf: fenced(tiling.leaves(leaf), at_end)
+        prepare(self, *args)
+
+    def fenced_scratch(self):
+        # All ones is NaN, which would show if scratch were read before it is written.
+        return fenced(np.full(len(scratch(self)) - 64, 255, "u1"), at_end)
+
+    outputs = {
+        "result_arrays": lambda *args: fence(block.result_arrays(*args)),
+        "state_array": lambda *args: fenced(block.state_array(*args), at_end),
+    }
+    with (
+        mock.patch.multiple(block.Block, prepare=fenced_prepare, scratch=fenced_scratch),
+        mock.patch.multiple(memory, **outputs),
+        mock.patch.multiple(step, **outputs),
+    ):
+        yield
