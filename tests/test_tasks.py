@@ -141,8 +141,8 @@ def test_dask_sweeps_along_the_sources_and_can_spill_every_key():
 
 
 def test_a_table_in_memory_enters_the_graph_once():
-    weights = xr.DataArray(random(90, 180), dims=("lat", "lon"))
-    mean = peaks.maps(3000, 90, time=30).einfold.fold(xf.mean(weights=weights), over=["lat", "lon"])
+    weights = xr.DataArray(random(360, 720), dims=("lat", "lon"))
+    mean = peaks.maps(3000, 360, time=30).einfold.fold(xf.mean(weights=weights), over=["lat", "lon"])
     for graph in mean.data.dask, tasks_of(mean):
         assert weights.nbytes < len(pickle.dumps(graph)) < 2 * weights.nbytes
 

@@ -24,6 +24,10 @@ class Bounds(NamedTuple):
     gaps: Array = False
 
 
+def _wide(x: Array) -> Array:
+    return np.asarray(x, np.float64)
+
+
 def _exactly(value: Array) -> Bounds:
     return Bounds(value, value, value != value)
 
@@ -61,7 +65,7 @@ def _arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
         if node.op == "divide":
             doubt = doubt | ((b.low <= 0) & (b.high >= 0))
     else:  # Integers that may have wrapped around.
-        rough = _ends(node.op, *(Bounds(np.float64(x.low), np.float64(x.high)) for x in (a, b)))
+        rough = _ends(node.op, *(Bounds(_wide(x.low), _wide(x.high)) for x in (a, b)))
         limits = np.iinfo(node.dtype)
         doubt = (rough[0] < limits.min * (1 - 1e-9)) | (rough[1] > limits.max * (1 - 1e-9))
     return _unless(doubt, Bounds(low, high, a.gaps | b.gaps), node.dtype)
@@ -92,7 +96,7 @@ def _cast(node: Expr, a: Bounds) -> Bounds:
     if node.dtype.kind == "f":
         return converted
     limits = np.iinfo(node.dtype)
-    fits = (np.float64(a.low) >= limits.min) & (np.float64(a.high) < limits.max) & np.logical_not(a.gaps)
+    fits = (_wide(a.low) >= limits.min) & (_wide(a.high) < limits.max) & np.logical_not(a.gaps)
     return _unless(~fits, converted._replace(gaps=False), node.dtype)
 
 
@@ -105,7 +109,7 @@ def _where(node: Expr, condition: Bounds, a: Bounds, b: Bounds) -> Bounds:
 def _wrap(node: Expr, a: Bounds, period: Bounds, absolute: bool = False) -> Bounds:
     low, high, half = wrap(np.asarray(a.low), period.low), wrap(np.asarray(a.high), period.low), period.low / 2
     half = (half * (1 + 1e-9) + (node.dtype.kind != "f")).astype(node.dtype)
-    long = np.float64(a.high) - np.float64(a.low) >= np.float64(period.low) * (1 - 1e-9)
+    long = _wide(a.high) - _wide(a.low) >= _wide(period.low) * (1 - 1e-9)
     broken = long | (low > high)
     gaps = a.gaps | np.isinf(a.low) | np.isinf(a.high)
     if not absolute:
