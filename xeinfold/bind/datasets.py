@@ -28,6 +28,9 @@ def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ..
     for node in nodes(*operands):
         if node._op not in ("source", "target"):
             for name in _named(obj, node):
+                if not isinstance(name, xr.DataArray) and name in obj.dims and name not in obj.coords:
+                    dims.append(name)
+                    continue
                 array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
                 if array is None:
                     raise KeyError(

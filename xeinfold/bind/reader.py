@@ -38,12 +38,13 @@ class Reader(abc.ABC):
         coordinate = read.is_coordinate or (relates and array.ndim <= 2)
         label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
         if (read, label) not in self._terms:
-            data = array.data
+            data = array.variable.data
             if is_dask_collection(data):
                 _check_type(data._meta, read)
                 if np.isnan(data.size):
                     raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
-            if label or array.dtype.kind in "OUST" or not isinstance(array.dtype, np.dtype):
+            is_plain = isinstance(array.dtype, np.dtype) and array.dtype.kind not in "OUST"
+            if not is_plain or (label and type(data) is not np.ndarray):
                 data = array.to_numpy()
             if not is_dask_collection(data):
                 _check_type(data, read)

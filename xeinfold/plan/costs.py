@@ -12,7 +12,9 @@ from .pieces import CUT_SHARE
 from .program import COLUMNS, RUN
 from .ranges import extents, length, longest, positions
 from .tasks import Job, Schedule
+from .tiles import BATCH
 
+_MARGIN = 1.03
 _OVERHEAD = 2**16  # Python's own objects
 
 
@@ -22,6 +24,7 @@ def _working_bytes(recipe: Recipe, tiling: Tiling) -> int:
     labels = sum(math.prod(sizes[axis] for axis in v.dims) for v in ir.variables(program.mask))
     cells = math.prod(map(len, tiling.cells.values()))
     planning = _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes
+    planning += 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(program.mask))) * bool(program.mask.axes)
     lanes = math.prod(tiling.extents[axis] for axis in program.lanes) + 63
     ahead = 8 * lanes * math.prod(sizes[axis] for axis in program.inner_axes)
     if not program.splits:
@@ -70,4 +73,4 @@ def on_dask(schedule: Schedule) -> tuple[int, int]:
     for job, repeats in schedule.distinct_jobs():
         count, arrays = count + repeats * schedule.task_count(job), max(arrays, schedule.task_bytes(job))
     working = max(_working_bytes(schedule.recipe, _tiling(schedule, job)) for job in schedule.widest_jobs())
-    return count, max(arrays + working, _moving_bytes(schedule) + _OVERHEAD)
+    return count, int(_MARGIN * max(arrays + working, _moving_bytes(schedule) + _OVERHEAD))

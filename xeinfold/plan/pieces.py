@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -22,11 +23,8 @@ class Piece(NamedTuple):
     chunk: tuple[int, ...]  # its place among the array's chunks
     chunk_shape: tuple[int, ...]
     ranges: tuple[Ranges, ...]  # within the chunk
+    shape: tuple[int, ...]
     corner: tuple[int, ...]  # within the gathered array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(length, self.ranges))
 
     def as_cut(self) -> Piece:
         """The same piece, once it is an array of its own."""
@@ -61,6 +59,8 @@ class Chunked:
     seams: Mapping[int, Array] = field(default_factory=dict)  # where pieces end, by axis
 
     def is_cut(self, piece: Piece) -> bool:
+        if piece.shape == piece.chunk_shape:
+            return False
         whole = math.prod(piece.chunk_shape)
         return self.is_lazy and whole * self.itemsize >= CUT_BYTES and math.prod(piece.shape) <= CUT_SHARE * whole
 
@@ -82,23 +82,28 @@ class Chunked:
         gather = self._as_stored((*wanted[:axis], stored, *wanted[axis + 1 :]), {})
         return replace(gather, then_take=(positions(stored).searchsorted(places), axis))
 
-    def _along(self, axis: int, wanted: Ranges) -> Iterator[tuple[int, int, Ranges, int, int]]:
-        """The fields of pieces along one axis, and the cell of each."""
-        edges, corner = self.edges[axis], 0
-        for chunk, in_chunk in by_interval(wanted, edges).items():
-            low, high = edges[chunk : chunk + 2].tolist()
-            for cell, within in (
-                by_interval(in_chunk, self.seams[axis]).items() if axis in self.seams else [(0, in_chunk)]
-            ):
-                yield chunk, high - low, tuple((start - low, stop - low) for start, stop in within), corner, cell
-                corner += length(within)
-
     def _as_stored(self, wanted: Sequence[Ranges], cells: Mapping[int, Array]) -> Gather:
         if not wanted:
-            return Gather((), (Piece((), (), (), ()),))
+            return Gather((), (Piece((), (), (), (), ()),))
         found = [
-            tuple(zip(*each, strict=True)) for each in itertools.product(*map(self._along, itertools.count(), wanted))
+            tuple(zip(*each, strict=True))
+            for each in itertools.product(*(_along(self, *pair) for pair in enumerate(wanted)))
         ]
         needed = set(zip(*(numbers.tolist() for numbers in cells.values()), strict=True))
         pieces = [Piece(*fields) for *fields, cell in found if not cells or tuple(cell[n] for n in cells) in needed]
         return Gather(tuple(map(length, wanted)), tuple(pieces), has_gaps=len(pieces) < len(found))
+
+
+@functools.lru_cache(maxsize=64)  # Neighbouring tasks differ along one axis.
+def _along(array: Chunked, axis: int, wanted: Ranges) -> list[tuple[int, int, Ranges, int, int, int]]:
+    """The fields of pieces along one axis, and the cell of each."""
+    edges, corner, found = array.edges[axis], 0, []
+    for chunk, in_chunk in by_interval(wanted, edges).items():
+        low, high = edges[chunk : chunk + 2].tolist()
+        for cell, within in (
+            by_interval(in_chunk, array.seams[axis]) if axis in array.seams else {0: in_chunk}
+        ).items():
+            ranges, size = tuple([(start - low, stop - low) for start, stop in within]), length(within)
+            found.append((chunk, high - low, ranges, size, corner, cell))
+            corner += size
+    return found

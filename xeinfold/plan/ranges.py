@@ -44,7 +44,7 @@ def longest(edges: Array) -> int:
 
 
 def length(ranges: Ranges) -> int:
-    return sum(stop - start for start, stop in ranges)
+    return sum([stop - start for start, stop in ranges])
 
 
 def extents(box: Box) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from .ranges import counting
 
 Array = Any
 _FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
-_BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
+BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ class _Descent:
         return stretches
 
     def _visit(self, level: int, boxes: list[Array]) -> None:
-        if len(boxes[0]) > _BATCH:
-            for start in range(0, len(boxes[0]), _BATCH):
-                self._visit(level, [index[start : start + _BATCH] for index in boxes])
+        if len(boxes[0]) > BATCH:
+            for start in range(0, len(boxes[0]), BATCH):
+                self._visit(level, [index[start : start + BATCH] for index in boxes])
             return
         verdict = intervals.bounds(
             self.mask, {variable: self._bounds(variable, level, boxes) for variable in self.finest}
@@ -153,8 +153,8 @@ def plan_visits(
     stretches = descent.run()
     # In batches, since a fine grid has many and the temporaries would outweigh its data.
     segments, offsets, count = np.empty((len(stretches), 3), I64), np.zeros(tile_count + 1, I64), 0
-    for start in range(0, len(stretches), 8 * _BATCH):
-        joined, owners = _segments(stretches[start : start + 8 * _BATCH], descent.cells[-1], cell_count)
+    for start in range(0, len(stretches), 8 * BATCH):
+        joined, owners = _segments(stretches[start : start + 8 * BATCH], descent.cells[-1], cell_count)
         segments[count : count + len(joined)], count = joined, count + len(joined)
         offsets[owners[0] + 1 : owners[-1] + 2] += np.bincount(owners - owners[0])
     return Visits(axes, np.cumsum(offsets), segments[:count])

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.utils import disable_gc
 
 from ..plan.pieces import Chunked, Gather, Piece
 from ..plan.ranges import Part
@@ -144,6 +145,7 @@ class _Tasks:
         ranks = [np.array([0, result.ranks])] * bool(result.ranks)
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
         edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
+        block = functools.cache(lambda chunk: self.block(chunk[:size], number))
         for place in places:
             key, gather = (
                 (name, *place),
@@ -154,7 +156,7 @@ class _Tasks:
             elif gather.pieces[0].chunk_shape == gather.shape == gather.pieces[0].shape:
                 self.block(gather.pieces[0].chunk[:size], number, key)
             else:
-                made = [self.block(piece.chunk[:size], number) for piece in gather.pieces]
+                made = [block(piece.chunk) for piece in gather.pieces]
                 gather, made = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
                 self.task(key, gathered, gather, *made)
 
@@ -177,6 +179,7 @@ class FoldLayer(Layer):
             along = (range(len(edges) - 1) for edges in self.schedule.results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
+    @disable_gc()  # Collections would take longer than making the tasks.
     def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
         places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         blocks = dict(self.schedule.blocks)
