@@ -26,6 +26,7 @@ from .harness import Row, seconds
 DAYS, ROWS = 7716, 360  # 8 GB of half-degree maps
 CHUNKS = {"time": (10, ROWS, 2 * ROWS), "space": (DAYS, 30, 30)}
 PATIENCE = 900  # seconds
+LEAD = 2.5  # A peer is stopped at this many times our time.
 CALM = 8e9  # More spilled than the input is a storm.
 
 
@@ -201,12 +202,14 @@ def archives(name):
             save(archive(days, ROWS, CHUNKS[name]), f"{folder}/{days}")
         for title, (ours, peer) in JOBS.items():
             (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
-            (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=2.5 * run.seconds)
+            (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=LEAD * run.seconds)
             ratio = theirs.seconds / run.seconds
+            has_failed = not theirs.finished and ratio < LEAD
+            speed = "The peer failed" if has_failed else f"{'over ' * (not theirs.finished)}{ratio:.2f}×"
             is_sound = run.finished and not run.killed and run.spilled < CALM and reads < 1.1
             yield Row(
                 f"{title}, chunked by {name}",
-                f"{'over ' * (not theirs.finished)}{ratio:.2f}× ({run}; against {theirs}); {reads:.2f} reads a chunk",
+                f"{speed} ({run}; against {theirs}); {reads:.2f} reads a chunk",
                 "≥ 1×, no storm, no kill",
                 is_sound and (ratio >= 1 or not theirs.finished),
             )
@@ -231,7 +234,7 @@ def bench_by_space():
 
 def bench_attention():
     def attend(count):
-        values = da.random.default_rng(0).standard_normal((3, count, 64), "float32", chunks=(1, 1024, 64))
+        values = da.random.default_rng(0).standard_normal((3, count, 64), dtype="float32", chunks=(1, 1024, 64))
         ds = xr.Dataset({name: (("t", "d"), x) for name, x in zip("qkv", values, strict=True)})
         return ds.einfold.attention(over="t", features="d", where=xf.causal("t")).sum().compute()
 

@@ -117,7 +117,7 @@ def bench_small():
         "mean": lambda: x.einfold.fold(xf.mean(), over="t"),
         "moving mean": lambda: x.einfold.smooth(xf.window("t", 3)),
         "Gaussian smoother": lambda: x.einfold.smooth(xf.gaussian("t", 3)),
-        "Gaussian smoother, with a new σ for each call,": lambda: x.einfold.smooth(xf.gaussian("t", next(widths))),
+        "Gaussian smoother with ever new widths": lambda: x.einfold.smooth(xf.gaussian("t", next(widths))),
     }
     for name, taken in zip(runs, best_times(*runs.values(), repeats=50), strict=True):
         yield Row(f"A {name} of 1,000 values, once compiled", seconds(taken), "< 2 ms", taken < 0.002)

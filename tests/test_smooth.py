@@ -7,7 +7,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from support import S, T, assert_close, check, chunkings, random, sample, series
+from support import S, T, assert_close, assert_same_bits, check, chunkings, random, sample, series
 
 import xeinfold as xf
 
@@ -190,3 +190,14 @@ def test_what_a_dataset_aggregates():
     assert set(ds.einfold.fold(xf.mean(weights="area"), over=["y", "x"])) == {"a", "other"}
     with pytest.raises(ValueError, match="'area' has only"):
         ds.einfold.smooth(kernel)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_columns_with_the_same_gaps_get_the_bits_that_they_get_among_others(order):
+    values = random(200, 40, dtype="float32") + random(200, 1, dtype="float32", gaps=0.3)
+    mixed = np.concatenate([values, random(200, 1, dtype="float32", seed=1, gaps=0.3)], axis=1)
+    alike, among = (
+        check(lambda x: x.einfold.smooth(xf.gaussian("t", 9)), xr.DataArray(np.array(x, order=order), dims=("t", "c")))
+        for x in (values, mixed)
+    )
+    assert_same_bits(alike, among[:, :40])

@@ -6,7 +6,9 @@ smaller block. A block's key follows from its box, so one key always means one v
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import hashlib
 import itertools
 import operator
@@ -17,7 +19,6 @@ from typing import Any
 import numpy as np
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.utils import disable_gc
 
 from ..plan.pieces import Chunked, Gather, Piece
 from ..plan.ranges import Part
@@ -27,6 +28,18 @@ from .step import Step, cut_out, gathered
 Array = Any
 Place = tuple[int, ...]
 _RANK_SHIFT = 12  # so that a rank outweighs a block's real ancestors
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Looking for cycles among new tasks would take as long as making them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _Tasks:
@@ -147,10 +160,8 @@ class _Tasks:
         edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
         block = functools.cache(lambda chunk: self.block(chunk[:size], number))
         for place in places:
-            key, gather = (
-                (name, *place),
-                blocks.gather([((e[n], e[n + 1]),) for e, n in zip(edges, place, strict=True)]),
-            )
+            key = (name, *place)
+            gather = blocks.gather([((own[n], own[n + 1]),) for own, n in zip(edges, place, strict=True)])
             if not gather.pieces:
                 self.task(key, np.empty, gather.shape, result.expr.dtype)
             elif gather.pieces[0].chunk_shape == gather.shape == gather.pieces[0].shape:
@@ -179,7 +190,7 @@ class FoldLayer(Layer):
             along = (range(len(edges) - 1) for edges in self.schedule.results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
-    @disable_gc()  # Collections would take longer than making the tasks.
+    @_without_collections()
     def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
         places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         blocks = dict(self.schedule.blocks)
