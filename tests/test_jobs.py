@@ -63,11 +63,12 @@ def test_regional_means_and_rmse(ocean):
     result = ds.einfold.fold(aggregates, over=GRID, by="basin")
     assert result["mean"].dims == ("time", "basin")
     assert result.basin.values.tolist() == ["atlantic", "indian", "pacific"]
+    area = ds.area.astype(float)  # xarray adds up weights in their own type.
     for basin in result.basin.values:
         part = ds.where(ds.basin == basin)
-        assert_close(result["mean"].sel(basin=basin), part.sst.astype(float).weighted(ds.area).mean(GRID))
+        assert_close(result["mean"].sel(basin=basin), part.sst.astype(float).weighted(area).mean(GRID))
         assert_close(
-            result.mse.sel(basin=basin), ((part.sst - part["last"]) ** 2).astype(float).weighted(ds.area).mean(GRID)
+            result.mse.sel(basin=basin), ((part.sst - part["last"]) ** 2).astype(float).weighted(area).mean(GRID)
         )
 
 
