@@ -16,7 +16,9 @@ from support import S, assert_same_bits, chunkings, many_tasks, no_computing, ra
 
 import xeinfold as xf
 from benchmarks import peaks
-from xeinfold.plan import blocks, tasks
+from xeinfold.plan import bands, blocks, tasks
+from xeinfold.plan.ranges import extents
+from xeinfold.run.step import Step
 
 FOLDS = {
     "time": lambda x: x.einfold.smooth(xf.gaussian("time", "2D")),
@@ -138,6 +140,31 @@ def test_dask_sweeps_along_the_sources_and_can_spill_every_key():
     turns = order(graph)
     assert [key[1] for key in sorted(graph, key=turns.get) if key[0] == result.name] == list(range(12))[::-1]
     assert max(len(str(key)) for key in graph) < 100  # A file's name has room for the key, quoted, and a suffix.
+
+
+@pytest.mark.parametrize("dims", [("time", "lat", "lon"), ("lon", "time", "lat")], ids="-".join)
+def test_rows_that_share_their_sources_are_joined(dims):
+    x = peaks.maps(24, 48).copy(data=random(24, 48, 96, dtype="float32", gaps=0.1)).transpose(*dims)
+    lazy, kernel = x.chunk(lat=6, lon=6), xf.gaussian(xf.great_circle(), 300)
+    with many_tasks(), room_for(2**16), mock.patch.object(bands, "COLUMNS", 2):
+        result, plan = lazy.einfold.smooth(kernel), lazy.einfold.explain.smooth(kernel)
+        steps = [task.func for task in dict(result.data.dask).values() if isinstance(getattr(task, "func", 0), Step)]
+        assert plan.tasks == len(steps)
+        widths = {step.box[dims.index("lat")][0]: extents(step.box)[dims.index("lon")] for step in steps}
+        assert (widths[0], widths[18], widths[42], result.chunks) == (96, 6, 96, lazy.chunks)
+        expected, part = x.einfold.smooth(kernel), {"lat": slice(3, 20), "lon": slice(10, 20)}
+        assert_same_bits(result.compute(scheduler="sync"), expected)
+        assert_same_bits(result[part].compute(scheduler="sync"), expected[part])
+
+
+def test_dask_sweeps_a_wide_grid_one_panel_at_a_time():
+    x = xr.DataArray(da.ones((7716, 240, 720), chunks=(-1, 30, 30), dtype="float32"), dims=("t", "y", "x"))
+    result = x.einfold.smooth(xf.gaussian(xf.distance("y", "x"), 2)).data
+    turns = order(dict(result.dask))
+    reads = [key[2:] for key in sorted(turns, key=turns.get) if key[0] == x.data.name]
+    # A panel is four chunks wide, and reads one more. Its first row of blocks reads two rows of chunks.
+    steps = [(max(column - 1, 0) // 4, max(row, 1)) for row, column in reads]
+    assert (len(steps), steps) == (8 * 24, sorted(steps))
 
 
 def test_a_table_in_memory_enters_the_graph_once():

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import I64, TRUE, Axis
+from .bands import in_bands
 from .geometry import StagePlan
 from .pieces import Chunked
 from .program import COLUMNS, FEWEST_LANES
@@ -127,39 +128,35 @@ class _Blocks:
             if axis != program.swept and (parts := min(wanted, size)) > 1:
                 self.edges[axis], wanted = split(self.edges[axis], -(-size // parts)), wanted // parts
 
-    def fit(self, limit: int) -> Schedule:
+    def fit(self, schedule: Schedule, limit: int) -> Schedule:
         """Split the blocks until a task fits, first along the axes that share no sources."""
-        program, schedule = self.program, self.schedule()
-
-        def size(schedule: Schedule) -> int:
-            return max(schedule.task_bytes(job, lazy_only=True) for job in schedule.widest_jobs())
-
-        if (held := size(schedule)) <= limit:
+        program = self.program
+        if (held := schedule.largest_task_bytes()) <= limit:
             return schedule
         targets = program.lanes if program.has_targets else ()
         others = [axis for axis in program.outputs if axis not in targets and axis != program.swept]
         if len(targets) == 1 and self.volume(others) >= COLUMNS**2:
-            reached = math.prod(map(length, schedule.reach.of(schedule.widest_jobs()[0].place)))
+            reached = math.prod(map(length, schedule.reach.of(schedule.widest_jobs[0].place)))
             is_wide = 3 * reached >= math.prod(self.plan.sizes[axis] for axis in program.sources)
             if is_wide and not self.plan.recipe.divisible:  # Blocks would each read much the same sources.
                 schedule = schedule.with_blocks({targets[0]: self.edges[targets[0]][[0, -1]]})
-                held = size(schedule)
+                held = schedule.largest_task_bytes()
         for axis in (*others, *targets):
             whole = schedule.blocks[axis]
             while held > limit and (now := longest(schedule.blocks[axis])) > 1:
                 edges = split(whole, max(1, min(now * limit // held, now - 1)))
                 finer = schedule.with_blocks({axis: edges})
-                if (less := size(finer)) > limit and less > 0.9 * held:
+                if (less := finer.largest_task_bytes()) > limit and less > 0.9 * held:
                     break
                 schedule, held = finer, less
         return schedule
 
 
-def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> Schedule:
-    """The stage's schedule, whose tasks stay under `limit` bytes if they can."""
+def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> list[Schedule]:
+    """The stage's schedules, one for each band of outputs, whose tasks stay under `limit` bytes if they can."""
     blocks = _Blocks(plan, chunks, inputs, limit)
     if 0 in plan.sizes.values():
-        return blocks.schedule()
+        return [blocks.schedule()]
     blocks.bound_unchunked()
     chunk_edges = dict(blocks.edges)
     # No task can be smaller than one that takes a chunk and gives a chunk.
@@ -167,9 +164,11 @@ def scheduled(plan: StagePlan, chunks: Chunks, inputs: Sequence[Chunked], limit:
     blocks.join_thin()
     blocks.join_tiny()
     blocks.share_work()
-    schedule = blocks.fit(max(limit, floor + limit // 2))
+    bands = [blocks.fit(band, max(limit, floor + limit // 2)) for band in in_bands(blocks.schedule(), chunk_edges)]
     results = {
-        axis: edges if axis in blocks.chunks else np.union1d(edges, schedule.blocks[axis])
+        axis: edges
+        if axis in blocks.chunks
+        else np.union1d(edges, np.concatenate([band.blocks[axis] for band in bands]))
         for axis, edges in chunk_edges.items()
     }
-    return schedule.with_blocks({}, results=results)
+    return [band.with_blocks({}, results=results) for band in bands]

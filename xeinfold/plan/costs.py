@@ -56,7 +56,7 @@ def _tiling(schedule: Schedule, job: Job) -> Tiling:
 def _moving_bytes(schedule: Schedule) -> int:
     """The largest task that only moves data: it cuts a chunk, or makes a chunk of results from blocks."""
     program, found = schedule.recipe.program, [0]
-    for job in schedule.widest_jobs():
+    for job in schedule.widest_jobs:
         for chunked, gather in zip(schedule.inputs, schedule.gathers(job, job.largest_part, True), strict=True):
             if any(map(chunked.is_cut, gather.pieces)):
                 found.append(int((1 + CUT_SHARE) * chunked.itemsize * math.prod(map(longest, chunked.edges))))
@@ -72,5 +72,5 @@ def on_dask(schedule: Schedule) -> tuple[int, int]:
     count = arrays = 0
     for job, repeats in schedule.distinct_jobs():
         count, arrays = count + repeats * schedule.task_count(job), max(arrays, schedule.task_bytes(job))
-    working = max(_working_bytes(schedule.recipe, _tiling(schedule, job)) for job in schedule.widest_jobs())
+    working = max(_working_bytes(schedule.recipe, _tiling(schedule, job)) for job in schedule.widest_jobs)
     return count, int(_MARGIN * max(arrays + working, _moving_bytes(schedule) + _OVERHEAD))

@@ -18,7 +18,7 @@ from .. import ir
 from ..ir import I64, TRUE, Axis, Variable
 from ..stages import Stage, Taken
 from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, choose, state_words
-from .ranges import Ranges, counting, regular_edges
+from .ranges import Ranges, counting, regular_edges, whole
 from .tiles import Visits, plan_visits
 
 Array = Any
@@ -166,7 +166,7 @@ class StagePlan:
         self.program, self.axes, self.variables = anonymous(choose(stage))
         self.sizes = {number: axis.size for number, axis in self.axes.items()}
         self.labels = {slot: v.data for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
-        self.everything = {axis: ((0, self.sizes[axis]),) * bool(self.sizes[axis]) for axis in self.program.sources}
+        self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
         self.recipe = Recipe(self.program, self._leaf())
 
     @functools.cached_property

@@ -18,6 +18,10 @@ Chunks = Mapping[Axis, Sequence[int]]
 Edges = Mapping[Axis, Array]  # where chunks start along each axis, and where the last ends
 
 
+def whole(size: int) -> Ranges:
+    return ((0, size),) * bool(size)
+
+
 def regular_edges(size: int, step: int) -> Array:
     return np.append(np.arange(0, size, step), size)
 
@@ -49,6 +53,11 @@ def length(ranges: Ranges) -> int:
 
 def extents(box: Box) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in box)
+
+
+def shifted(box: Box, parent: Box) -> Box:
+    """`box`, which counts from the corner of `parent`, in the positions that `parent` counts in."""
+    return tuple((origin + start, origin + stop) for (origin, _), (start, stop) in zip(parent, box, strict=True))
 
 
 def counting(starts: Array, counts: Array) -> Array:

@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import I64, TRUE, Axis, Variable, call
 from ..stages import Order
 from .program import RUN, Program
-from .ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split
+from .ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split, whole
 from .tiles import plan_visits
 
 Array = Any
@@ -50,7 +50,7 @@ class Reach:
             groups = Variable(-1, (program.swept,), I64)
             mask = ir.all_of([mask, call("equal", program.code, groups)])
             labels[groups] = np.arange(sizes[program.swept])
-        self.everything = tuple(((0, sizes[axis]),) * bool(sizes[axis]) for axis in program.sources)
+        self.everything = tuple(whole(sizes[axis]) for axis in program.sources)
         self.cells, self.visits = list(cells.values()), None
         self.axes = () if 0 in sizes.values() else tuple(axis for axis in blocks if axis in mask.axes)
         self.counts = tuple(len(blocks[axis]) - 1 for axis in self.axes)
@@ -60,14 +60,19 @@ class Reach:
             self.first_tiles = [tiles[axis].searchsorted(blocks[axis]) for axis in self.axes]
             self.visits = plan_visits(mask, labels, tiles, cells)
 
+    def widths(self) -> Array:
+        """A rough measure of the sources in reach of each block."""
+        assert self.visits is not None
+        reached = self.visits.cells_per_tile().reshape([firsts[-1] for firsts in self.first_tiles])
+        for n, firsts in enumerate(self.first_tiles):
+            reached = np.add.reduceat(reached, firsts[:-1], n)
+        return reached
+
     def by_width(self) -> list[Place]:
         """The places, from those with the most sources in reach down."""
         if self.visits is None:
             return [{}]
-        reached = self.visits.cells_per_tile().reshape([firsts[-1] for firsts in self.first_tiles])
-        for n, firsts in enumerate(self.first_tiles):
-            reached = np.add.reduceat(reached, firsts[:-1], n)
-        order = np.argsort(-reached.ravel(), kind="stable")
+        order = np.argsort(-self.widths().ravel(), kind="stable")
         places = np.indices(self.counts).reshape(len(self.axes), len(order)).T[order]
         return [dict(zip(self.axes, place, strict=True)) for place in places.tolist()]
 

@@ -51,8 +51,9 @@ def _strategy(plan: StagePlan) -> str:
     return "; ".join(parts)
 
 
-def _step(plan: StagePlan, schedule: Schedule | None) -> _Step:
-    tiling, (count, peak) = plan.tiling, (1, costs.in_memory(plan)) if schedule is None else costs.on_dask(schedule)
+def _step(plan: StagePlan, bands: Sequence[Schedule]) -> _Step:
+    counts, peaks = zip(*[costs.on_dask(band) for band in bands] or [(1, costs.in_memory(plan))], strict=True)
+    tiling, count, peak = plan.tiling, sum(counts), max(peaks)
     segments = tiling.visits.segments
     lengths = segments[:, 1] - segments[:, 0]
     partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
@@ -74,9 +75,9 @@ class Plan:
     (28, 100)
     """
 
-    def __init__(self, formulas: Sequence[str], stages: Sequence[tuple[StagePlan, Schedule | None]]) -> None:
+    def __init__(self, formulas: Sequence[str], stages: Sequence[tuple[StagePlan, Sequence[Schedule]]]) -> None:
         self._formulas = list(formulas)
-        self._steps = [_step(stage, schedule) for stage, schedule in stages]
+        self._steps = [_step(stage, bands) for stage, bands in stages]
         self.tiles_total: int = sum(step.tiles_total for step in self._steps)
         self.tiles_visited: int = sum(step.tiles_visited for step in self._steps)
         self.tasks: int = sum(step.tasks for step in self._steps)

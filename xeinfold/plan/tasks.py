@@ -17,7 +17,7 @@ from ..stages import Order
 from .geometry import Recipe, box_extents
 from .pieces import Chunked, Gather
 from .program import COLUMNS, Program
-from .ranges import Box, Edges, Part, by_interval, extents, joined, length, longest
+from .ranges import Box, Edges, Part, Ranges, by_interval, extents, joined, length, longest
 from .reach import Place, Reach, ScatteredReach
 
 Array = Any
@@ -109,6 +109,7 @@ class Schedule:
     blocks: Edges
     results: Edges  # their chunks
     limit: int  # the bytes that a task should stay under
+    band: tuple[Axis, Ranges] | None = None  # its outputs, if another schedule has the rest
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -148,9 +149,10 @@ class Schedule:
     def fan_in(self) -> int:
         return 4 if 5 * self.state_bytes(self._longest) <= self.limit else 2
 
-    def _source_bytes(self, lengths: Sequence[int]) -> int:
+    def source_bytes(self, lengths: Sequence[int], outputs: Mapping[Axis, int] | None = None) -> int:
+        """Of a box of sources, for the longest block or for `outputs`."""
         program = self.recipe.program
-        sizes = {**self.sizes, **self._longest, **dict(zip(program.sources, lengths, strict=True))}
+        sizes = {**self.sizes, **(outputs or self._longest), **dict(zip(program.sources, lengths, strict=True))}
         read = [v for v in program.inputs if not v.axes.isdisjoint(program.sources)]
         return max(1, sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in read))
 
@@ -158,7 +160,7 @@ class Schedule:
         if not self.recipe.divisible or not all(reach):
             return ((reach if all(reach) else ((),) * len(reach),),)
         box = [max(map(length, by_interval(r, edges).values())) for r, edges in zip(reach, self._cuts, strict=True)]
-        sizes = self._source_bytes(box), self._source_bytes(list(map(length, reach))), self.state_bytes(self._longest)
+        sizes = self.source_bytes(box), self.source_bytes(list(map(length, reach))), self.state_bytes(self._longest)
         together = min(boxes_together(*sizes, self.limit), max(1, MOST_SOURCES // math.prod(box)))
         parts = parts_of(reach, self._cuts, together)
         step = -(-len(parts) // max(1, _CHAINS // math.prod(self.counts.values())))
@@ -166,19 +168,6 @@ class Schedule:
 
     def box(self, place: Place) -> Box:
         return tuple((int(edges[place[axis]]), int(edges[place[axis] + 1])) for axis, edges in self.blocks.items())
-
-    def rank(self, place: Place) -> int:
-        """The block's turn in a sweep along the mask's axes, chunk after chunk of the others."""
-        if math.prod(self.reach.counts) <= 2:
-            return 0
-        rank = 0
-        for axis, edges in self.blocks.items():
-            if axis not in self.reach.axes and axis in self.chunks:
-                chunks = self.chunks[axis]
-                rank = rank * len(chunks) + int(chunks.searchsorted(edges[place[axis]], "right")) - 1
-        for axis, count in zip(self.reach.axes, self.reach.counts, strict=True):
-            rank = rank * count + place[axis]
-        return rank
 
     def job(self, place: Place) -> Job:
         program, box = self.recipe.program, self.box(place)
@@ -189,21 +178,31 @@ class Schedule:
             self._known[key] = self._chains(self.reach.of(place))
         return Job(place, box, self._known[key])
 
-    def _with_longest(self, place: Place) -> Job:
-        return self.job({axis: int(np.diff(edges).argmax()) for axis, edges in self.blocks.items()} | dict(place))
+    def serves(self, edges: Edges, place: Place) -> bool:
+        """Whether the block or chunk at `place` among `edges` is in the band."""
+        if self.band is None:
+            return True
+        axis, ranges = self.band
+        return any(start <= edges[axis][place[axis]] < stop for start, stop in ranges)
+
+    @functools.cached_property
+    def _longest_place(self) -> Place:
+        return {axis: int(np.diff(edges).argmax()) for axis, edges in self.blocks.items()}
 
     def distinct_jobs(self) -> Iterator[tuple[Job, int]]:
         """The largest of each set of jobs that have the same sources, and the size of that set."""
         program = self.recipe.program
         axes = self.reach.axes if program.stops is None else program.stops.dims  # type: ignore[attr-defined]
         repeats = math.prod(count for axis, count in self.counts.items() if axis not in axes)
-        others = {axis: int(np.diff(edges).argmax()) for axis, edges in self.blocks.items()}
-        for place in np.ndindex(*(self.counts[axis] for axis in axes)):
-            yield self.job(others | dict(zip(axes, place, strict=True))), repeats
+        for numbers in np.ndindex(*(self.counts[axis] for axis in axes)):
+            if self.serves(self.blocks, place := {**self._longest_place, **dict(zip(axes, numbers, strict=True))}):
+                yield self.job(place), repeats
 
+    @functools.cached_property
     def widest_jobs(self) -> list[Job]:
         """The likeliest to hold the largest task."""
-        return [self._with_longest(place) for place in self.reach.by_width()[:3]]
+        places = ({**self._longest_place, **place} for place in self.reach.by_width())
+        return list(itertools.islice((self.job(place) for place in places if self.serves(self.blocks, place)), 3))
 
     def task_count(self, job: Job) -> int:
         count, states = sum(map(len, job.chains)), len(job.chains)
@@ -223,15 +222,20 @@ class Schedule:
         program, (folding, finishing) = self.recipe.program, self._readers
         ranges = dict(zip((*program.outputs, *program.sources), (*((r,) for r in job.box), *part), strict=True))
         folds, found = all(part) or program.stops is not None, []
+        admitted = functools.cache(lambda: dict(zip(program.sources, self.reach.admitted(job.place), strict=True)))
         for variable, chunked in zip(program.inputs, self.inputs, strict=True):
             wanted = [ranges.get(axis, ((0, self.sizes[axis]),)) for axis in variable.dims]
             if not (not wanted or (folds and variable in folding) or (finishes and variable in finishing)):
                 found.append(Gather(tuple(map(length, wanted))))
                 continue
             is_on_sources = chunked.seams and variable.axes >= set(program.sources) and self.reach.axes
-            cells = dict(zip(program.sources, self.reach.admitted(job.place), strict=True)) if is_on_sources else {}
+            cells = admitted() if is_on_sources else {}
             found.append(chunked.gather(wanted, {variable.dims.index(axis): own for axis, own in cells.items()}))
         return found
+
+    def largest_task_bytes(self) -> int:
+        """Less the inputs in memory, which no split makes smaller."""
+        return max(self.task_bytes(job, lazy_only=True) for job in self.widest_jobs)
 
     def task_bytes(self, job: Job, lazy_only: bool = False) -> int:
         """The arrays of the job's largest task: its chunks, its copies of them, its states and its results."""

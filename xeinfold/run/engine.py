@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -48,7 +47,9 @@ def _by_reference(fold: Fold) -> Array:
     )
 
 
-def _run(work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()) -> tuple[list[Array], list[Schedule]]:
+def _run(
+    work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()
+) -> tuple[list[Array], list[list[Schedule]]]:
     made, schedules = dict[int, list[Array]](), []
     readers = Counter(map(id, makers([*work.pending, *(v.data for plan in work.plans for v in plan.variables)])))
     for plan in work.plans:
@@ -57,8 +58,8 @@ def _run(work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()) 
             made[id(plan.stage)] = memory.run_stage(plan, inputs)
         else:
             inputs = [_array(v.data.data if plan.is_ordered_in_tasks(v) else v.data, made, ()) for v in plan.variables]
-            made[id(plan.stage)], schedule = _lazy().run_stage(plan, inputs, chunks)
-            schedules.append(schedule)
+            made[id(plan.stage)], bands = _lazy().run_stage(plan, inputs, chunks)
+            schedules.append(bands)
         readers.subtract(map(id, makers([v.data for v in plan.variables])))
         made, inputs = {key: results for key, results in made.items() if readers[key]}, []
     return [_array(data, made, arguments) for data in work.pending], schedules
@@ -102,8 +103,8 @@ def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chun
 
 
 def explain_pending(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Any], Chunks | None]]) -> Plan:
-    stages: list[tuple[StagePlan, Schedule | None]] = []
+    stages: list[tuple[StagePlan, Sequence[Schedule]]] = []
     for pending, chunks in groups:
         work = planned(pending)
-        stages += itertools.zip_longest(work.plans, [] if chunks is None else _run(work, chunks)[1])
+        stages += zip(work.plans, [()] * len(work.plans) if chunks is None else _run(work, chunks)[1], strict=True)
     return Plan(formulas, stages)

@@ -1,4 +1,4 @@
-"""A schedule as a layer of a dask graph.
+"""A stage's schedules as a layer of a dask graph.
 
 The layer makes its tasks when they are asked for, and only those. Where a slice needs a part of a block, it makes a
 smaller block. A block's key follows from its box, so one key always means one value.
@@ -12,6 +12,7 @@ import gc
 import hashlib
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,12 +23,14 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from ..plan.pieces import Chunked, Gather, Piece
 from ..plan.ranges import Part
+from ..plan.sweep import Sweep
 from ..plan.tasks import Job, Schedule
 from .step import Step, cut_out, gathered
 
 Array = Any
 Place = tuple[int, ...]
 _RANK_SHIFT = 12  # so that a rank outweighs a block's real ancestors
+_GATE_ROOTS = 4  # more than the chunks that the first block of a row needs
 
 
 @contextlib.contextmanager
@@ -46,6 +49,7 @@ class _Tasks:
     def __init__(self, layer: FoldLayer, schedule: Schedule) -> None:
         self.layer, self.schedule, self.program, self.token = layer, schedule, schedule.recipe.program, layer.token
         self.graph: dict[Any, Any] = {}
+        self.sweep = Sweep(schedule)
         self.rungs: list[TaskRef] = []
         self.recipe = self.data(f"fold-recipe-{self.token}", schedule.recipe)
         self.is_one_array = len(layer.names) == 1 and self.program.stops is None
@@ -87,7 +91,9 @@ class _Tasks:
             bounds for axis, bounds in zip(self.program.outputs, job.box, strict=True) if axis in self.program.mask.axes
         ]
         step = Step(job.box, part, tuple(gathers), finishes, exports, (self.token, *masked, part))
-        return self.task(key, step, self.recipe, List(*arguments), List(*carried), List(*self.rank(job)))
+        return self.task(
+            key, step, self.recipe, List(*arguments), List(*carried), List(*self.rank(job), *self.gates(job))
+        )
 
     def rank(self, job: Job) -> list[TaskRef]:
         """Empty tasks to depend on, which make dask sweep through the blocks and so hold few halos at a time.
@@ -95,10 +101,21 @@ class _Tasks:
         Dask orders tasks by their number of ancestors, counted along every path. Rung n has 2ⁿ, so some rungs spell
         any number.
         """
-        number = self.schedule.rank(job.place) << _RANK_SHIFT
+        number = self.sweep.rank(job.place) << _RANK_SHIFT
         while len(self.rungs) < number.bit_length():
             self.rungs.append(self.task((f"fold-order-{self.token}", len(self.rungs)), len, List(*self.rungs)))
         return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
+
+    def gates(self, job: Job) -> list[TaskRef]:
+        """Empty tasks that the blocks of a panel share, and those of a row in it.
+
+        Dask goes on where the fewest roots are missing, so it finishes a row, and then a panel, before the next.
+        """
+        if self.sweep.panels == 1:
+            return []
+        panel, row = self.sweep.panel(job.place), self.sweep.rank(job.place) // self.sweep.width
+        roots = [("row", row, n) for n in range(_GATE_ROOTS)] + [("panel", panel, n) for n in range(2 * _GATE_ROOTS)]
+        return [self.task((f"fold-order-{self.token}", *root), int) for root in roots]
 
     def key(self, kind: str, *meaning: Any) -> tuple[str, str]:
         """Short, since a worker spills a value to a file that is named after its key."""
@@ -159,6 +176,7 @@ class _Tasks:
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
         edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
         block = functools.cache(lambda chunk: self.block(chunk[:size], number))
+        assembled, cuts = [], defaultdict[Any, list[TaskRef]](list)
         for place in places:
             key = (name, *place)
             gather = blocks.gather([((own[n], own[n + 1]),) for own, n in zip(edges, place, strict=True)])
@@ -168,8 +186,15 @@ class _Tasks:
                 self.block(gather.pieces[0].chunk[:size], number, key)
             else:
                 made = [block(piece.chunk) for piece in gather.pieces]
-                gather, made = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
-                self.task(key, gathered, gather, *made)
+                gather, taken = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
+                were_cut = {whole.key: part for whole, part in zip(made, taken, strict=True) if part is not whole}
+                for whole, part in were_cut.items():
+                    cuts[whole].append(part)
+                assembled.append((key, gather, taken, were_cut))
+        # Dask would cut a piece only when its chunk's turn comes, and bring the block back from disk for each.
+        all_cut = {whole: self.task(self.key("fold-order", whole), len, List(*own)) for whole, own in cuts.items()}
+        for key, gather, taken, were_cut in assembled:
+            self.task(key, gathered, gather, List(*taken), *(all_cut[whole] for whole in were_cut))
 
 
 class FoldLayer(Layer):
@@ -177,32 +202,45 @@ class FoldLayer(Layer):
 
     has_legacy_tasks = False
 
-    def __init__(self, schedule: Schedule, token: str, in_memory: Mapping[str, Array]) -> None:
+    def __init__(self, bands: Sequence[Schedule], token: str, in_memory: Mapping[str, Array]) -> None:
         super().__init__()
-        self.schedule, self.token, self.in_memory = schedule, token, in_memory
-        self.names = [f"fold-{number}-{token}" for number in range(len(schedule.recipe.program.results))]
+        self.bands, self.token, self.in_memory = bands, token, in_memory
+        self.names = [f"fold-{number}-{token}" for number in range(len(bands[0].recipe.program.results))]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_everything"}
 
     def _keys(self) -> Iterator[tuple[Any, ...]]:
-        for name, result in zip(self.names, self.schedule.recipe.program.results, strict=True):
-            along = (range(len(edges) - 1) for edges in self.schedule.results.values())
+        for name, result in zip(self.names, self.bands[0].recipe.program.results, strict=True):
+            along = (range(len(edges) - 1) for edges in self.bands[0].results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
     @_without_collections()
     def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
-        places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
-        blocks = dict(self.schedule.blocks)
-        for n, (axis, edges) in enumerate(self.schedule.results.items()):
+        graph: dict[Any, Any] = {}
+        for band in self.bands:
+            places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
+            if band.band is not None:
+                places = [
+                    [p for p in own if band.serves(band.results, dict(zip(band.results, p, strict=False)))]
+                    for own in places
+                ]
+            if any(places):
+                graph |= self._band_tasks(band, places)
+        return graph
+
+    def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[Place]]) -> dict[Any, Any]:
+        """The tasks for some chunks of each result."""
+        blocks = dict(schedule.blocks)
+        for n, (axis, edges) in enumerate(schedule.results.items()):
             is_wanted = np.zeros(len(edges) + 1, bool)
             is_wanted[[place[n] + 1 for own in places for place in own]] = True
             if edges[-1]:
                 blocks[axis] = np.union1d(blocks[axis], edges[np.diff(is_wanted)])
-        tasks = _Tasks(self, self.schedule.with_blocks(blocks))
+        tasks = _Tasks(self, schedule.with_blocks(blocks))
         for number, own in enumerate(places):
             tasks.add_results(number, own)
-        return tasks.graph if any(places) else {}
+        return tasks.graph
 
     @functools.cached_property
     def _everything(self) -> dict[Any, Any]:

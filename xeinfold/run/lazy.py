@@ -34,31 +34,31 @@ def _as_chunked(plan: StagePlan, variable: Variable, array: Array) -> Chunked:
     return Chunked(f"fold-input-{tokenize(array)}", edges, array.itemsize, False, order)
 
 
-def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple[list[Array], Schedule]:
+def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple[list[Array], list[Schedule]]:
     inputs = [_as_chunked(plan, *pair) for pair in zip(plan.variables, arrays, strict=True)]
     limit = 2 * parse_bytes(dask.config.get("array.chunk-size"))
-    schedule = scheduled(plan, chunks, inputs, limit)
+    bands = scheduled(plan, chunks, inputs, limit)
     token = tokenize(
         repr(plan.recipe),
         [chunked.name for chunked in inputs],
         list(plan.sizes.values()),
-        [list(own.values()) for own in (schedule.chunks, schedule.blocks, schedule.results)],
+        [list(own.values()) for band in bands for own in (band.chunks, band.blocks, band.results)],
         limit,
         plan.stage.order and plan.stage.order.stored_at,
     )
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
-    layer = FoldLayer(schedule, token, in_memory)
+    layer = FoldLayer(bands, token, in_memory)
     # Several results have empty layers that lean on a shared one. Persisting one replaces only the layer of its name.
     shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"
     graph = HighLevelGraph.from_collections(shared, layer, list(filter(is_dask_collection, arrays)))
-    along = tuple(tuple(np.diff(own).tolist()) for own in schedule.results.values())
+    along = tuple(tuple(np.diff(own).tolist()) for own in bands[0].results.values())
     results = []
     for name, result in zip(layer.names, plan.program.results, strict=True):
         own = along + ((result.ranks,),) * bool(result.ranks)
         layers, needs = {name: {}, **graph.layers}, {name: {shared}, **graph.dependencies}
         meta = np.empty((0,) * len(own), result.expr.dtype)
         results.append(da.Array(HighLevelGraph(layers, needs), name, own, meta=meta))
-    return results, schedule
+    return results, bands
 
 
 def chunked(array: Array, axes: Sequence[Axis], chunks: Chunks) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from ..ir import Axis
 from ..plan.geometry import Recipe, Tiling
 from ..plan.pieces import Gather
-from ..plan.ranges import Box, Part, Ranges, boxes, extents
+from ..plan.ranges import Box, Part, Ranges, boxes, extents, shifted
 from ..plan.tasks import slab_extents
 from .block import Block, result_arrays, state_array
 
@@ -69,13 +69,13 @@ class _Input:
         return whole
 
 
-def gathered(gather: Gather, *chunks: Array) -> Array:
+def gathered(gather: Gather, chunks: Sequence[Array], *awaited: Any) -> Array:
     return _Input(gather, chunks, chunks[0].dtype).within(tuple((0, size) for size in gather.shape))
 
 
 def cut_out(gather: Gather, chunk: Array) -> Array:
     """A copy, so that the chunk can go."""
-    piece = gathered(gather, chunk)
+    piece = gathered(gather, [chunk])
     return piece if gather.copies else piece.copy("K")
 
 
@@ -109,10 +109,7 @@ class Step:
                 own.within(tuple(bounds.get(axis, (0, n)) for axis, n in zip(v.dims, own.gather.shape, strict=True)))
                 for v, own in zip(program.inputs, inputs, strict=True)
             ]
-            box = tuple(
-                (origin + start, origin + stop) for (origin, _), (start, stop) in zip(self.box, slab, strict=True)
-            )
-            block = Block(recipe, box, self.part, arrays, tilings.get(extents(slab)))
+            block = Block(recipe, shifted(slab, self.box), self.part, arrays, tilings.get(extents(slab)))
             tilings[extents(slab)] = block.tiling
             of_results = (*(slice(*pair) for pair in slab), ...)
             of_states = (slice(None), *(slice(*bounds[axis]) for axis in program.state_axes))

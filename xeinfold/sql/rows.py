@@ -14,7 +14,7 @@ from dask.base import compute, is_dask_collection
 from .. import ir, reference
 from ..ir import FALSE, TRUE, Axis, Variable
 from ..plan.geometry import box_extents
-from ..plan.ranges import Box, boxes, edges_of, every, extents, longest
+from ..plan.ranges import Box, boxes, edges_of, every, extents, longest, shifted
 from ..plan.report import Plan
 from ..run import engine
 from . import arrays
@@ -88,10 +88,7 @@ class FusedRows:
             steps = box_extents(axes, dict(zip(axes, extents(window), strict=True)), _BATCH_ROWS)
             for box in boxes(extents(window), [steps[axis] for axis in axes]):
                 data = _within(lowered.variables, held, dict(zip(axes, box, strict=True)))
-                parts = {
-                    axis: slice(origin + start, origin + stop)
-                    for axis, (origin, _), (start, stop) in zip(axes, window, box, strict=True)
-                }
+                parts = {axis: slice(*bounds) for axis, bounds in zip(axes, shifted(box, window), strict=True)}
                 yield self._batch(lowered, parts, dict(zip(lowered.variables, data, strict=True)), domains)
 
     def _batch(self, lowered: _Lowered, parts: dict[Axis, slice], data: Any, domains: Any) -> pa.RecordBatch:
