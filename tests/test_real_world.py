@@ -150,3 +150,53 @@ def test_results_that_cannot_share_a_dataset():
 def test_no_targets_on_dask():
     x = series([1.0, 2], t=[0, 1]).chunk(1)
     assert x.einfold.fold(xf.sum(), over="t", where=xf.window("t", 1), onto={"t": []}).compute().shape == (0,)
+
+
+def test_a_static_field_with_its_gaps_filled_still_serves_as_the_weights():
+    ds = xr.Dataset({"x": (("time", "t"), random(2, 4)), "area": ("t", [1.0, np.nan, 3, 4])})
+    for held in ds, ds.chunk(2):
+        for area in held.area.fillna(0), held.area.chunk(3):
+            assert held.einfold.smooth(xf.window("t", 1), weights=area).area.equals(ds.area)
+            assert list(held.einfold.fold(xf.mean(weights=area), over="t")) == ["x"]
+
+
+def test_the_date_of_a_mask_is_not_the_results():
+    x = xr.DataArray(random(40, 3), {"time": xr.date_range("2000", periods=40), "lat": [0, 1, 2]})
+    x = x.assign_coords(year=x.time.dt.year, depth=5)
+    sea = x.isel(time=0).notnull()
+    assert set(x.einfold.fold(xf.mean(), over="time", where=sea).coords) == set(x.where(sea).mean("time").coords)
+    days = x.einfold.smooth(xf.gaussian("time.dayofyear", 15), onto={"dayofyear": range(1, 367)}, weights=sea)
+    assert (x.groupby("time.dayofyear") - days).sizes == x.sizes
+
+
+def test_days_of_the_year_in_onto_beside_a_time_that_has_none():
+    x = series(random(40), "time", time=xr.date_range("2000", periods=40))
+    kernel, days = xf.gaussian("time.dayofyear", 5), [1, 20, 30]
+    expected = x.einfold.smooth(kernel, onto={"dayofyear": days}).values
+    for coords in {"dayofyear": days, "time": x.time[9].values}, {"dayofyear": ("time", days)}:
+        np.testing.assert_array_equal(x.einfold.smooth(kernel, onto=xr.Dataset(coords=coords)), expected)
+
+
+def test_one_place_as_onto_labels_the_result():
+    x = xr.DataArray(np.ones((2, 2)), {"lat": [0.0, 1], "lon": [0.0, 1]})
+    result = x.einfold.smooth(NEAR, onto=x.sel(lat=1, lon=0).assign_coords(member=3))
+    assert {name: float(label) for name, label in result.coords.items()} == {"lat": 1, "lon": 0}
+
+
+def test_ranked_categories_keep_their_order():
+    level = series([0] * 5).copy(data=pd.Categorical(["lo", "hi", None, "mid", "lo"], ["lo", "mid", "top", "hi"], True))
+    result = series([1.0, 2, 9, 3, 4]).einfold.fold(xf.sum(), over="t", by=level.rename("level"))
+    assert (result.level.values.tolist(), result.values.tolist()) == (["lo", "mid", "hi"], [5, 3, 2])
+
+
+@pytest.mark.parametrize("function", [np.negative, abs, np.sqrt, np.sin, np.tanh])
+def test_a_function_that_keeps_zero_keeps_a_kernels_reach(function):
+    x = series([1, np.inf, 1.0])
+    result = x.einfold.fold(xf.sum(function(xf.gaussian("t", 0.1)) * S(x)), over="t", skipna=False)
+    np.testing.assert_allclose(result, function(1.0) * x)
+
+
+def test_a_negated_or_chosen_gaussian_never_underflows():
+    x, uncut = series([1.0, 2, 7], t=[0.0, 1, 2]), xf.gaussian("t", 0.1, None)
+    for kernel, nearest in (-uncut, 7), (xf.where(S("t") < 2, uncut, 0), 2), (xf.where(S("t") > 0, 0, 3 * uncut), 1):
+        assert x.einfold.smooth(kernel, onto={"t": [70.0]}).item() == nearest

@@ -159,3 +159,16 @@ def test_dask_in_dask_out_with_the_targets_chunks():
     assert_same_bits(
         result.compute(), ds.compute().einfold.fold(xf.mean("x", weights="w"), over="t", where=xf.window("t", 3))
     )
+
+
+@pytest.mark.parametrize("values", [np.array([{"a": 1}, None, [1]], object), np.array([1j, 2, 3 + 1j], "complex64")])
+def test_values_that_kernels_cannot_hold_are_still_picked(values):
+    x = series(values)
+    for held in x, x.chunk(2):
+        best = held.einfold.fold(xf.max_by(S(held), "t"), over="t", where=xf.causal("t", strict=True)).compute()
+        assert (best.dtype, pd.isna(best.values[0]), best.values[1:].tolist()) == (x.dtype, True, values[:2].tolist())
+
+
+def test_a_dict_of_aggregates_keeps_the_datasets_attributes():
+    ds = xr.Dataset({"x": ("t", [1.0, 2.0])}, attrs={"title": "two"})
+    assert ds.einfold.fold({"mean": xf.mean("x")}, over="t").attrs == ds.attrs

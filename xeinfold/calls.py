@@ -56,7 +56,9 @@ class Call:
         results = {name: results[name] for name in bounds}
         if self._takes_each_variable:
             return datasets.assemble(self.request, results)
-        return results[None] if isinstance(self.aggregate, Aggregate) else xr.Dataset(results)
+        if isinstance(self.aggregate, Aggregate):
+            return results[None]
+        return xr.Dataset(results, attrs=self.request.obj.attrs if isinstance(self.request.obj, xr.Dataset) else None)
 
     def explain(self) -> Plan:
         bounds = self._bind()

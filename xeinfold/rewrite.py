@@ -14,11 +14,21 @@ _SAFE_DECAY = 60
 
 
 def _factors(expr: Expr) -> list[Expr]:
-    """The factors of a product, also where exponentials are cast or divided."""
+    """The factors of a product, also where exponentials are cast, divided, negated or chosen over 0."""
     if expr.op == "cast" and expr.args[0].dtype.kind == "f" and any(map(_is_exp, parts := _factors(expr.args[0]))):
         return [cast(part, expr.dtype) for part in parts]
     if expr.op == "divide" and any(map(_is_exp, parts := _factors(expr.args[0]))):
         return [*parts, ir.call("divide", ir.Constant(1, expr.dtype), expr.args[1])]
+    if expr.op == "negative" and any(map(_is_exp, parts := _factors(expr.args[0]))):
+        return [*parts, ir.Constant(-1, expr.dtype)]
+    if expr.op == "where":
+        condition, yes, no = expr.args
+        for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
+            if _is_zero(other) and any(map(_is_exp, parts := _factors(kept))):
+                weight = ir.chain("multiply", (part for part in parts if not _is_exp(part))) or ir.Constant(
+                    1, expr.dtype
+                )
+                return [*filter(_is_exp, parts), ir.call("where", inside, weight, other)]
     return [part for arg in expr.args for part in _factors(arg)] if expr.op == "multiply" else [expr]
 
 
@@ -28,6 +38,11 @@ def _uncast(expr: Expr) -> Expr:
 
 def _is_exp(expr: Expr) -> bool:
     return _uncast(expr).op == "exp"
+
+
+def _is_zero(expr: Expr) -> bool:
+    number = _uncast(expr)
+    return isinstance(number, ir.Variable) and number.label and not number.dims and bool(number.data == 0)
 
 
 def mask_from_reach(fold: Fold) -> Fold:

@@ -18,6 +18,7 @@ from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, cal
 from ..operands import Operand
 from . import terms, times
 from .binder import Binder
+from .scope import Read
 from .terms import Literal, Term
 from .times import NAT
 
@@ -90,9 +91,9 @@ def _look_up_lazily(words: Any, extra: Any, places: Any) -> Any:
     import dask.array as da
 
     table = (
-        words.ravel()
+        words
         if extra is None
-        else da.concatenate([words.ravel().astype(np.result_type(words.dtype, extra)), da.from_array(extra, -1)])
+        else da.concatenate([words.astype(np.result_type(words.dtype, extra)), da.from_array(extra, -1)])
     )
     index = tuple(range(places.ndim))
     return da.blockwise(
@@ -105,6 +106,18 @@ def _look_up_lazily(words: Any, extra: Any, places: Any) -> Any:
         concatenate=True,
         meta=np.empty((0,) * places.ndim, table.dtype),
     )
+
+
+def _is_opaque(read: Read) -> bool:
+    """Whether kernels cannot hold these values. They can still pick among their places."""
+    dtype = read.array.dtype
+    if not isinstance(dtype, np.dtype):
+        return False
+    if dtype.kind == "O" and read.chunks is None:
+        values = read.array.to_numpy()
+        kind = pd.api.types.infer_dtype(values.ravel())
+        return kind in ("mixed", "mixed-integer", "complex") and not any(map(times.is_cftime, values.flat))
+    return dtype.kind in "cV" or (dtype.kind == "f" and dtype.itemsize > 8)
 
 
 def _may_be_nan(expr: Expr) -> bool:
@@ -129,6 +142,8 @@ class AggregateBinder:
     def _value(self, value: Operand) -> Term:
         """Counting lazy text, or picking from it, needs no order of it, and so no loading."""
         read = self.binder.lazy_objects(value) if self.kind in ("count", "min_by", "max_by") else None
+        if read is None and self.kind.endswith("_by"):
+            read = self.binder.read_if(value, _is_opaque)
         if read is None:
             return self.binder.term(value)
         data = read.array.data
@@ -141,7 +156,7 @@ class AggregateBinder:
                     Constant(0, F32),
                 )
             )
-        return Term(Variable(np.arange(data.size).reshape(data.shape), read.axes, I64), words=data)
+        return Term(Variable(np.arange(data.size).reshape(data.shape), read.axes, I64), words=data.ravel())
 
     def bind(self) -> BoundAggregate:
         if self.kind in ("mean", "var", "std"):
@@ -226,7 +241,8 @@ class AggregateBinder:
             x, dtype, fill, missing = value.expr, I64, words.size, -1
             if can_be_empty or value.missing != FALSE:
                 fits = isinstance(setting.fill_value, str) and words.dtype.kind == "U" and (skipna or not gaps)
-                extra = np.array([setting.fill_value] * 2) if fits else np.array([setting.fill_value, np.nan], object)
+                wider = words.dtype if words.dtype.kind in "cf" else object
+                extra = np.array([setting.fill_value] * 2) if fits else np.array([setting.fill_value, np.nan], wider)
             if isinstance(words, np.ndarray):
                 restore = _blockwise(_look_up_words, words if extra is None else np.concatenate([words, extra]))
             else:

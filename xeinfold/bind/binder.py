@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 
 from .. import ir
@@ -43,15 +44,22 @@ class Binder(Reader):
             relations.check_positions(*self.scope.reads[-2:])
         return result
 
-    def lazy_objects(self, node: Operand, kinds: str = "OUS") -> Read | None:
-        """What `node` reads, if that is lazy text or objects. Only loading them can put them in order."""
+    def read_if(self, node: Operand, suits: Callable[[Read], bool]) -> Read | None:
+        """What `node` reads, if it is a bare variable that `suits`."""
         if node._op not in ("source", "target"):
             return None
-        read = self.scope.read(node._options["name"], node._op)
-        if read.array.dtype.kind in kinds and read.chunks is not None and not (self._planning and read.is_coordinate):
+        if suits(read := self.scope.read(node._options["name"], node._op)):
             return read
         self.scope.reads.pop()
         return None
+
+    def lazy_objects(self, node: Operand, kinds: str = "OUS") -> Read | None:
+        """What `node` reads, if that is lazy text or objects. Only loading them can put them in order."""
+
+        def stays_lazy(read: Read) -> bool:
+            return read.chunks is not None and not (self._planning and read.is_coordinate)
+
+        return self.read_if(node, lambda read: read.array.dtype.kind in kinds and stays_lazy(read))
 
     def _compare_lazy_text(self, node: Operand) -> Term | None:
         texts = [arg._options["value"] for arg in node._args if isinstance(arg._options.get("value"), str)]

@@ -38,7 +38,9 @@ def bind_groups(scope: Scope, by: tuple[Any, ...]) -> Groups | None:
                 f"by must lie along dimensions of over={list(scope.over)}; {read.title} has {list(read.array.dims)}"
             )
         native = object if values.dtype.kind == "T" else values.dtype.newbyteorder("=")
-        places, found = pd.factorize(values.ravel().astype(native, copy=False), sort=True)
+        flat = values.ravel().astype(native, copy=False)
+        is_ranked = isinstance(read.array.dtype, pd.CategoricalDtype) and read.array.dtype.ordered
+        places, found = pd.factorize(pd.Categorical(flat, dtype=read.array.dtype) if is_ranked else flat, sort=True)
         places = ir.aligned(places.reshape(values.shape), read.axes, axes)
         code = np.where((code < 0) | (places < 0), -1, code * len(found) + places) if labels else places
         labels[name] = xr.Variable((name,), np.asarray(found, values.dtype), read.array.attrs)

@@ -91,7 +91,7 @@ def _period(reader: Reader, node: Operand, source: Term) -> Any:
     if period is None and isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
         if field == "dayofyear" and (dates := look_up(reader.scope.obj, base)) is not None:
-            if (others := look_up(reader.scope.home("target"), base)) is not None:
+            if (others := look_up(reader.scope.home("target"), base)) is not None and hasattr(others, "dt"):
                 times.check_calendars(*(times.Clock(True, 1, "s", t.dt.calendar) for t in (dates, others)))
             return times.longest_year(dates)
         return _PERIODS.get(field)

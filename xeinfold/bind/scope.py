@@ -52,6 +52,16 @@ def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
     return None
 
 
+def _name_in_onto(onto: Labelled, name: Hashable) -> Hashable:
+    """`dayofyear` stands for `time.dayofyear`, unless `onto` has times of its own to take it from."""
+    if not isinstance(name, str) or "." not in name or name in names_in(onto):
+        return name
+    base, field = name.rsplit(".", 1)
+    if (times := look_up(onto, base)) is None:
+        return field
+    return field if field in names_in(onto) and not (times.ndim and hasattr(times, "dt")) else name
+
+
 def as_onto(onto: Any) -> Labelled | None:
     if onto is None or isinstance(onto, Labelled):
         return onto
@@ -59,6 +69,8 @@ def as_onto(onto: Any) -> Labelled | None:
         raise TypeError(f"onto must be a Dataset, a DataArray or a dict of 1-D labels; found {type(onto).__name__}")
     coords: dict[Hashable, xr.Variable] = {}
     for name, labels in onto.items():
+        if isinstance(labels, tuple) and any(map(np.ndim, labels)):
+            raise ValueError(f"onto[{name!r}] must be 1-D labels. For points, pass onto=xr.Dataset(coords=...).")
         if np.ndim(labels) != 1:
             raise ValueError(f"onto[{name!r}] must be 1-D labels; found {np.ndim(labels)} dimensions")
         if isinstance(labels, xr.DataArray):
@@ -131,12 +143,9 @@ class Scope:
             title = "an unnamed DataArray" if name.name is None else f"the DataArray {name.name!r}"
             return Read(name, self._axes(name, side), side, title, name.name in name.coords)
         home = self.home(side)
-        array = self.look_up(name, side)
         if side == "target" and self.onto is not None:
-            self.onto_was_read = True
-            if array is None and isinstance(name, str) and "." in name:
-                array = look_up(home, name := name.rsplit(".", 1)[1])
-        if array is None:
+            self.onto_was_read, name = True, _name_in_onto(home, name)
+        if (array := self.look_up(name, side)) is None:
             raise KeyError(f"{name!r} is not in {self.home_title(side)}, which has {names_in(home)}")
         base = name.rsplit(".", 1)[0] if isinstance(name, str) and name != array.name else name
         is_position = base in home.dims and base not in home.coords

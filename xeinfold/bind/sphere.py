@@ -45,7 +45,8 @@ def find(obj: Labelled, argument: str, title: str) -> Hashable:
         problem = f"found several: {candidates}" if candidates else f"found none among {list(attrs)}"
         raise ValueError(
             f"xf.great_circle needs one {standard_name} in {title}, and {problem}. "
-            "Name them, as in xf.great_circle(lat='y', lon='x')."
+            "Name them, as in xf.great_circle(lat='y', lon='x'). "
+            "A DataArray has only its coordinates: call set_coords on the Dataset first."
         )
     return candidates[0]
 

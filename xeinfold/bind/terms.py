@@ -16,6 +16,7 @@ from . import times
 from .times import NAT, Clock
 
 _FLIPPED = {"greater": "less", "greater_equal": "less_equal"}
+_SIGNS = {"bitwise_and": "&", "bitwise_or": "|"}
 _FLOAT_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh")
 _UNROLLED_POWERS = range(2, 5)
 
@@ -111,10 +112,17 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
     return Term(parameter(value, I64) if fits else parameter(float(value), F64), weak=True)
 
 
+def naming_hint(term: Term) -> str:
+    if term.words is None or term.expr.axes or len(term.words) != 1:
+        return ""
+    name = repr(str(term.words[0]))
+    return f". For a variable, write xf.source({name}) or xf.target({name})."
+
+
 def number(term: Term, use: str) -> Expr:
     if not term.is_number:
         hint = "; divide by a duration, as in / '1D'" if term.clock and not term.clock.is_date else ""
-        raise TypeError(f"{use} takes numbers; found {term.describe()}{hint}")
+        raise TypeError(f"{use} takes numbers; found {term.describe()}{hint}{naming_hint(term)}")
     return term.expr
 
 
@@ -253,7 +261,7 @@ def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     a, b = _pair(left, right)
     if a.clock or b.clock:
         return _time_arithmetic(op, a, b)
-    number(a, op), number(b, op)
+    number(a, use := _SIGNS.get(op, op)), number(b, use)
     dtype = _common_type(a, b, comparing=False)
     if op.startswith("bitwise") and dtype.kind == "f":
         raise TypeError(f"& and | take booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
@@ -343,4 +351,6 @@ def unary(op: str, term: Term) -> Term:
         x = cast(x, F64 if x.dtype == BOOL else np.result_type(x.dtype, F32))
     elif (op == "invert" and x.dtype.kind == "f") or (op == "negative" and x.dtype == BOOL):
         raise TypeError(f"{'~' if op == 'invert' else 'unary -'} does not take {x.dtype}")
+    if x.op == "gate" and op in ("negative", "absolute", "sqrt", "sin", "tanh"):  # They keep 0, and so the reach.
+        return Term(call("gate", x.args[0], call(op, x.args[1])), term.weak)
     return Term(call(op, x), term.weak and op not in ir.PREDICATES)

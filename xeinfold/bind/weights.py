@@ -34,7 +34,8 @@ def _width(reader: Reader, node: Operand, d: Separation, kind: str) -> Term:
         raise TypeError(f"the width of xf.{kind}: {times.not_a_duration(node)}")
     if width.describe() != "a duration" if d.term.clock else not width.is_number or width.expr.dtype == ir.BOOL:
         wanted = "a duration" if d.term.clock else "a number, as the labels are numbers"
-        raise TypeError(f"the width of xf.{kind} must be {wanted}; found {node!r}, which is {width.describe()}")
+        found = f"{node!r}, which is {width.describe()}{terms.naming_hint(width)}"
+        raise TypeError(f"the width of xf.{kind} must be {wanted}; found {found}")
     return width
 
 
