@@ -132,8 +132,6 @@ class ProductKernel(SlabKernel):
         whole = Span(run, code.value(0, I64), first.get(), end.get())
         with code.when(whole.first < whole.end):
             self.pack_values(whole)
-            for product in self.products:
-                product.compare_columns(whole)
             with self.vectors(self.slab) as at:
                 span = self.span(run, at)
                 with code.when(span.first < span.end):
@@ -147,6 +145,8 @@ class ProductKernel(SlabKernel):
         """Evaluate each column's values for the run, with refused ones made harmless."""
         code, run = self.code, span.run
         packing = [product for product in self.products if not product.is_plain and product.side.score is None]
+        for product in packing:
+            product.differs.set(False)
         for wide in (False, True):
             if not (products := [product for product in packing if product.wide == wide]):
                 continue

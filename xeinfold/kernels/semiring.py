@@ -39,9 +39,9 @@ class Product:
         if weights.scored and (self.side.conditions or self.side.score is not None):
             self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
         # Where only their gaps tell columns apart, as in a mean's denominator, they are often all alike.
-        self.alike = None
-        if self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None:
-            self.alike = kernel.code.local(False, BOOL)
+        self.may_be_alike = self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None
+        self.differs = kernel.code.local(False, BOOL, kernel.width)  # from the first column, in this run
+        self.in_first_column = kernel.code.local(False, BOOL)  # the sums of all, while they have been alike
 
     @property
     def columns(self) -> Value:
@@ -56,7 +56,9 @@ class Product:
 
     def clear(self) -> None:
         kernel, code = self.kernel, self.kernel.code
-        with kernel.vectors(kernel.slab) as at, code.loop(0, self.columns.rounded_up(self.block)) as column:
+        self.in_first_column.set(self.may_be_alike)
+        columns = 1 if self.may_be_alike else self.columns.rounded_up(self.block)
+        with kernel.vectors(kernel.slab) as at, code.loop(0, columns) as column:
             self.slot(self.sums, at, column).store(0 if self.split.plus == "sum" else np.nan, kernel.slab)
             if self.own_peaks is not None:
                 self.slot(self.own_peaks, at, column).store(-np.inf, kernel.slab)
@@ -75,27 +77,11 @@ class Product:
 
     def pack(self, site: Site, row: Value, column: Value) -> None:
         refused = 0 if self.split.plus == "sum" and self.own_peaks is None else np.nan
-        self.packed_at(row, column).store(
-            site.holds(self.side.conditions).select(self.value(site), refused), self.kernel.width
-        )
-
-    def compare_columns(self, span: Span) -> None:
-        if self.alike is None:
-            return
-        code, width = self.kernel.code, self.kernel.width
-        rows, zero = (span.first, span.end), code.value(0, I64)
-        outer, inner = ((zero + 1, self.columns), rows) if self.by_column else (rows, (zero, self.columns))
-        self.alike.set(True)
-        line = code.local(outer[0])
-        with code.loop_while(lambda: self.alike.get() & (line.get() < outer[1])):  # type: ignore[union-attr]
-            with code.loop(*inner, width) as at:
-                row, column = (at, line.get()) if self.by_column else (line.get(), at)
-                first = self.packed_at(row, zero).load(width if self.by_column else 1)
-                differs = self.packed_at(row, column).load(width).differs(first) & code.first_lanes(
-                    inner[1] - at, width
-                )
-                self.alike.set(self.alike.get() & ~differs.any())
-            line.set(line.get() + 1)
+        width, value = self.kernel.width, site.holds(self.side.conditions).select(self.value(site), refused)
+        self.packed_at(row, column).store(value, width)
+        if self.may_be_alike:
+            first = self.packed_at(row, value.code.value(0, I64)).load(width if self.by_column else 1)
+            self.differs.set(self.differs.get() | value.differs(first))
 
     def step(self, total: Value, weight: Value, value: Value) -> Value:
         if self.split.plus == "sum":
@@ -106,9 +92,11 @@ class Product:
     def multiply(self, span: Span) -> None:
         kernel, code = self.kernel, self.kernel.code
         done = code.local(False, BOOL)
-        if self.alike is not None:
-            with code.when(self.alike.get()):
+        if self.may_be_alike:
+            with code.when(~self.differs.get().any()):
                 self.multiply_alike(span, done.set)
+            with code.when(self.in_first_column.get() & ~done.get(), likely=False):
+                self.give_each_column_its_sums()
         with code.loop(0, done.get().select(0, self.columns), self.block) as column:
             settled = code.local(False, BOOL)
             if self.side.score is None and self.wide:
@@ -134,10 +122,16 @@ class Product:
             )
         with code.when(total.get().is_finite().all(), likely=True):
             wide = total.get().to(F64)
-            with code.loop(0, self.columns) as column:
+            with code.loop(0, self.in_first_column.get().select(1, self.columns)) as column:
                 held = self.slot(self.sums, span.at, column)
                 held.store(held.load(slab) + wide)
             settle(True)
+
+    def give_each_column_its_sums(self) -> None:
+        kernel = self.kernel
+        with kernel.vectors(kernel.slab) as at, kernel.code.loop(1, self.columns.rounded_up(self.block)) as column:
+            self.slot(self.sums, at, column).store(self.slot(self.sums, at, 0).load(kernel.slab))
+        self.in_first_column.set(False)
 
     def multiply_fast(self, span: Span, column: Value, size: int, settle: Callable[[bool], None]) -> None:
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
@@ -235,4 +229,5 @@ class Product:
         peaks = (
             self.slot(self.own_peaks, at, column) if self.own_peaks else weights.peaks + at if weights.scored else None
         )
-        return self.slot(self.sums, at, column).load(width), None if peaks is None else peaks.load(width)
+        held = self.slot(self.sums, at, self.in_first_column.get().select(0, column) if self.may_be_alike else column)
+        return held.load(width), None if peaks is None else peaks.load(width)

@@ -73,6 +73,8 @@ def tile_extents(program: Program, sizes: Mapping[Axis, int]) -> dict[Axis, int]
     if program.has_targets and (has_reach(program) or not program.splits):
         # A small, squat tile has the fewest sources in reach.
         lanes, row = FEWEST_LANES, _ROW_LANES if program.mask != TRUE else None
+        if len(program.lanes) > 1 and math.prod(extents[axis] for axis in program.columns) >= COLUMNS // 4:
+            lanes *= 2  # Packing many columns costs more than testing a few more pairs.
     elif program.splits:  # More targets share each packing of the values, while there are tiles enough for threads.
         targets, columns = (
             math.prod(of[a] for a in axes) for of, axes in ((sizes, program.lanes), (extents, program.columns))
