@@ -1,5 +1,6 @@
 """What planning and graphs cost, and how well memory is foreseen."""
 
+import itertools
 import signal
 import threading
 import time
@@ -46,10 +47,12 @@ def bench_petabyte():
 
 
 def bench_peaks():
-    for days in 1100, 110:
-        ratios = [np.divide(*peaks.planned_and_measured(*case[1:])) for case in peaks.cases(days, 180)]
+    for days, (place, cases) in itertools.product(
+        (1100, 110), {"on dask": peaks.cases, "in memory": peaks.cases_in_memory}.items()
+    ):
+        ratios = [np.divide(*peaks.planned_and_measured(*case[1:])) for case in cases(days, 180)]
         yield Row(
-            f"`peak_bytes` over the measured peak of a task, for {len(ratios)} jobs on {days:,} maps",
+            f"`peak_bytes` over the measured peak of a task, for {len(ratios)} jobs on {days:,} maps {place}",
             f"{min(ratios):.2f}× to {max(ratios):.2f}×",
             "1× to 2×",
             1 <= min(ratios) <= max(ratios) <= 2,

@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import time
-import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from xeinfold.kernels.compiler import register_bytes
+
+from .peaks import allocated
 
 WIDE = register_bytes() == 64
 
@@ -51,13 +52,8 @@ def speedup(job, ours, peer, target, **options):
 
 
 def peak_bytes(run):
-    """The most that a warm `run` allocates at once. NumPy reports to tracemalloc, and kernels use NumPy's memory."""
-    run()
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+    run()  # Compiling is no part of it.
+    return allocated(run)
 
 
 def random(*shape, dtype="float32", seed=0):

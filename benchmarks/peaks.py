@@ -33,8 +33,20 @@ def cases(days, rows):
         yield f"Climatology, by {name}", "smooth", x, days_of_year
         yield f"Grouped mean, by {name}", "fold", x, {"aggregate": xf.mean(), "over": ["lat", "lon"], "by": bands}
     yield "Mean over time", "fold", by_time, {"aggregate": xf.mean(), "over": "time"}
+    yield "Mean of float16", "fold", by_time.astype("float16"), {"aggregate": xf.mean(), "over": ["lat", "lon"]}
     yield "Running sum", "fold", by_time, {"aggregate": xf.sum(), "over": "time", "where": xf.causal("time")}
     yield "Attention", "attention", tokens, {"over": "t", "features": "d", "where": xf.causal("t")}
+
+
+def cases_in_memory(days, rows):
+    for name, method, obj, arguments in cases(days, rows):
+        if not name.endswith("by space"):
+            yield name.removesuffix(", by time"), method, obj.compute(), arguments
+    x = maps(days, rows).compute()
+    yield "Separable smoother", "smooth", x, {"kernel": xf.gaussian("lat", 4) * xf.gaussian("lon", 4)}
+    points = x[:40].stack(point=["lat", "lon"]).reset_index("point")
+    points = points[:, np.random.default_rng(0).permutation(points.sizes["point"])]
+    yield "Stations", "smooth", points, {"kernel": xf.gaussian(xf.great_circle(), 2e4 / rows)}
 
 
 def size(value):
@@ -58,7 +70,21 @@ class TaskPeaks(Callback):
 
 
 def planned_and_measured(method, obj, arguments):
-    result = getattr(obj.einfold, method)(**arguments).data
+    call = functools.partial(getattr(obj.einfold, method), **arguments)
+    measured = allocated(call) if (result := call()).chunks is None else largest_task(result.data)
+    return getattr(obj.einfold.explain, method)(**arguments).peak_bytes, measured
+
+
+def allocated(run):
+    """The most that `run` allocates at once. NumPy reports to tracemalloc, and kernels use NumPy's memory."""
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def largest_task(result):
     run = functools.partial(result.map_blocks(np.size, chunks=(1,) * result.ndim, dtype=int).persist, scheduler="sync")
     with dask.config.set({"optimization.fuse.active": False}):
         result.blocks[(0,) * result.ndim].compute(scheduler="sync")  # Compiling is no part of a task's peak.
@@ -66,4 +92,4 @@ def planned_and_measured(method, obj, arguments):
         with TaskPeaks() as peaks:
             run()
         tracemalloc.stop()
-    return getattr(obj.einfold.explain, method)(**arguments).peak_bytes, peaks.most
+    return peaks.most

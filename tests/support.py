@@ -10,8 +10,7 @@ import xarray as xr
 from hypothesis import strategies as st
 
 import xeinfold as xf
-from xeinfold.plan import blocks, geometry, pieces, recent, tasks
-from xeinfold.run import memory
+from xeinfold.plan import blocks, geometry, pieces, recent, tasks, threads
 
 S, T = xf.source, xf.target
 TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
@@ -73,7 +72,7 @@ def many_tasks():
         mock.patch.object(tasks, "boxes_together", lambda *_: 1),
         mock.patch.object(blocks, "TINY_BYTES", 0),
         mock.patch.object(pieces, "CUT_BYTES", 0),
-        mock.patch.object(memory, "THREAD_WORK", 1),
+        mock.patch.object(threads, "THREAD_WORK", 1),
     ):
         yield
 

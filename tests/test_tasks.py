@@ -103,6 +103,13 @@ def test_peak_bytes_bounds_the_largest_task(case):
     assert measured <= planned <= 2 * measured
 
 
+@pytest.mark.parametrize("case", list(peaks.cases_in_memory(400, 48)), ids=lambda case: case[0])
+def test_peak_bytes_bounds_a_fold_in_memory(case):
+    with xf.set_options(threads=4):
+        planned, measured = peaks.planned_and_measured(*case[1:])
+    assert measured <= planned <= 2 * measured
+
+
 def test_peak_bytes_counts_tasks_that_only_move_data():
     x = xr.DataArray(da.ones((400, 4000), chunks=(20, 100)), dims=("t", "c"), name="x")
     whole = x.copy(data=da.ones(x.shape, chunks=-1))
@@ -172,6 +179,13 @@ def test_a_table_in_memory_enters_the_graph_once():
     mean = peaks.maps(3000, 360, time=30).einfold.fold(xf.mean(weights=weights), over=["lat", "lon"])
     for graph in mean.data.dask, tasks_of(mean):
         assert weights.nbytes < len(pickle.dumps(graph)) < 2 * weights.nbytes
+
+
+def test_weights_that_change_after_the_call_do_not_change_its_result():
+    weights = series([1.0, 3.0])
+    mean = series([0.0, 4.0]).chunk(1).einfold.fold(xf.mean(weights=weights), over="t")
+    weights[:] = 1
+    assert mean.compute() == 3
 
 
 def test_states_of_causal_attention_form_chains():

@@ -64,9 +64,8 @@ def coordinates(
 
 def chunks_of(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tuple[int, ...]] | None:
     """Along each axis, the chunks of the largest lazy variable that has it. A twin has its source's by default."""
-    if not any(is_dask_collection(read.array.variable) for read in reads):
+    if not (lazy := sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)):
         return None
-    lazy = sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)
     values = [read for read in reads if not read.is_coordinate] or reads
     is_lazy = any(read in values for read in lazy)
     if not is_lazy and not any(is_dask_collection(v.data) for v in ir.variables(*ir.exprs_in(fold))):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
 from ..ir import Axis, Expr
 
@@ -29,7 +30,7 @@ class Read:
 
     @functools.cached_property
     def chunks(self) -> tuple[tuple[int, ...], ...] | None:
-        return self.array.chunks
+        return self.array.chunks if is_dask_collection(self.array.variable) else None  # The test is much faster.
 
 
 def names_in(obj: Labelled) -> list[Hashable]:

@@ -14,14 +14,14 @@ from llvmlite import ir as ll
 
 from .. import ir
 from ..ir import F64, I64, Expr, Pipeline
-from ..plan.program import RUN, Program
+from ..plan.program import BLOCK, RUN, Program
 from .accumulator import Scaled, State
 from .arrays import Line
 from .code import Pointer, Value
 from .expressions import Site, inner_fold
 from .semiring import Product
 from .skeleton import Run, Totals
-from .slabs import BLOCK, SlabKernel, Span
+from .slabs import SlabKernel, Span
 from .weights import Weights
 
 

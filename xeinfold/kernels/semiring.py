@@ -14,10 +14,10 @@ import numpy as np
 
 from .. import ir
 from ..ir import BOOL, F32, F64, I64
-from ..plan.program import COLUMNS, RUN, Side, Split
+from ..plan.program import BLOCK, COLUMNS, PADDING, RUN, Side, Split
 from .code import I32, Pointer, Value
 from .expressions import Site
-from .slabs import BLOCK, PADDING, SlabKernel, Span
+from .slabs import SlabKernel, Span
 from .weights import Weights, finite_peak, rescaling
 
 

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from llvmlite import ir as ll
 
 from ..ir import BOOL, I64, TRUE
-from ..plan.program import COLUMNS, MOST_LANES, RUN, Program
+from ..plan.program import BLOCK, COLUMNS, MOST_LANES, PADDING, RUN, Program
 from .arrays import Array, ReadAhead
 from .code import I32, Pointer, Value
 from .skeleton import Kernel, Run
 
-BLOCK = 6  # columns or sources in a register block
 _LAST_BLOCK = 4
-PADDING = 16  # at least a vector; it also keeps the rows of a tile off the same cache sets
 
 
 @dataclass(frozen=True)

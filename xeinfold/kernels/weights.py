@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ..ir import BOOL, F64, Expr
-from ..plan.program import MOST_LANES, RUN, Split
+from ..plan.program import BLOCK, MOST_LANES, RUN, Split
 from . import elementary
 from .code import Pointer, Value
-from .slabs import BLOCK, SlabKernel, Span
+from .slabs import SlabKernel, Span
 
 
 class Weights:

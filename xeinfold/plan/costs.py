@@ -7,38 +7,55 @@ import math
 import numpy as np
 
 from .. import ir
+from ..stages import Produced, Taken
 from .geometry import Recipe, StagePlan, Tiling
 from .pieces import CUT_SHARE
-from .program import COLUMNS, RUN
+from .program import BLOCK, COLUMNS, FEWEST_LANES, PADDING, RUN
 from .ranges import extents, length, longest, positions
 from .tasks import Job, Schedule
+from .threads import source_parts, threads_and_pieces
 from .tiles import BATCH
 
 _MARGIN = 1.03
 _OVERHEAD = 2**16  # Python's own objects
 
 
-def _working_bytes(recipe: Recipe, tiling: Tiling) -> int:
-    """A kernel's scratch, and what planning its tiles takes."""
-    program, sizes = recipe.program, tiling.sizes
-    labels = sum(math.prod(sizes[axis] for axis in v.dims) for v in ir.variables(program.mask))
+def _planning_bytes(tiling: Tiling) -> int:
+    mask = tiling.program.mask
+    labels = sum(math.prod(tiling.sizes[axis] for axis in v.dims) for v in ir.variables(mask))
     cells = math.prod(map(len, tiling.cells.values()))
-    planning = _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes
-    planning += 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(program.mask))) * bool(program.mask.axes)
-    lanes = math.prod(tiling.extents[axis] for axis in program.lanes) + 63
+    bounds = 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(mask))) * bool(mask.axes)
+    return _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes + bounds
+
+
+def _scratch_bytes(recipe: Recipe, tiling: Tiling) -> int:
+    """Of one thread's kernel, with the widest vectors."""
+    program, sizes = recipe.program, tiling.sizes
+    lanes = math.prod(tiling.extents[axis] for axis in program.lanes) + FEWEST_LANES - 1
     ahead = 8 * lanes * math.prod(sizes[axis] for axis in program.inner_axes)
     if not program.splits:
         groups = 1 if program.code is None or program.swept is None else sizes[program.swept]
-        return planning + ahead + 8 * recipe.words * (lanes * groups + 96)
-    columns = min(math.prod(sizes[axis] for axis in program.columns), COLUMNS) + 6
-    per_column = 16 * len(program.tallies) + (8 * recipe.words if recipe.leaf else 0)
-    return planning + ahead + lanes * columns * per_column + len(program.tallies) * 8 * (COLUMNS + 16) * (RUN + 16)
+        return ahead + 8 * recipe.words * (lanes * groups + BLOCK * PADDING)
+    columns = min(math.prod(sizes[axis] for axis in program.columns), COLUMNS) + BLOCK
+    peaks = any(split.values.conditions and split.weights.score for split in program.splits)
+    per_column = (8 + 8 * peaks) * len(program.tallies) + (8 * recipe.words if recipe.leaf else 0)
+    packed = len(program.tallies) * program.dtype.itemsize * (COLUMNS + PADDING) * (RUN + PADDING)
+    return ahead + lanes * columns * per_column + packed
 
 
 def in_memory(plan: StagePlan) -> int:
-    """Beyond the inputs, on one thread."""
-    results = math.prod(ir.shape_of(plan.stage.outputs)) * plan.program.result_bytes
-    return results + _working_bytes(plan.recipe, plan.tiling)
+    """Beyond the caller's arrays: the results, what earlier stages left or was reordered, and each thread's room."""
+    program, tiling, threads = plan.program, plan.tiling, threads_and_pieces(plan.tiling.work)[0]
+    arrays = math.prod(ir.shape_of(plan.stage.outputs)) * program.result_bytes
+    for variable in plan.variables:
+        copies = isinstance(variable.data, Produced | Taken) or variable.data.dtype != variable.dtype
+        copies += 3 * (variable.label and plan.stage.order is not None)
+        arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
+    if (parts := len(source_parts(plan, tiling))) > 1:
+        states = min(2 * threads, parts)
+        arrays += states * 8 * plan.recipe.words * math.prod(plan.sizes[axis] for axis in program.state_axes)
+    scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(plan.recipe, tiling)
+    return int(_MARGIN * (arrays + _planning_bytes(tiling) + scratch))
 
 
 def _tiling(schedule: Schedule, job: Job) -> Tiling:
@@ -72,5 +89,6 @@ def on_dask(schedule: Schedule) -> tuple[int, int]:
     count = arrays = 0
     for job, repeats in schedule.distinct_jobs():
         count, arrays = count + repeats * schedule.task_count(job), max(arrays, schedule.task_bytes(job))
-    working = max(_working_bytes(schedule.recipe, _tiling(schedule, job)) for job in schedule.widest_jobs)
+    tilings = (_tiling(schedule, job) for job in schedule.widest_jobs)
+    working = max(_planning_bytes(tiling) + _scratch_bytes(schedule.recipe, tiling) for tiling in tilings)
     return count, int(_MARGIN * max(arrays + working, _moving_bytes(schedule) + _OVERHEAD))

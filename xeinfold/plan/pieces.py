@@ -56,6 +56,7 @@ class Chunked:
     itemsize: int
     is_lazy: bool = True
     order: tuple[Array, int] | None = None  # where each position along an axis is stored, and that axis
+    is_converted: bool = False  # to a type or byte order that kernels read
     seams: Mapping[int, Array] = field(default_factory=dict)  # where pieces end, by axis
 
     def is_cut(self, piece: Piece) -> bool:

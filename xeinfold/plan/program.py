@@ -16,6 +16,8 @@ from .restructure import distributed, is_ascending, labels_along
 RUN = 64  # sources added in the data's own type
 FEWEST_LANES, MOST_LANES = 64, 256  # targets in a tile
 COLUMNS = 256  # that share one tile of weights
+BLOCK = 6  # columns or sources in a register block
+PADDING = 16  # at least a vector; it also keeps the rows of a tile off the same cache sets
 # With fewer rows or columns than this, a product of two arrays stays an exact reduction.
 _SMALLEST_MATRIX = 16
 

@@ -62,13 +62,14 @@ def kept(signature: Hashable) -> list[Planned]:
 
 def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Any]]:
     """The folds' plans, and the arrays that the `Argument`s in them stand for."""
-    if any(variable.data.size > _MOST_VALUES for variable in ir.variables(*ir.exprs_in(tuple(folds)))):
+    variables = ir.variables(*ir.exprs_in(tuple(folds)))
+    if any(variable.data.size > _MOST_VALUES for variable in variables):
         return planned(pending_results(folds, None)), []
     signature = _Signature()
     signature.add(tuple(folds))
     if not (plans := kept(tuple(signature.parts))):
         arguments = {key: Argument(number) for key, (number, _) in signature.arrays.items()}
-        copies = {key: array.copy() for key, (_, array) in signature.arrays.items()}
+        copies = {id(variable.data): variable.data.copy() for variable in variables if variable.label}
 
         def detached(node: Expr) -> Expr:
             if not isinstance(node, Variable):

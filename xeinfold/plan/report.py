@@ -67,7 +67,7 @@ class Plan:
 
     A tile pairs up to 256 targets with a run of sources. `tiles_total` and `tiles_visited` are exact, and so is
     `tasks`, which counts those that fold or merge. `peak_bytes` estimates, from above, what the largest task holds,
-    its chunks included. Data in memory is one task a step, which threads share; there the inputs do not count.
+    its chunks included. Data in memory is one task a step, which threads share; the caller's arrays do not count.
 
     >>> x = xr.DataArray(np.zeros(640), dims="t")
     >>> plan = x.einfold.explain.smooth(xf.window("t", 10))

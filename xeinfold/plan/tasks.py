@@ -246,7 +246,8 @@ class Schedule:
         for variable, chunked, gather in zip(program.inputs, self.inputs, gathers, strict=True):
             held |= chunked.held(gather) if chunked.is_lazy or not lazy_only else {}
             volume = math.prod(slab.get(axis, size) for axis, size in zip(variable.dims, gather.shape, strict=True))
-            copies += chunked.itemsize * volume * (gather.copies + (gather.then_take is not None))
+            count = (gather.copies or chunked.is_converted) + (gather.then_take is not None)
+            copies += variable.dtype.itemsize * volume * count
         results = math.prod(shape) * program.result_bytes
         state = self.state_bytes(dict(zip(program.outputs, shape, strict=True)))
         if program.stops is not None:

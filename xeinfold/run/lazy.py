@@ -28,10 +28,11 @@ Array = Any
 
 def _as_chunked(plan: StagePlan, variable: Variable, array: Array) -> Chunked:
     order = (variable.data.order, variable.data.axis) if plan.is_ordered_in_tasks(variable) else None
+    is_converted = array.dtype != variable.dtype
     if is_dask_collection(array):
-        return Chunked(array.name, tuple(map(edges_of, array.chunks)), array.itemsize, True, order)
+        return Chunked(array.name, tuple(map(edges_of, array.chunks)), array.itemsize, True, order, is_converted)
     edges = tuple(edges_of([size]) for size in array.shape)
-    return Chunked(f"fold-input-{tokenize(array)}", edges, array.itemsize, False, order)
+    return Chunked(f"fold-input-{tokenize(array)}", edges, array.itemsize, False, order, is_converted)
 
 
 def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple[list[Array], list[Schedule]]:
@@ -46,7 +47,12 @@ def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple
         limit,
         plan.stage.order and plan.stage.order.stored_at,
     )
-    in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
+    # As in `dask.array.from_array`, a copy keeps the caller's later changes out of the result.
+    in_memory = {
+        chunked.name: array.copy("K") if array.flags.writeable and not variable.label else array
+        for chunked, variable, array in zip(inputs, plan.variables, arrays, strict=True)
+        if not chunked.is_lazy
+    }
     layer = FoldLayer(bands, token, in_memory)
     # Several results have empty layers that lean on a shared one. Persisting one replaces only the layer of its name.
     shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"

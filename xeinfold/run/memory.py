@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,20 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from .. import ir
-from ..options import OPTIONS, thread_count
+from ..options import OPTIONS
 from ..plan import tasks
 from ..plan.geometry import StagePlan
-from ..plan.ranges import Box, Part, boxes, regular_edges
+from ..plan.ranges import Box, Part, boxes
+from ..plan.threads import PIECE_WORK, source_parts, threads_and_pieces
 from .block import Block, result_arrays, state_array
 
 Array = Any
 Item = TypeVar("Item")
-# Work is handed out in pieces of a few hundredths of a second, so that Ctrl-C is heard and threads end together.
-PIECE_WORK = 2**30
-THREAD_WORK = 2**24  # less is not worth a second thread
 PATIENCE = 0.5  # seconds before a progress bar shows
-_PIECES_A_THREAD = 16
-_FEW_TILES = 4  # a thread
 _RUNNING_TERMS = 2**23  # in one tile
 
 
@@ -75,19 +72,13 @@ def _share(
             return stopping_the_rest(lambda: [worker() for _ in range(own)] + [other.result() for other in others])
 
 
-def _pieces(work: float) -> tuple[int, int]:
-    """How many threads and pieces so much work deserves."""
-    threads = max(1, min(thread_count(), int(work // THREAD_WORK)))
-    return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
-
-
 def _run_tiles(block: Block) -> None:
     def work(pieces: Iterator[int]) -> None:
         scratch = block.scratch()
         for first in pieces:
             block.run(first, min(first + step, tiles), scratch)
 
-    (threads, pieces), tiles = _pieces(block.tiling.work), block.tiling.tiles
+    (threads, pieces), tiles = threads_and_pieces(block.tiling.work), block.tiling.tiles
     step = max(1, tiles // pieces)
     # Under a causal mask the last tiles are the longest, so they go first.
     _share(
@@ -126,42 +117,27 @@ class _Stage:
             _run_tiles(block)
             carried = [state]
 
-    def source_parts(self, whole: Block) -> list[Part]:
-        """Where there are too few tiles to share out, threads share the sources and merge their states."""
-        plan, program = self.plan, self.program
-        tiles, work = max(whole.tiling.tiles, 1), whole.tiling.work
-        wanted = max(_pieces(work)[1] // tiles, int(work // PIECE_WORK)) if tiles <= _FEW_TILES * thread_count() else 1
-        if program.code is not None and program.swept is not None:
-            wanted = min(
-                wanted, math.prod(plan.sizes[axis] for axis in program.sources) // (16 * plan.sizes[program.swept] + 1)
-            )
-        cuts = {}
-        for axis in program.sources if wanted >= 4 else ():
-            cuts[axis] = regular_edges(plan.sizes[axis], max(1, -(-plan.sizes[axis] // wanted)))
-            wanted = max(1, wanted // max(plan.sizes[axis], 1))
-        if not cuts and math.prod(plan.sizes[axis] for axis in program.sources) <= tasks.MOST_SOURCES:
-            return [whole.part]
-        return tasks.parts_of(whole.part, tasks.source_cuts(plan.recipe, plan.sizes, cuts))
-
     def run(self) -> None:
         plan = self.plan
         whole = Block(plan.recipe, self.box, tuple(plan.everything.values()), self.arrays, plan.tiling)
-        parts = self.source_parts(whole) if plan.recipe.divisible else [whole.part]
+        parts = source_parts(plan, whole.tiling)
         if len(parts) == 1:
             whole.prepare(self.results)
             _run_tiles(whole)
             return
 
-        def chain(taken: Iterator[Part]) -> list[Array]:
-            carried: list[Array] = []
-            for part in taken:
-                block, state = self.block(self.box, part), state_array(plan.recipe, self.shape)
-                block.prepare([], carried, state)
-                block.run_all()
-                carried = [state]
-            return carried
+        def step(carried: list[Array], part: Part) -> list[Array]:
+            block, state = self.block(self.box, part), state_array(plan.recipe, self.shape)
+            block.prepare([], carried, state)
+            block.run_all()
+            return [state]
 
-        states = [state for carried in _share(parts, _pieces(whole.tiling.work)[0], chain) for state in carried]
+        def chain(taken: Iterator[Part]) -> list[Array]:
+            return functools.reduce(step, taken, [])
+
+        states = [
+            state for carried in _share(parts, threads_and_pieces(whole.tiling.work)[0], chain) for state in carried
+        ]
         last = self.block(self.box, ((),) * len(whole.part))
         last.prepare(self.results, states)
         last.run_all()
