@@ -40,7 +40,7 @@ def _anything(dtype: np.dtype[Any]) -> Bounds:
 
 
 def _unless(doubt: Array, bounds: Bounds, dtype: np.dtype[Any]) -> Bounds:
-    if not np.any(doubt):
+    if doubt is False or not np.any(doubt):
         return bounds
     return Bounds(*(np.where(doubt, wide, known) for wide, known in zip(_anything(dtype), bounds, strict=True)))
 
@@ -60,7 +60,9 @@ def _arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
         low, high = a.low * a.low, a.high * a.high
     else:
         low, high = _ends(node.op, a, b)
-    if node.dtype.kind == "f":
+    if node.dtype.kind == "f" and node.op != "divide" and np.isfinite(high - low).all():
+        doubt = False  # An infinite operand would show, and this test is the cheaper.
+    elif node.dtype.kind == "f":
         doubt = np.isinf(a.low) | np.isinf(a.high) | np.isinf(b.low) | np.isinf(b.high)
         if node.op == "divide":
             doubt = doubt | ((b.low <= 0) & (b.high >= 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,29 +37,51 @@ class Visits:
         return np.diff(running[self.offsets])
 
 
-class _Descent:
-    """Boxes are `2 ** shift` cells long on each axis, and named by their index at that size."""
+def _one_sided(expr: Expr, sides: Sequence[Collection[Axis]]) -> list[Expr]:
+    """The largest parts of `expr` that read one side alone."""
+    if any(expr.axes.issubset(side) for side in sides) or not expr.args:
+        return [expr]
+    return [part for arg in expr.args for part in _one_sided(arg, sides)]
 
-    def __init__(self, mask: Expr, data: Mapping[Variable, Array], edges: Mapping[Axis, Array]) -> None:
-        self.mask, self.axes = mask, list(edges)
-        self.cells = [len(edge) - 1 for edge in edges.values()]
-        self.finest = {variable: self._per_cell(data[variable], variable, edges) for variable in ir.variables(mask)}
-        self.coarse: dict[tuple[Variable, int], Bounds] = {}
+
+def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
+    if len(starts) == bounds.low.shape[axis]:
+        return bounds
+    gaps = bounds.gaps is not False and np.logical_or.reduceat(bounds.gaps, starts, axis)
+    return Bounds(np.fmin.reduceat(bounds.low, starts, axis), np.fmax.reduceat(bounds.high, starts, axis), gaps)
+
+
+class _Descent:
+    """Boxes are `2 ** shift` cells long on each axis, and named by their index at that size.
+
+    What reads only tiles, or only cells, is bounded once for each of those, and not for each pair of them.
+    """
+
+    def __init__(
+        self, mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
+    ) -> None:
+        self.mask, self.edges = mask, {**tiles, **cells}
+        self.axes, self.cells = list(self.edges), [len(edge) - 1 for edge in self.edges.values()]
+        self.dims = {part: tuple(a for a in self.axes if a in part.axes) for part in _one_sided(mask, (tiles, cells))}
+        self.finest = {part: self._per_cell(part, data) for part in self.dims}
+        self.coarse: dict[tuple[Expr, int], Bounds] = {}
         self.found: list[Array] = []
 
-    @staticmethod
-    def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
-        if len(starts) == bounds.low.shape[axis]:
-            return bounds
-        gaps = bounds.gaps is not False and np.logical_or.reduceat(bounds.gaps, starts, axis)
-        return Bounds(np.fmin.reduceat(bounds.low, starts, axis), np.fmax.reduceat(bounds.high, starts, axis), gaps)
-
-    def _per_cell(self, values: Array, variable: Variable, edges: Mapping[Axis, Array]) -> Bounds:
+    def _of_labels(self, values: Array, variable: Variable, dims: tuple[Axis, ...]) -> Bounds:
+        values = ir.aligned(values, variable.dims, dims)
         gaps = np.isnan(values) if values.dtype.kind == "f" else np.False_
         bounds = Bounds(values, values, gaps if gaps.any() else False)
-        for place, axis in reversed(list(enumerate(variable.dims))):
-            bounds = self._reduced(bounds, place, edges[axis][:-1])
+        for axis in reversed(variable.dims):
+            bounds = _reduced(bounds, dims.index(axis), self.edges[axis][:-1])
         return bounds
+
+    def _per_cell(self, part: Expr, data: Mapping[Variable, Array]) -> Bounds:
+        dims = self.dims[part]
+        found = intervals.bounds(part, {v: self._of_labels(data[v], v, dims) for v in ir.variables(part)})
+        if not dims or isinstance(part, Variable):
+            return found
+        low, high, gaps = (np.broadcast_to(x, [len(self.edges[axis]) - 1 for axis in dims]) for x in found)
+        return Bounds(low, high, gaps if gaps.any() else False)
 
     def _shifts(self, level: int) -> list[int]:
         return [
@@ -70,15 +92,20 @@ class _Descent:
     def _counts(self, level: int) -> list[int]:
         return [-(-count >> shift) for count, shift in zip(self.cells, self._shifts(level), strict=True)]
 
-    def _bounds(self, variable: Variable, level: int, boxes: list[Array]) -> Bounds:
-        if (variable, level) not in self.coarse:
-            bounds = self.finest[variable]
+    def _bounds(self, part: Expr, level: int, boxes: list[Array]) -> Bounds:
+        if not self.dims[part]:
+            return self.finest[part]
+        if (part, level) not in self.coarse:
+            bounds = self.finest[part]
             for place, count in enumerate(bounds.low.shape):
-                bounds = self._reduced(bounds, place, np.arange(0, count, 1 << level))
-            self.coarse[variable, level] = bounds
-        bounds = self.coarse[variable, level]
-        index = tuple(boxes[self.axes.index(axis)] for axis in variable.dims)
-        return Bounds(bounds.low[index], bounds.high[index], bounds.gaps is not False and bounds.gaps[index])
+                bounds = _reduced(bounds, place, np.arange(0, count, 1 << level))
+            self.coarse[part, level] = Bounds(*(x is not False and np.ascontiguousarray(x) for x in bounds))  # for take
+        bounds = self.coarse[part, level]
+        index = tuple(boxes[self.axes.index(axis)] for axis in self.dims[part])
+        flat = np.ravel_multi_index(index, bounds.low.shape) if len(index) > 1 else index[0]
+        return Bounds(
+            bounds.low.take(flat), bounds.high.take(flat), bounds.gaps is not False and bounds.gaps.take(flat)
+        )
 
     def run(self) -> Array:
         """The stretches of cells that the mask may admit, sorted."""
@@ -95,9 +122,7 @@ class _Descent:
             for start in range(0, len(boxes[0]), BATCH):
                 self._visit(level, [index[start : start + BATCH] for index in boxes])
             return
-        verdict = intervals.bounds(
-            self.mask, {variable: self._bounds(variable, level, boxes) for variable in self.finest}
-        )
+        verdict = intervals.bounds(self.mask, {part: self._bounds(part, level, boxes) for part in self.finest})
         full, partial = (np.broadcast_to(x, boxes[0].shape) for x in (verdict.low, verdict.high & ~verdict.low))
         if full.any() or not self.found:
             self._keep(level, [index[full] for index in boxes], full=True)
@@ -149,7 +174,7 @@ def plan_visits(
         return Visits(axes, np.zeros(tile_count + 1, I64), np.zeros((0, 3), I64))
     if mask == ir.TRUE:
         return Visits(axes, np.arange(2), np.array([[0, cell_count, 1]]))
-    descent = _Descent(mask, data, {axis: tiles[axis] for axis in axes} | dict(cells))
+    descent = _Descent(mask, data, {axis: tiles[axis] for axis in axes}, cells)
     stretches = descent.run()
     # In batches, since a fine grid has many and the temporaries would outweigh its data.
     segments, offsets, count = np.empty((len(stretches), 3), I64), np.zeros(tile_count + 1, I64), 0
