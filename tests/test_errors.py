@@ -43,6 +43,7 @@ MISTAKES = [
     (TypeError, "found a date", lambda: fold(xf.sum("time"))),
     (TypeError, "skipna", lambda: fold(xf.sum("v"), skipna="yes")),
     (TypeError, "fill_value", lambda: fold(xf.mean("v"), fill_value="none")),
+    (TypeError, "fill_value must be a number", lambda: fold(xf.min_by("z", "q"), fill_value="none")),
     (ValueError, "length 4 .* and 3", lambda: fold(xf.mean("v", weights=series([1, 2, 3])))),
     (ValueError, "nothing reads onto", lambda: fold(xf.sum("v"), onto={"t": [1]})),
     (ValueError, "positions along 't'", lambda: attention(onto=DS.isel(t=[0]), where=xf.causal("t"))),

@@ -152,12 +152,11 @@ def test_no_targets_on_dask():
     assert x.einfold.fold(xf.sum(), over="t", where=xf.window("t", 1), onto={"t": []}).compute().shape == (0,)
 
 
-def test_a_static_field_with_its_gaps_filled_still_serves_as_the_weights():
-    ds = xr.Dataset({"x": (("time", "t"), random(2, 4)), "area": ("t", [1.0, np.nan, 3, 4])})
+def test_weights_computed_from_a_variable_leave_it_among_the_aggregated():
+    ds = xr.Dataset({"temp": (("z", "t"), random(2, 4)), "sst": ("t", [1.0, 2, 6, 4])})
     for held in ds, ds.chunk(2):
-        for area in held.area.fillna(0), held.area.chunk(3):
-            assert held.einfold.smooth(xf.window("t", 1), weights=area).area.equals(ds.area)
-            assert list(held.einfold.fold(xf.mean(weights=area), over="t")) == ["x"]
+        result = held.einfold.smooth(xf.window("t", 1), weights=xr.ones_like(held.sst))
+        np.testing.assert_array_equal(result.sst, [1.5, 3, 4, 5])
 
 
 def test_the_date_of_a_mask_is_not_the_results():

@@ -181,11 +181,11 @@ def test_a_table_in_memory_enters_the_graph_once():
         assert weights.nbytes < len(pickle.dumps(graph)) < 2 * weights.nbytes
 
 
-def test_weights_that_change_after_the_call_do_not_change_its_result():
-    weights = series([1.0, 3.0])
-    mean = series([0.0, 4.0]).chunk(1).einfold.fold(xf.mean(weights=weights), over="t")
-    weights[:] = 1
-    assert mean.compute() == 3
+def test_arrays_that_change_after_the_call_do_not_change_its_result():
+    weights, x = series([1.0, 3.0, 5.0]), series([0.0, 4.0, 9.0]).chunk(1).assign_coords(at=("t", [0.0, 1, 9]))
+    mean = x.einfold.smooth(xf.window("at", 2), weights=weights.expand_dims(z=2))
+    weights[:], x.at.values[:] = 1, 0
+    assert mean.values.tolist() == [[3, 3], [3, 3], [9, 9]]
 
 
 def test_states_of_causal_attention_form_chains():

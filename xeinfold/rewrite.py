@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse
 
 from . import ir
 from .ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
@@ -15,21 +16,26 @@ _SAFE_DECAY = 60
 
 def _factors(expr: Expr) -> list[Expr]:
     """The factors of a product, also where exponentials are cast, divided, negated or chosen over 0."""
-    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and any(map(_is_exp, parts := _factors(expr.args[0]))):
+    one: Expr = ir.Constant(1, expr.dtype)
+    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and (parts := _with_exp(expr.args[0])):
         return [cast(part, expr.dtype) for part in parts]
-    if expr.op == "divide" and any(map(_is_exp, parts := _factors(expr.args[0]))):
-        return [*parts, ir.call("divide", ir.Constant(1, expr.dtype), expr.args[1])]
-    if expr.op == "negative" and any(map(_is_exp, parts := _factors(expr.args[0]))):
+    if expr.op == "divide" and (parts := _with_exp(expr.args[0])):
+        return [*parts, ir.call("divide", one, expr.args[1])]
+    if expr.op == "negative" and (parts := _with_exp(expr.args[0])):
         return [*parts, ir.Constant(-1, expr.dtype)]
     if expr.op == "where":
         condition, yes, no = expr.args
         for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
-            if _is_zero(other) and any(map(_is_exp, parts := _factors(kept))):
-                weight = ir.chain("multiply", (part for part in parts if not _is_exp(part))) or ir.Constant(
-                    1, expr.dtype
-                )
-                return [*filter(_is_exp, parts), ir.call("where", inside, weight, other)]
+            if _is_zero(other) and (parts := _with_exp(kept)):
+                rest = functools.reduce(functools.partial(ir.call, "multiply"), filterfalse(_is_exp, parts), one)
+                return [*filter(_is_exp, parts), ir.call("where", inside, rest, other)]
     return [part for arg in expr.args for part in _factors(arg)] if expr.op == "multiply" else [expr]
+
+
+def _with_exp(expr: Expr) -> list[Expr]:
+    """Its factors if one is an exponential, or else none."""
+    parts = _factors(expr)
+    return parts if any(map(_is_exp, parts)) else []
 
 
 def _uncast(expr: Expr) -> Expr:

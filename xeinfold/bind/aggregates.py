@@ -49,6 +49,13 @@ def _numeric_fill(value: Any) -> Any:
     return value
 
 
+def _fill_and_nan(value: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind not in "cf":
+        return np.array([value, np.nan], object)
+    is_complex = dtype.kind == "c" and np.iscomplexobj(value)
+    return np.array([value if is_complex else _numeric_fill(value), np.nan], dtype)
+
+
 def _time_fill(value: Any, term: Term) -> tuple[Term, int]:
     """The term and the fill value in one tick."""
     if _is_missing(value):
@@ -241,8 +248,7 @@ class AggregateBinder:
             x, dtype, fill, missing = value.expr, I64, words.size, -1
             if can_be_empty or value.missing != FALSE:
                 fits = isinstance(setting.fill_value, str) and words.dtype.kind == "U" and (skipna or not gaps)
-                wider = words.dtype if words.dtype.kind in "cf" else object
-                extra = np.array([setting.fill_value] * 2) if fits else np.array([setting.fill_value, np.nan], wider)
+                extra = np.array([setting.fill_value] * 2) if fits else _fill_and_nan(setting.fill_value, words.dtype)
             if isinstance(words, np.ndarray):
                 restore = _blockwise(_look_up_words, words if extra is None else np.concatenate([words, extra]))
             else:

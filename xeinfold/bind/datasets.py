@@ -64,12 +64,10 @@ def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> li
             )
         names.append(name)
     if not names:
-        aside = [name for name in ds.data_vars if name in serving]
-        raise ValueError(
-            f"the Dataset has no numeric variable along over={list(request.over)} to aggregate"
-            + f", besides {aside}, which serve as weights, masks, labels or bounds. Call it on a DataArray."
-            * bool(aside)
-        )
+        message = f"the Dataset has no numeric variable along over={list(request.over)} to aggregate"
+        if aside := [name for name in ds.data_vars if name in serving]:
+            message += f", besides {aside}, which serve as weights, masks, labels or bounds. Call it on a DataArray."
+        raise ValueError(message)
     return names
 
 
@@ -78,8 +76,6 @@ def _is_from(array: xr.DataArray, ds: xr.Dataset) -> bool:
     own = ds.variables[array.name]
     if own.dtype != array.dtype or own.sizes != array.sizes:
         return False
-    if any(set(other.dims) > set(own.dims) for other in ds.data_vars.variables.values()):
-        return True  # A static field, such as an area, also when its gaps were filled.
     if own.chunks is None and array.chunks is None:
         return bool(own.transpose(*array.dims).equals(array.variable))
     # Lazy values cannot be compared now. With one side lazy, the same name, shape and type must do.

@@ -50,9 +50,11 @@ def coordinates(
         own_indexes = read.array.xindexes
         for name, variable in read.array.coords.variables.items():
             made_up = read.is_position and name in read.array.dims and name not in own_indexes
-            # The time of a map that serves as a mask or as `onto` says nothing of the result, unless it is read.
-            is_of_onto = read.side == "target" and request.onto is not None
-            is_foreign = not variable.dims and (name != read.array.name if is_of_onto else name in varying)
+            # The time of a map that serves as `onto`, or as a mask, says nothing of the result.
+            if read.side == "target" and request.onto is not None:
+                is_foreign = not variable.dims and name != read.array.name
+            else:
+                is_foreign = not variable.dims and name in varying
             clashes = is_foreign or (name in dims and variable.dims != (name,))
             if name not in found and name not in new and set(variable.dims) <= surviving and not (made_up or clashes):
                 found[name] = variable

@@ -146,7 +146,7 @@ class ProductKernel(SlabKernel):
         code, run = self.code, span.run
         packing = [product for product in self.products if not product.is_plain and product.side.score is None]
         for product in packing:
-            product.differs.set(False)
+            product.start_packing()
         for wide in (False, True):
             if not (products := [product for product in packing if product.wide == wide]):
                 continue

@@ -75,7 +75,11 @@ class Product:
             self.kernel.code.value(unit, self.packed.dtype) if self.side.value is None else site.value(self.side.value)
         )
 
+    def start_packing(self) -> None:
+        self.differs.set(False)
+
     def pack(self, site: Site, row: Value, column: Value) -> None:
+        """The first column must come before the others, which are compared with it."""
         refused = 0 if self.split.plus == "sum" and self.own_peaks is None else np.nan
         width, value = self.kernel.width, site.holds(self.side.conditions).select(self.value(site), refused)
         self.packed_at(row, column).store(value, width)

@@ -24,7 +24,7 @@ def _joined(schedule: Schedule, axis: Axis) -> Schedule:
     return schedule.with_blocks(whole, inputs=tuple(replace(chunked, seams={}) for chunked in schedule.inputs))
 
 
-def _is_crowded(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool]:
+def _crowded_rows(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool]:
     reach, found = schedule.reach, []
     others = [other for other in reach.axes if other != axis]
     columns = math.prod(longest(schedule.blocks[column]) for column in schedule.recipe.program.columns)
@@ -32,19 +32,19 @@ def _is_crowded(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool]:
         widest = dict(zip(others, np.unravel_index(widths.argmax(), widths.shape), strict=True))
         lengths = list(map(length, joined.reach.of({axis: row} | dict.fromkeys(others, 0))))
         is_shared = widths.size * reach.volume({axis: row} | widest) >= _CROWDED * math.prod(lengths) > 0
-        # Weights are computed anew for each part of the columns.
+        # Sources may fill half a task. Each part of the columns computes the weights anew, so none should be thin.
         parts = 2 * joined.source_bytes(lengths) // schedule.limit + 1
         found.append(is_shared and columns >= parts * COLUMNS)
     return found
 
 
 def in_bands(schedule: Schedule, chunks: Edges) -> list[Schedule]:
-    """`schedule` for its ordinary rows, and another for its crowded ones. They part the results' `chunks`."""
+    """`schedule` for its ordinary rows, and another for its crowded ones. None of the result's `chunks` spans both."""
     if len(schedule.reach.axes) < 2 or 2 * schedule.largest_task_bytes() <= schedule.limit:
-        return [schedule]
+        return [schedule]  # Sources this small stay in a worker's memory, however often they are read.
     for axis in schedule.reach.axes:
         edges, joined = schedule.blocks[axis], _joined(schedule, axis)
-        if np.isin(edges, chunks[axis]).all() and any(crowded := _is_crowded(schedule, joined, axis)):
-            rows = (schedule, np.flatnonzero(np.logical_not(crowded))), (joined, np.flatnonzero(crowded))
-            return [own.with_blocks({}, band=(axis, ranges_of(band, edges))) for own, band in rows if len(band)]
+        if np.isin(edges, chunks[axis]).all() and any(crowded := _crowded_rows(schedule, joined, axis)):
+            bands = (schedule, np.flatnonzero(np.logical_not(crowded))), (joined, np.flatnonzero(crowded))
+            return [own.with_blocks({}, rows=(axis, ranges_of(rows, edges))) for own, rows in bands if len(rows)]
     return [schedule]

@@ -48,8 +48,9 @@ def in_memory(plan: StagePlan) -> int:
     program, tiling, threads = plan.program, plan.tiling, threads_and_pieces(plan.tiling.work)[0]
     arrays = math.prod(ir.shape_of(plan.stage.outputs)) * program.result_bytes
     for variable in plan.variables:
-        copies = isinstance(variable.data, Produced | Taken) or variable.data.dtype != variable.dtype
-        copies += 3 * (variable.label and plan.stage.order is not None)
+        copies = int(isinstance(variable.data, Produced | Taken) or variable.data.dtype != variable.dtype)
+        if variable.label and plan.stage.order is not None:
+            copies += 3  # as bound, as sorted, and the keys that sorted it
         arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
     if (parts := len(source_parts(plan, tiling))) > 1:
         states = min(2 * threads, parts)

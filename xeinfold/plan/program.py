@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +70,10 @@ class Program:
     def result_bytes(self) -> int:
         """For each position in the outputs."""
         return sum(result.expr.dtype.itemsize * max(result.ranks, 1) for result in self.results)
+
+    def source_bytes(self, sizes: Mapping[Axis, int]) -> int:
+        read = [v for v in self.inputs if not v.axes.isdisjoint(self.sources)]
+        return max(1, sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in read))
 
     @property
     def inner_axes(self) -> tuple[Axis, ...]:

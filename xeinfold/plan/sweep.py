@@ -4,11 +4,27 @@ from __future__ import annotations
 
 import math
 
-from .ranges import longest
+from .ranges import Edges, longest
 from .reach import Place
 from .tasks import Schedule
 
 _NARROWEST_PANEL = 3  # blocks
+
+
+def _other_chunks(schedule: Schedule) -> Edges:
+    others = (axis for axis in schedule.blocks if axis in schedule.chunks and axis not in schedule.reach.axes)
+    return {axis: schedule.chunks[axis] for axis in others}
+
+
+def _panel_width(schedule: Schedule) -> int:
+    """In blocks: as many as fill half a task with their own sources, or the whole row if that has few more."""
+    *rows, row = schedule.reach.counts or (1,)
+    if math.prod(rows) <= 2:
+        return row
+    sizes = {**schedule.sizes, **{axis: longest(edges) for axis, edges in _other_chunks(schedule).items()}}
+    block_bytes = schedule.recipe.program.source_bytes(sizes) / math.prod(schedule.reach.counts)
+    width = max(_NARROWEST_PANEL, int(schedule.limit / 2 / block_bytes))
+    return width if 2 * width <= row else row
 
 
 class Sweep:
@@ -20,15 +36,7 @@ class Sweep:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.reach = schedule, schedule.reach
-        self.others = {axis: schedule.chunks[axis] for axis in schedule.blocks if axis in schedule.chunks}
-        for axis in self.reach.axes:
-            self.others.pop(axis, None)
-        self.width = self.reach.counts[-1] if self.reach.axes else 1
-        if math.prod(self.reach.counts[:-1]) > 2:
-            sources = [schedule.sizes[axis] for axis in schedule.recipe.program.sources]
-            layer = schedule.source_bytes(sources, {axis: longest(edges) for axis, edges in self.others.items()})
-            fitting = max(_NARROWEST_PANEL, schedule.limit * math.prod(self.reach.counts) // (2 * layer))
-            self.width = fitting if 2 * fitting <= self.width else self.width
+        self.others, self.width = _other_chunks(schedule), _panel_width(schedule)
 
     @property
     def panels(self) -> int:

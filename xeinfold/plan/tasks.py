@@ -109,7 +109,7 @@ class Schedule:
     blocks: Edges
     results: Edges  # their chunks
     limit: int  # the bytes that a task should stay under
-    band: tuple[Axis, Ranges] | None = None  # its outputs, if another schedule has the rest
+    rows: tuple[Axis, Ranges] | None = None  # its outputs, if another schedule has the rest
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -149,12 +149,10 @@ class Schedule:
     def fan_in(self) -> int:
         return 4 if 5 * self.state_bytes(self._longest) <= self.limit else 2
 
-    def source_bytes(self, lengths: Sequence[int], outputs: Mapping[Axis, int] | None = None) -> int:
-        """Of a box of sources, for the longest block or for `outputs`."""
+    def source_bytes(self, lengths: Sequence[int]) -> int:
+        """Of a box of sources, for the longest block."""
         program = self.recipe.program
-        sizes = {**self.sizes, **(outputs or self._longest), **dict(zip(program.sources, lengths, strict=True))}
-        read = [v for v in program.inputs if not v.axes.isdisjoint(program.sources)]
-        return max(1, sum(v.dtype.itemsize * math.prod(sizes[axis] for axis in v.dims) for v in read))
+        return program.source_bytes({**self.sizes, **self._longest, **dict(zip(program.sources, lengths, strict=True))})
 
     def _chains(self, reach: Part) -> tuple[tuple[Part, ...], ...]:
         if not self.recipe.divisible or not all(reach):
@@ -179,11 +177,15 @@ class Schedule:
         return Job(place, box, self._known[key])
 
     def serves(self, edges: Edges, place: Place) -> bool:
-        """Whether the block or chunk at `place` among `edges` is in the band."""
-        if self.band is None:
+        """Whether the block or chunk at `place` among `edges` is this schedule's."""
+        if self.rows is None:
             return True
-        axis, ranges = self.band
+        axis, ranges = self.rows
         return any(start <= edges[axis][place[axis]] < stop for start, stop in ranges)
+
+    def result_chunks(self, places: Sequence[tuple[int, ...]]) -> Sequence[tuple[int, ...]]:
+        """Those of `places` that are this schedule's. They may end in a rank's."""
+        return [place for place in places if self.serves(self.results, dict(zip(self.results, place, strict=False)))]
 
     @functools.cached_property
     def _longest_place(self) -> Place:

@@ -87,6 +87,8 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
             for fold, own in zip(folds, axes, strict=True)
         )
         _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
+    else:
+        folds = _lazy().with_own_copies(folds)
     if OPTIONS["engine"] == "reference":
         results = [_by_reference(fold) for fold in folds]
     elif chunks is None:

@@ -115,7 +115,7 @@ class _Tasks:
             return []
         panel, row = self.sweep.panel(job.place), self.sweep.rank(job.place) // self.sweep.width
         roots = [("row", row, n) for n in range(_GATE_ROOTS)] + [("panel", panel, n) for n in range(2 * _GATE_ROOTS)]
-        return [self.task((f"fold-order-{self.token}", *root), int) for root in roots]
+        return [self.task((f"fold-gate-{self.token}", *root), int) for root in roots]
 
     def key(self, kind: str, *meaning: Any) -> tuple[str, str]:
         """Short, since a worker spills a value to a file that is named after its key."""
@@ -176,7 +176,7 @@ class _Tasks:
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
         edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
         block = functools.cache(lambda chunk: self.block(chunk[:size], number))
-        assembled, cuts = [], defaultdict[Any, list[TaskRef]](list)
+        patched = {}
         for place in places:
             key = (name, *place)
             gather = blocks.gather([((own[n], own[n + 1]),) for own, n in zip(edges, place, strict=True)])
@@ -185,16 +185,25 @@ class _Tasks:
             elif gather.pieces[0].chunk_shape == gather.shape == gather.pieces[0].shape:
                 self.block(gather.pieces[0].chunk[:size], number, key)
             else:
-                made = [block(piece.chunk) for piece in gather.pieces]
-                gather, taken = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
-                were_cut = {whole.key: part for whole, part in zip(made, taken, strict=True) if part is not whole}
-                for whole, part in were_cut.items():
-                    cuts[whole].append(part)
-                assembled.append((key, gather, taken, were_cut))
-        # Dask would cut a piece only when its chunk's turn comes, and bring the block back from disk for each.
-        all_cut = {whole: self.task(self.key("fold-order", whole), len, List(*own)) for whole, own in cuts.items()}
-        for key, gather, taken, were_cut in assembled:
-            self.task(key, gathered, gather, List(*taken), *(all_cut[whole] for whole in were_cut))
+                patched[key] = gather, [block(piece.chunk) for piece in gather.pieces]
+        self.add_patched(blocks, patched)
+
+    def add_patched(self, blocks: Chunked, chunks: Mapping[Any, tuple[Gather, list[TaskRef]]]) -> None:
+        """Chunks of a result that are made of parts of blocks.
+
+        Dask would cut a part only when its chunk's turn comes, and bring the block back from disk for each. So a chunk
+        waits until its blocks are all cut up.
+        """
+        fetched, cuts = {}, defaultdict[Any, list[TaskRef]](list)
+        for key, (gather, made) in chunks.items():
+            fetched[key] = _, parts = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
+            for block, part in zip(made, parts, strict=True):
+                if part is not block:
+                    cuts[block.key].append(part)
+        cut_up = {block: self.task(self.key("fold-wait", block), len, List(*parts)) for block, parts in cuts.items()}
+        for key, (gather, parts) in fetched.items():
+            awaited = (cut_up[block.key] for block in chunks[key][1] if block.key in cut_up)
+            self.task(key, gathered, gather, List(*parts), *awaited)
 
 
 class FoldLayer(Layer):
@@ -218,15 +227,10 @@ class FoldLayer(Layer):
     @_without_collections()
     def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
         graph: dict[Any, Any] = {}
+        places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         for band in self.bands:
-            places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
-            if band.band is not None:
-                places = [
-                    [p for p in own if band.serves(band.results, dict(zip(band.results, p, strict=False)))]
-                    for own in places
-                ]
-            if any(places):
-                graph |= self._band_tasks(band, places)
+            if any(own := [band.result_chunks(wanted) for wanted in places]):
+                graph |= self._band_tasks(band, own)
         return graph
 
     def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[Place]]) -> dict[Any, Any]:

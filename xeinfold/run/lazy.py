@@ -15,7 +15,7 @@ from dask.tokenize import tokenize
 from dask.utils import parse_bytes
 
 from .. import ir, reference
-from ..ir import Axis, Fold, Variable
+from ..ir import Axis, Expr, Fold, Variable
 from ..plan.blocks import scheduled
 from ..plan.geometry import StagePlan
 from ..plan.pieces import Chunked
@@ -24,6 +24,21 @@ from ..plan.tasks import Schedule
 from .graph import FoldLayer
 
 Array = Any
+
+
+def with_own_copies(folds: Sequence[Fold]) -> tuple[Fold, ...]:
+    """As in `dask.array.from_array`, copies of what is in memory keep the caller's later changes out of the result."""
+    copies: dict[int, Array] = {}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Variable) or is_dask_collection(array := node.data):
+            return node
+        if id(array) not in copies:
+            unrepeated = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+            copies[id(array)] = np.broadcast_to(unrepeated.copy("K"), array.shape)
+        return Variable(copies[id(array)], node.dims, node.dtype, node.label)
+
+    return ir.rewritten(tuple(folds), rule, ("variable",))
 
 
 def _as_chunked(plan: StagePlan, variable: Variable, array: Array) -> Chunked:
@@ -47,12 +62,7 @@ def run_stage(plan: StagePlan, arrays: Sequence[Array], chunks: Chunks) -> tuple
         limit,
         plan.stage.order and plan.stage.order.stored_at,
     )
-    # As in `dask.array.from_array`, a copy keeps the caller's later changes out of the result.
-    in_memory = {
-        chunked.name: array.copy("K") if array.flags.writeable and not variable.label else array
-        for chunked, variable, array in zip(inputs, plan.variables, arrays, strict=True)
-        if not chunked.is_lazy
-    }
+    in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
     layer = FoldLayer(bands, token, in_memory)
     # Several results have empty layers that lean on a shared one. Persisting one replaces only the layer of its name.
     shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"
