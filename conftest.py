@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -12,6 +13,11 @@ QUICK = {"deadline": None, "database": None, "suppress_health_check": list(Healt
 settings.register_profile("quick", max_examples=40, derandomize=True, **QUICK)
 settings.register_profile("deep", max_examples=600, **QUICK)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_finish():
+    """Writing kernels makes many objects, and each full collection would walk every imported library."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

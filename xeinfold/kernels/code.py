@@ -243,12 +243,15 @@ class Code:
     def __init__(self, function: Any, outlined: dict[Hashable, Any] | None = None) -> None:
         self.function, self.module = function, function.module
         self._outlined = {} if outlined is None else outlined
+        self._constants: dict[Hashable, Value] = {}
         self._entry, start = function.append_basic_block(), function.append_basic_block()
         self.builder = ll.IRBuilder(self._entry)
         self.builder.branch(start)
         self.builder.position_at_end(start)
 
     def at_entry(self) -> contextlib.AbstractContextManager[None]:
+        if self.builder.block is self._entry:
+            return contextlib.nullcontext()
         manager: contextlib.AbstractContextManager[None] = self.builder.goto_block(self._entry)
         return manager
 
@@ -257,7 +260,10 @@ class Code:
             assert value.dtype == dtype, (value.dtype, dtype)
             return value.spread(max(width, value.width))
         number = float(dtype.type(value)) if dtype.kind == "f" else int(value)
-        return Value(self, llvm_type(dtype)(number), dtype, 1).spread(width)
+        if (key := (repr(number), dtype, width)) not in self._constants:  # Less to write, and to compile.
+            with self.at_entry():
+                self._constants[key] = Value(self, llvm_type(dtype)(number), dtype, 1).spread(width)
+        return self._constants[key]
 
     def matched(self, *values: Value | float) -> list[Value]:
         known = [value for value in values if isinstance(value, Value)]

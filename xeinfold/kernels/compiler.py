@@ -19,7 +19,7 @@ import llvmlite
 import numba
 import platformdirs
 from llvmlite import ir as ll
-from numba.core.codegen import JITCPUCodegen
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from ..plan.program import Program
@@ -37,9 +37,18 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compile that i
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class _Library(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Each function is optimized as it is added. The two passes over the module would find nothing to inline."""
+
+
+class _Codegen(JITCPUCodegen):
+    _library_class = _Library
+
+
 @functools.cache
 def _codegen() -> Any:
-    return JITCPUCodegen("xeinfold")
+    return _Codegen("xeinfold")
 
 
 def register_bytes() -> int:
