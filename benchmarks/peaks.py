@@ -1,7 +1,9 @@
 """`Plan.peak_bytes` beside the measured peak of a task."""
 
 import functools
+import time
 import tracemalloc
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -11,6 +13,7 @@ from dask.callbacks import Callback
 from dask.utils import key_split
 
 import xeinfold as xf
+from xeinfold.run.block import Block
 
 
 def maps(days, rows, **chunks):
@@ -75,10 +78,22 @@ def planned_and_measured(method, obj, arguments):
     return getattr(obj.einfold.explain, method)(**arguments).peak_bytes, measured
 
 
+def threads_overlapping():
+    """The worst case: each thread pauses with its memory in hand, or it may be done before the next one starts."""
+    run = Block.run
+
+    def after_a_pause(*arguments):
+        time.sleep(0.02)
+        run(*arguments)
+
+    return mock.patch.object(Block, "run", after_a_pause)
+
+
 def allocated(run):
     """The most that `run` allocates at once. NumPy reports to tracemalloc, and kernels use NumPy's memory."""
     tracemalloc.start()
-    run()
+    with threads_overlapping():
+        run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
