@@ -53,8 +53,7 @@ def in_memory(plan: StagePlan) -> int:
             copies += 3  # as bound, as sorted, and the keys that sorted it
         arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
     if (parts := len(source_parts(plan, tiling))) > 1:
-        states = min(2 * threads, parts)
-        arrays += states * 8 * plan.recipe.words * math.prod(plan.sizes[axis] for axis in program.state_axes)
+        arrays += min(2 * threads, parts) * plan.recipe.state_bytes(plan.sizes)
     scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(plan.recipe, tiling)
     return int(_MARGIN * (arrays + _planning_bytes(tiling) + scratch))
 

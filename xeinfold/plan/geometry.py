@@ -43,6 +43,9 @@ class Recipe:
     def words(self) -> int:
         return sum(map(state_words, self.program.tallies))
 
+    def state_bytes(self, sizes: Mapping[Axis, int]) -> int:
+        return 8 * self.words * math.prod(sizes[axis] for axis in self.program.state_axes)
+
     @property
     def divisible(self) -> bool:
         """Whether tasks may share the sources of one target."""

@@ -142,12 +142,9 @@ class Schedule:
     def _known(self) -> dict[Any, Any]:
         return {}
 
-    def state_bytes(self, sizes: Mapping[Axis, int]) -> int:
-        return 8 * self.recipe.words * math.prod(sizes[axis] for axis in self.recipe.program.state_axes)
-
     @property
     def fan_in(self) -> int:
-        return 4 if 5 * self.state_bytes(self._longest) <= self.limit else 2
+        return 4 if 5 * self.recipe.state_bytes(self._longest) <= self.limit else 2
 
     def source_bytes(self, lengths: Sequence[int]) -> int:
         """Of a box of sources, for the longest block."""
@@ -158,7 +155,8 @@ class Schedule:
         if not self.recipe.divisible or not all(reach):
             return ((reach if all(reach) else ((),) * len(reach),),)
         box = [max(map(length, by_interval(r, edges).values())) for r, edges in zip(reach, self._cuts, strict=True)]
-        sizes = self.source_bytes(box), self.source_bytes(list(map(length, reach))), self.state_bytes(self._longest)
+        state = self.recipe.state_bytes(self._longest)
+        sizes = self.source_bytes(box), self.source_bytes(list(map(length, reach))), state
         together = min(boxes_together(*sizes, self.limit), max(1, MOST_SOURCES // math.prod(box)))
         parts = parts_of(reach, self._cuts, together)
         step = -(-len(parts) // max(1, _CHAINS // math.prod(self.counts.values())))
@@ -251,7 +249,7 @@ class Schedule:
             count = (gather.copies or chunked.is_converted) + (gather.then_take is not None)
             copies += variable.dtype.itemsize * volume * count
         results = math.prod(shape) * program.result_bytes
-        state = self.state_bytes(dict(zip(program.outputs, shape, strict=True)))
+        state = self.recipe.state_bytes(dict(zip(program.outputs, shape, strict=True)))
         if program.stops is not None:
             return sum(held.values()) + copies + results + 2 * state
         chains, steps = len(job.chains), max(map(len, job.chains))
