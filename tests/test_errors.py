@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import xarray as xr
-from support import S, T, no_computing, random, series
+from support import S, no_computing, random, series
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
@@ -72,7 +72,7 @@ MISTAKES = [
     (ValueError, "mixed calendars", lambda: smooth(xf.window("time", "1D"), onto={"time": DAYS_360})),
     (ValueError, "one longitude", lambda: smooth(xf.gaussian(xf.great_circle(), 100))),
     (ValueError, "beyond ±90", lambda: smooth(xf.gaussian(xf.great_circle("lat", "lat"), 100))),
-    (ValueError, "give over", lambda: smooth(abs(T("t") - S("t")) < 2)),
+    (ValueError, "give over", lambda: smooth(S("t") < 2)),
     (ValueError, "min_coverage", lambda: smooth(xf.window("t", 1), min_coverage=2)),
     (TypeError, r"& takes .* xf.source\('pad'\)", lambda: fold(xf.sum("v"), where=xf.causal("t") & "pad")),
     (TypeError, r"xf.target\('sigma'\)", lambda: smooth(xf.gaussian("t", "sigma"))),

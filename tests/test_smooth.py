@@ -201,3 +201,26 @@ def test_columns_with_the_same_gaps_get_the_bits_that_they_get_among_others(orde
         for x in (values, mixed)
     )
     assert_same_bits(alike, among[:, :40])
+
+
+ALONG_LON = xf.gaussian("lon", 1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "over"),
+    [
+        (np.exp(-((S("lat") - T("lat")) ** 2)) * ALONG_LON, ["lat", "lon"]),
+        (ALONG_LON * (np.sin(S("lat")) <= np.sin(T("lat"))), ["lon", "lat"]),
+        (abs(T("lat") - S("lat")) < 2, ["lat"]),
+        (S("lat") <= T("edge"), ["lat"]),
+        (ALONG_LON * np.cos(S("lat")), ["lon"]),
+        (xf.gaussian("lon", 1 + T("lat")), ["lon"]),
+        (ALONG_LON * (S("basin") == T("basin")), ["lon"]),
+        (ALONG_LON * np.exp(-abs(S("x") - T("x"))), ["lon"]),
+    ],
+)
+def test_the_default_over_has_the_labels_read_on_both_sides(kernel, over):
+    coords = {"lat": [0.0, 1, 2], "edge": ("lat", [1, 2, 3]), "basin": (("lat", "lon"), random(3, 4) > 0)}
+    x = xr.DataArray(random(3, 4, seed=1), coords, ("lat", "lon"), "x")
+    with xf.set_options(engine="reference"):
+        assert_same_bits(x.einfold.smooth(kernel), x.einfold.smooth(kernel, over=over))

@@ -84,9 +84,9 @@ def smooth(
 ) -> Labelled:
     """The mean with the weights `kernel * weights`. The kernel may be a mask.
 
-    `over` defaults to the dimensions of the pair helpers. A result is NaN where fewer than `min_count` values took
-    part, or where they carry less than `min_coverage` of the weight in reach. Without `onto`, a missing value stays
-    missing, unless `fill_missing`.
+    `over` defaults to the dimensions of the pair helpers, and of labels read on both sides. A result is NaN where
+    fewer than `min_count` values took part, or where they carry less than `min_coverage` of the weight in reach.
+    Without `onto`, a missing value stays missing, unless `fill_missing`.
 
     >>> xr.DataArray([2.0, 4.0, np.nan, 9.0], dims="t").einfold.smooth(xf.window("t", 1)).values
     array([ 3.,  3., nan,  9.])

@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable
 from typing import Any
 
 from .operands import Operand, OperandLike, as_operand, optional_operand, whole_number
 
 MAX_K = 4096
+
+
+class Outcome(enum.Enum):
+    """What a result is to the values that went into it."""
+
+    PICK = enum.auto()  # one of them
+    AVERAGE = enum.auto()  # the same quantity
+    SAME_UNITS = enum.auto()  # another quantity, in their units
+    OTHER = enum.auto()
+
+
+_OUTCOMES = {
+    **dict.fromkeys(("min", "max", "min_by", "max_by"), Outcome.PICK),
+    "mean": Outcome.AVERAGE,
+    "sum": Outcome.SAME_UNITS,
+    "std": Outcome.SAME_UNITS,
+}
 
 
 class Aggregate:
@@ -25,6 +43,15 @@ class Aggregate:
         self._operands: dict[str, Operand] = {
             name: as_operand(operand, name) for name, operand in operands.items() if operand is not None
         }
+
+    @property
+    def _outcome(self) -> Outcome:
+        return _OUTCOMES.get(self._kind, Outcome.OTHER)
+
+    @property
+    def _cell_method(self) -> str | None:
+        """The CF cell method that stays true under this aggregate, as a sum of sums is a sum."""
+        return {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}.get(self._kind)
 
     def __repr__(self) -> str:
         named = [f"{name}={value!r}" for name, value in self._operands.items()]

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import xarray as xr
+from xarray.groupers import TimeResampler
 
 from . import aggregates
 from .aggregates import Aggregate
-from .bind import datasets
+from .bind import attributes, datasets
 from .bind.folds import Bound, bind
+from .bind.groups import resampling_hint
 from .bind.request import Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
 from .operands import Dims, Operand, as_operand, dim_names, flag, nodes, optional_operand, source, target, whole_number
@@ -54,11 +56,10 @@ class Call:
             arrays = engine.compute([bounds[name].fold for name in names], bounds[names[0]].chunks)
             results |= {name: bounds[name].labelled(array) for name, array in zip(names, arrays, strict=True)}
         results = {name: results[name] for name in bounds}
-        if self._takes_each_variable:
-            return datasets.assemble(self.request, results)
-        if isinstance(self.aggregate, Aggregate):
-            return results[None]
-        return xr.Dataset(results, attrs=self.request.obj.attrs if isinstance(self.request.obj, xr.Dataset) else None)
+        if isinstance(self.aggregate, Aggregate) and not self._takes_each_variable:
+            return attributes.tidy_array(self.request, results[None])
+        ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
+        return attributes.tidy_dataset(self.request, ds, results.keys())
 
     def explain(self) -> Plan:
         bounds = self._bind()
@@ -104,10 +105,14 @@ def fold(obj: Any, aggregate: Any, over: Dims, where: Any, onto: Any, by: Any, s
     if not listed or not all(isinstance(spec, Aggregate) for spec in listed):
         raise TypeError(f"aggregate must be one such as xf.mean('x'), or a dict of them; found {aggregate!r}")
     groups = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
+    request = _request(obj, over, where, onto, skipna, fill_value)
     for name in groups:
         if not isinstance(name, str | xr.DataArray):
-            raise TypeError(f"by takes a name, a named DataArray or a list of them; found {type(name).__name__}")
-    return Call(replace(_request(obj, over, where, onto, skipna, fill_value), by=groups), aggregate)
+            message = f"by takes a name, a named DataArray or a list of them; found {type(name).__name__}"
+            if isinstance(name, TimeResampler):
+                message += ". " + resampling_hint(request.over[0], str(name.freq))
+            raise TypeError(message)
+    return Call(replace(request, by=groups), aggregate)
 
 
 def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:
@@ -133,6 +138,12 @@ def attention(
     onto: Any, skipna: bool, fill_value: Any,
 ) -> Call:  # fmt: skip
     request, dims = _request(obj, over, where, onto, skipna, fill_value), dim_names(features, "features")
+    are_arrays = all(isinstance(x, xr.DataArray) for x in (obj, query, key))
+    if are_arrays and isinstance(value, str) and value == "v" and look_up(obj, value) is None:
+        raise TypeError(
+            "xf.attention takes the object first, and then query, key and value. For three DataArrays, write "
+            "xf.attention(xr.Dataset({'q': q, 'k': k, 'v': v}), ...) or v.einfold.attention(q, k, v, ...)."
+        )
     q, k = query if isinstance(query, Operand) else target(query), as_operand(key, "key")
     count = max(_feature_count(request, "query", q, dims), _feature_count(request, "key", k, dims), 1)
     score = (q * k).sum(dims) * as_operand(1 / math.sqrt(count) if scale is None else scale, "scale")
@@ -149,7 +160,10 @@ def smooth(
     if over is None and isinstance(obj, Labelled):
         over = datasets.related_dims(obj, weight, optional_operand(where, "where"))
         if not over:
-            raise ValueError(f"the kernel {weight!r} has no pair helper, such as xf.offset, to run along: give over")
+            raise ValueError(
+                f"the kernel {weight!r} has no pair helper, such as xf.offset, and reads no labels on both sides: "
+                "give over"
+            )
     if isinstance(min_coverage, bool) or not isinstance(min_coverage, numbers.Real):
         raise TypeError(f"min_coverage must be a number from 0 to 1; found {min_coverage!r}")
     if not 0 <= float(min_coverage) <= 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import numbers
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -79,7 +79,14 @@ class Operand:
         )
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise _array_on_the_left()
+        raise TypeError(
+            "an operand is a formula, with no values to make an array of: pass it to a fold. "
+            "To combine it with an array, name the array's dimensions and write xf.source(da)."
+        )
+
+    def __array_function__(self, function: Callable[..., object], *_: object) -> NoReturn:
+        hint = "write xf.where(condition, a, b)" if function is np.where else f"{', '.join(_FUNCTIONS)} do"
+        raise TypeError(f"np.{function.__name__} does not take operands; {hint}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Operand:
         if method != "__call__" or kwargs or ufunc.__name__ not in (*_SYMBOLS, *_PREFIXES, *_FUNCTIONS):
@@ -89,7 +96,10 @@ class Operand:
     @property
     def variable(self) -> NoReturn:
         # xarray asks for this when a DataArray stands on the left, even one with no dimensions.
-        raise _array_on_the_left()
+        raise TypeError(
+            "a DataArray cannot stand on the left of an operand, or take one in its methods: write xf.source(da), "
+            "and xf.where in place of .where"
+        )
 
     def sum(self, dims: Dims, skipna: bool | None = None) -> Operand:
         """An inner sum, over dimensions that are not in `over`. `skipna` defaults to the outer fold's.
@@ -126,7 +136,8 @@ class Operand:
             return repr(options["value"])
         if op in ("source", "target"):
             return f"{op}({_describe(options['name'])})"
-        nested = [f"({arg!r})" if arg._op in _SYMBOLS else repr(arg) for arg in args]
+        texts = [repr(arg) for arg in args]
+        nested = [f"({text})" if arg._op in _SYMBOLS else text for arg, text in zip(args, texts, strict=True)]
         if op in _SYMBOLS:
             return f" {_SYMBOLS[op]} ".join(nested)
         if op in _PREFIXES:
@@ -134,15 +145,15 @@ class Operand:
         if op == "inner":
             return f"{nested[0]}.{options['kind']}({list(options['dims'])})"
         if op == "window" and args[1] is args[2]:
-            return f"window({args[0]!r}, {args[1]!r})"
+            return f"window({texts[0]}, {texts[1]})"
         if op == "window":
-            return f"window({args[0]!r}, before={args[1]!r}, after={args[2]!r})"
+            return f"window({texts[0]}, before={texts[1]}, after={texts[2]})"
         shown = [
             _describe(value) if name == "name" else f"{name}={_describe(value)}"
             for name, value in options.items()
             if value is not None and value is not False
         ]
-        return f"{'abs' if op == 'absolute' else op}({', '.join([*map(repr, args), *shown])})"
+        return f"{'abs' if op == 'absolute' else op}({', '.join([*texts, *shown])})"
 
 
 OperandLike: TypeAlias = Operand | str | xr.DataArray | float
@@ -152,10 +163,6 @@ def _describe(value: Any) -> str:
     if isinstance(value, xr.DataArray):
         return f"<{'array' if value.name is None else value.name}: {', '.join(map(str, value.dims))}>"
     return repr(value)
-
-
-def _array_on_the_left() -> TypeError:
-    return TypeError("an array cannot stand on the left of an operand: name its dimensions and write xf.source(da)")
 
 
 def nodes(*operands: Operand | None) -> Iterator[Operand]:
@@ -188,12 +195,22 @@ def dim_names(dims: Any, argument: str) -> tuple[Hashable, ...]:
     return names
 
 
+def refuse_quantity(data: object, title: str) -> None:
+    """Folds do not convert units, so dropping them would add metres to kilometres."""
+    if any(kind.__name__ in ("Quantity", "PintArray", "unyt_array") for kind in type(data).__mro__):
+        raise TypeError(
+            f"{title} holds a quantity with units, and folds take plain numbers. Convert to the units that you want, "
+            "then dequantify: .pint.dequantify() for xarray objects, or .magnitude for a bare quantity."
+        )
+
+
 def as_literal(value: Any, argument: str = "an operator") -> Operand:
     """Read `value` as it is read beside an operator: a string is a literal."""
     if isinstance(value, Operand):
         return value
     if isinstance(value, xr.DataArray):
         return source(value)
+    refuse_quantity(value, argument)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, _LITERALS) or hasattr(value, "calendar"):
@@ -217,10 +234,20 @@ def apply(op: str, *args: Any) -> Operand:
     return Operand(op, *map(as_literal, args))
 
 
+def _is_array(x: object) -> bool:
+    return hasattr(x, "shape") and not isinstance(x, np.generic)
+
+
+def is_name(x: object) -> bool:
+    """Some arrays, such as PyTorch's, are hashable, yet name nothing."""
+    return isinstance(x, Hashable) and not isinstance(x, Operand) and not _is_array(x)
+
+
 def variable_name(x: Any, function: str) -> Any:
-    if isinstance(x, xr.DataArray) or (isinstance(x, Hashable) and x is not None and not isinstance(x, Operand)):
+    if isinstance(x, xr.DataArray) or (x is not None and is_name(x)):
         return x
-    raise TypeError(f"xf.{function} takes a variable's name or a DataArray; found {type(x).__name__}")
+    hint = ". Name its dimensions, as in xr.DataArray(np.asarray(x), dims=...)." if _is_array(x) else ""
+    raise TypeError(f"xf.{function} takes a variable's name or a DataArray; found {type(x).__name__}{hint}")
 
 
 def source(x: Hashable | xr.DataArray) -> Operand:

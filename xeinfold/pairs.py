@@ -9,7 +9,7 @@ from typing import Any
 
 import xarray as xr
 
-from .operands import Operand, as_literal, flag, target, variable_name
+from .operands import Operand, as_literal, flag, is_name, target, variable_name
 
 RELATIONS = ("offset", "steps", "distance", "great_circle", "causal")
 KERNELS = ("gaussian", "exponential", "epanechnikov", "tricube", "cressman", "gaspari_cohn")
@@ -57,7 +57,7 @@ def steps(dim: Hashable, periodic: bool = False) -> Operand:
     >>> xf.window(xf.steps("time"), 15)
     window(steps('time'), 15)
     """
-    if not isinstance(dim, Hashable) or isinstance(dim, Operand):
+    if not is_name(dim):
         raise TypeError(f"xf.steps takes a dimension's name; found {type(dim).__name__}")
     return Operand("steps", name=dim, periodic=flag(periodic, "periodic"))
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import xarray as xr
 
 from ..operands import Operand, nodes
-from . import sphere
+from . import attributes, sphere
 from .request import Request
 from .scope import Labelled, look_up
 
@@ -23,21 +23,47 @@ def _named(obj: Labelled, node: Operand) -> list[Hashable | xr.DataArray]:
 
 
 def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ...]:
-    """The dimensions that the pair helpers in `operands` run along."""
+    """The dimensions that the pair helpers in `operands` run along, and those of labels read on both sides."""
+    listed = list(nodes(*operands))
+    of_helpers = {
+        node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node)]
+        for node in listed
+        if node._op not in ("source", "target")
+    }
+    helped = {dim for dims in of_helpers.values() for dim in dims}
+    inner = {dim for node in listed if node._op == "inner" for dim in node._options["dims"]}
+    on_targets = {_identity(node) for node in listed if node._op == "target"}
+    facing = {arg for node in listed if {arg._op for arg in node._args} == {"source", "target"} for arg in node._args}
     dims: list[Hashable] = []
-    for node in nodes(*operands):
-        if node._op not in ("source", "target"):
-            for name in _named(obj, node):
-                if not isinstance(name, xr.DataArray) and name in obj.dims and name not in obj.coords:
-                    dims.append(name)
-                    continue
-                array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
-                if array is None:
-                    raise KeyError(
-                        f"{name!r}, in {node!r}, is not a variable or dimension; there are {list(obj.coords)}"
-                    )
-                dims += array.dims
+    for node in listed:
+        dims += of_helpers.get(node, [])
+        if node._op == "source" and (node in facing or _identity(node) in on_targets):
+            along = _label_dims(obj, node, inner)
+            # Labels that vary along a helper's dimension tell the sides apart already, as basins do in a zonal mean.
+            dims += along if helped.isdisjoint(along) else []
     return tuple(dict.fromkeys(dims))
+
+
+def _identity(node: Operand) -> Hashable:
+    name: Hashable | xr.DataArray = node._options["name"]
+    return (id(name) if name.name is None else name.name) if isinstance(name, xr.DataArray) else name
+
+
+def _dims_of(obj: Labelled, name: Hashable | xr.DataArray, node: Operand) -> tuple[Hashable, ...]:
+    if not isinstance(name, xr.DataArray) and name in obj.dims and name not in obj.coords:
+        return (name,)
+    array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
+    if array is None:
+        raise KeyError(f"{name!r}, in {node!r}, is not a variable or dimension; there are {list(obj.coords)}")
+    return array.dims
+
+
+def _label_dims(obj: Labelled, node: Operand, inner: set[Hashable]) -> list[Hashable]:
+    """The dimensions of the labels that `node` reads. A field, such as a bilateral filter compares, has none."""
+    dims = [dim for dim in _dims_of(obj, node._options["name"], node) if dim not in inner]
+    name = _identity(node)
+    is_coordinate = name in obj.coords or str(name).rsplit(".", 1)[0] in obj.coords
+    return dims if is_coordinate or len(dims) == 1 else []
 
 
 def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> list[Hashable]:
@@ -46,7 +72,7 @@ def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> li
     for dim in request.over:
         if dim not in ds.dims:
             raise ValueError(f"over names {dim!r}, which is not a dimension; there are {list(ds.dims)}")
-    serving = sphere.bounds_names(ds)
+    serving = attributes.describing_names(ds)
     for name in [*(name for node in nodes(request.where, *operands) for name in _named(ds, node)), *request.by]:
         if not isinstance(name, xr.DataArray):
             serving |= {name, str(name).rsplit(".", 1)[0]}
@@ -66,7 +92,9 @@ def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> li
     if not names:
         message = f"the Dataset has no numeric variable along over={list(request.over)} to aggregate"
         if aside := [name for name in ds.data_vars if name in serving]:
-            message += f", besides {aside}, which serve as weights, masks, labels or bounds. Call it on a DataArray."
+            message += (
+                f", besides {aside}, which serve as weights, masks, labels, flags or bounds. Call it on a DataArray."
+            )
         raise ValueError(message)
     return names
 
@@ -113,7 +141,7 @@ def assemble(request: Request, results: Mapping[Hashable, xr.DataArray]) -> xr.D
         if name not in folded.variables and name not in folded.dims and not changed.intersection(variable.dims)
     ]
     passing = ds.drop_vars([name for name in ds.variables if name not in stays])
-    merged = folded.merge(passing, compat="override", join="override").assign_attrs(ds.attrs)
+    merged = folded.merge(passing, compat="override", join="override")
     if isinstance(onto, xr.Dataset):
         for name in sphere.bounds_names(merged).intersection(onto.variables).difference(merged.variables):
             (merged.coords if name in onto.coords else merged)[name] = onto.variables[name]

@@ -14,16 +14,12 @@ from .. import ir, reference, rewrite
 from ..aggregates import Aggregate
 from ..ir import F64, I64, TRUE, Axis, Expr, Fold, parameter
 from ..operands import Operand
-from . import hazards, layout, terms
+from . import attributes, hazards, layout, terms
 from .aggregates import AggregateBinder, Setting
 from .binder import Binder
 from .groups import Groups, bind_groups
 from .request import Request
 from .scope import Read, Scope
-
-# With decode_coords="all", xarray moves these attributes to the encoding.
-_CF_LINKS = ("grid_mapping", "cell_measures")
-_KEEP_ATTRS = ("sum", "mean", "std", "min", "max", "min_by", "max_by")
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Bound:
     coords: xr.Coordinates
     name: Hashable
     attrs: Mapping[Hashable, Any]
-    encoding: dict[str, Any]
+    encoding: Mapping[Hashable, Any]
     restore: Callable[[Any], Any] | None
     guards: list[hazards.Guard]
 
@@ -46,11 +42,9 @@ class Bound:
             array = guard.on(array)
         if self.restore is not None:
             array = self.restore(array)
-        variable = xr.Variable(
-            tuple(self.dims), array.reshape(tuple(self.dims.values())), dict(self.attrs), self.encoding
-        )
+        variable = xr.Variable(tuple(self.dims), array.reshape(tuple(self.dims.values())), dict(self.attrs))
         result = xr.DataArray(variable, coords=self.coords)
-        result.name = self.name
+        result.name, result.encoding = self.name, dict(self.encoding)  # The constructor drops a Variable's encoding.
         return result
 
 
@@ -115,17 +109,21 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
         fold = rewrite.normalized(Fold((aggregate,), sources, outputs, targets, mask, grouping))
         dims = layout.result_dims(fold.result_axes(aggregate), groups)
         bare = value_reads[0].array if operand._op in ("source", "target") else None
+        coords = layout.coordinates(request, reads, dims, groups.labels if groups else {})
+        attrs, encoding = (
+            ({}, {})
+            if bare is None
+            else attributes.of_value(request, spec, operand._options["name"], bare, dims, coords)
+        )
         results[key] = Bound(
             fold,
             _formula(request, spec, operand),
             layout.chunks_of(request, reads, fold),
             dims,
-            layout.coordinates(request, reads, dims, groups.labels if groups else {}),
+            coords,
             None if bare is None else bare.name,
-            bare.attrs if bare is not None and spec._kind in _KEEP_ATTRS else {},
-            {key: bare.encoding[key] for key in _CF_LINKS if key in bare.encoding}
-            if bare is not None and targets
-            else {},
+            attrs,
+            encoding,
             bound.restore,
             hazards.check(scope, request, fold),
         )
