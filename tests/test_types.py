@@ -74,7 +74,9 @@ def test_text():
     assert fold(ds, xf.sum("x"), where=S("season") != "JJA") == 15
     assert fold(ds, xf.sum("x"), where=S("season") == T("season")).values.tolist() == [9, 2, 0, 9]
     assert ds.einfold.fold(xf.max("season"), over="t").item() == "MAM"
-    assert pd.isna(ds.einfold.fold(xf.max_by("season", "x", k=2), over="t").values).tolist() == [False, True]
+    best = xf.max_by("season", "x", k=2)
+    assert ds.einfold.fold(best, over="t").values.tolist() == ["DJF", "MAM"]
+    assert pd.isna(ds.einfold.fold(best, over="t", skipna=False).values).tolist() == [False, True]
 
 
 NUMBERS = np.concatenate(
@@ -166,9 +168,41 @@ def test_values_that_kernels_cannot_hold_are_still_picked(values):
     x = series(values)
     for held in x, x.chunk(2):
         best = held.einfold.fold(xf.max_by(S(held), "t"), over="t", where=xf.causal("t", strict=True)).compute()
-        assert (best.dtype, pd.isna(best.values[0]), best.values[1:].tolist()) == (x.dtype, True, values[:2].tolist())
+        expected = [values[0], values[0] if values[1] is None else values[1]]
+        assert (best.dtype, pd.isna(best.values[0]), best.values[1:].tolist()) == (x.dtype, True, expected)
 
 
 def test_a_dict_of_aggregates_keeps_the_datasets_attributes():
     ds = xr.Dataset({"x": ("t", [1.0, 2.0])}, attrs={"title": "two"})
     assert ds.einfold.fold({"mean": xf.mean("x")}, over="t").attrs == ds.attrs
+
+
+def test_a_missing_value_is_never_picked():
+    x, latest = series([1, np.nan, np.nan, 4]).rename("x"), xf.max_by("x", "t")
+    assert fold(x, latest, where=xf.causal("t")).values.tolist() == [1, 1, 1, 4]
+    with xf.set_options(engine="reference"):
+        np.testing.assert_array_equal(fold(x, latest, where=xf.causal("t"), skipna=False), x)
+        assert fold(x, xf.max_by("x", "t", k=3), fill_value=-1).values.tolist() == [4, 1, -1]
+        assert fold(x[1:3], latest, fill_value=-1) == -1
+
+
+def test_the_nearest_station_that_has_a_value():
+    x = series([5, np.nan, 7], place=("t", [0.0, 1, 3])).rename("x")
+    assert fold(x, xf.min_by("x", xf.distance("place")), onto={"place": [1.1, 1.9]}).values.tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array(["2000", "NaT", "2002"], "M8[s]"),
+        np.array([1, "NaT", 3], "m8[s]"),
+        np.array(["a", None, "c"], object),
+        np.array([1j, np.nan, 3j]),
+    ],
+)
+def test_a_missing_value_of_any_type_is_never_picked(values):
+    x = series(values).rename("x")
+    with xf.set_options(engine="reference"):
+        for held in x, x.chunk(2):
+            latest = held.einfold.fold(xf.max_by("x", "t"), over="t", where=xf.causal("t"))
+            np.testing.assert_array_equal(latest.values, values[[0, 0, 2]], strict=True)

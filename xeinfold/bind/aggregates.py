@@ -14,7 +14,7 @@ import pandas as pd
 
 from .. import ir
 from ..aggregates import Aggregate
-from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variable, call, cast, parameter
 from ..operands import Operand
 from . import terms, times
 from .binder import Binder
@@ -129,15 +129,16 @@ def _is_opaque(read: Read) -> bool:
 
 def _may_be_nan(expr: Expr) -> bool:
     """False only where the labels and the formula rule NaN out."""
-    if expr.dtype.kind != "f":
-        return False
-    if isinstance(expr, Variable):
-        return not (expr.label and np.isfinite(expr.data).all())
-    if expr.op == "sqrt":
-        squares = all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(expr.args[0], "add"))
-        return not squares or _may_be_nan(expr.args[0])
-    safe = ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")
-    return expr.op not in safe or any(map(_may_be_nan, expr.args))
+
+    def is_safe(node: Expr) -> bool:
+        if isinstance(node, Variable):
+            return node.label and bool(np.isfinite(node.data).all())
+        if node.op == "sqrt":
+            return all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(node.args[0], "add"))
+        return node.op in ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")
+
+    nodes = ir.walk(expr, stop=lambda node: node.dtype.kind != "f")
+    return not all(is_safe(node) for node in nodes if node.dtype.kind == "f")
 
 
 class AggregateBinder:
@@ -152,7 +153,7 @@ class AggregateBinder:
         if read is None and self.kind.endswith("_by"):
             read = self.binder.read_if(value, _is_opaque)
         if read is None:
-            return self.binder.term(value)
+            return self.binder.aggregated(value, self.kind)
         data = read.array.data
         if self.kind == "count":
             return Term(
@@ -163,7 +164,11 @@ class AggregateBinder:
                     Constant(0, F32),
                 )
             )
-        return Term(Variable(np.arange(data.size).reshape(data.shape), read.axes, I64), words=data.ravel())
+        places = Variable(np.arange(data.size).reshape(data.shape), read.axes, I64)
+        if not self.binder.skipna or data.dtype.kind not in "Ocf":
+            return Term(places, words=data.ravel())
+        is_missing = np.asarray(pd.isna(data)) if read.chunks is None else data.map_blocks(pd.isna, dtype=bool)
+        return Term(places, words=data.ravel(), missing=Variable(is_missing, read.axes, BOOL))
 
     def bind(self) -> BoundAggregate:
         if self.kind in ("mean", "var", "std"):
@@ -227,12 +232,20 @@ class AggregateBinder:
         self.key_missing = key.missing
         return key.expr
 
+    def _has_value(self, key: Expr) -> Expr:
+        """Which pairs `skipna` leaves in, by their value. The key's own gaps are never picked."""
+        value = self.value
+        if not self.binder.skipna or value.expr == key:
+            return TRUE
+        return ir.all_of([ir.negation(value.missing), ir.present(value.expr) if _may_be_nan(value.expr) else TRUE])
+
     def _best(self) -> BoundAggregate:
         value, setting, skipna = self.value, self.setting, self.binder.skipna
         key, k = self._key(), self.spec._options.get("k")
         gaps = self.key_missing != FALSE or _may_be_nan(key)
         sources = math.prod(ir.shape_of(self.binder.scope.source_axes()))
-        can_be_empty = gaps or not setting.has_pairs(k or 1) or (k or 1) > sources
+        has_value = self._has_value(key)
+        can_be_empty = gaps or has_value != TRUE or not setting.has_pairs(k or 1) or (k or 1) > sources
         restore: Callable[[Any], Any] | None
         missing: float
         if value.clock:
@@ -272,6 +285,6 @@ class AggregateBinder:
             )
         if gaps and not skipna:
             aggregate = replace(aggregate, missing=Constant(missing, dtype), spoils=self.key_missing)
-        elif self.key_missing != FALSE:
-            aggregate = replace(aggregate, where=ir.negation(self.key_missing))
+        else:
+            aggregate = replace(aggregate, where=ir.all_of([ir.negation(self.key_missing), has_value]))
         return BoundAggregate(aggregate, restore)
