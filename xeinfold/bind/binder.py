@@ -6,11 +6,13 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from .. import ir
-from ..ir import FALSE, I64, Constant, Pipeline, Variable
+from ..ir import F64, FALSE, I64, Constant, Pipeline, Variable
 from ..operands import Operand
 from ..pairs import KERNELS, RELATIONS
-from . import relations, terms, times, weights
+from . import frames, packing, relations, terms, times, weights
 from .reader import Reader
 from .scope import Read
 from .terms import Literal, Term
@@ -22,6 +24,7 @@ class Binder(Reader):
         if op == "literal":
             return Literal(node._options["value"])
         if op in ("source", "target"):
+            self.scope.check_unambiguous(node._options["name"], op)
             return self.variable(self.scope.read(node._options["name"], op))
         if op == "inner":
             return self._inner(node)
@@ -42,13 +45,45 @@ class Binder(Reader):
         result = terms.binary(op, left, right)
         if (result.expr.dtype == ir.BOOL or op == "subtract") and {arg._op for arg in args} == {"source", "target"}:
             relations.check_positions(*self.scope.reads[-2:])
+            frames.check_comparable(self.scope, *self.scope.reads[-2:])
         return result
+
+    def aggregated(self, node: Operand, kind: str) -> Term:
+        """The value of an aggregate of `kind`, with its gaps in a form that the aggregate skips."""
+        if node._op in ("source", "target"):
+            read = self._read_values(node)
+            value = self._without_fills(self.variable(read), packing.fill_values(read.array), kind)
+        else:
+            value = self.term(node)
+        if value.nullable and kind in ("any", "all") and not self.skipna:
+            raise ValueError(f"{node!r} has missing values, which xf.{kind} cannot give. Fill them, or use skipna.")
+        if value.nullable and kind in ("any", "all", "sum") and self.skipna:
+            return Term(ir.negation(terms.equals(value, 0)) if kind == "all" else terms.equals(value, 1))
+        return value
+
+    def _without_fills(self, value: Term, fills: list[np.generic], kind: str) -> Term:
+        if not fills:
+            return value
+        x = value.expr
+        is_fill = ir.any_of(ir.call("equal", x, ir.parameter(fill, x.dtype)) for fill in fills)
+        if x.dtype.kind == "f" or kind in ("mean", "var", "std", "logsumexp", "count"):
+            x = x if x.dtype.kind == "f" else ir.cast(x, F64)
+            return Term(ir.call("where", is_fill, Constant(np.nan, x.dtype), x))
+        if kind == "sum" and self.skipna:
+            return Term(ir.call("where", is_fill, Constant(0, x.dtype), x))
+        return value  # The result is an integer, which has no NaN.
+
+    def _read_values(self, node: Operand) -> Read:
+        """Where values are wanted, a DataArray's own name means them, even if a dimension has it too."""
+        name = node._options["name"]
+        own = self.scope.namesake(name, node._op) if self.scope.home(node._op) is self.scope.obj else None
+        return self.scope.read(name if own is None else own, node._op)
 
     def read_if(self, node: Operand, suits: Callable[[Read], bool]) -> Read | None:
         """What `node` reads, if it is a bare variable that `suits`."""
         if node._op not in ("source", "target"):
             return None
-        if suits(read := self.scope.read(node._options["name"], node._op)):
+        if suits(read := self._read_values(node)):
             return read
         self.scope.reads.pop()
         return None
@@ -76,7 +111,7 @@ class Binder(Reader):
             term = self.term(node._args[0])
         if term.words is not None or (term.clock and kind == "sum" and term.clock.is_date):
             raise TypeError(f"an inner .{kind}() takes numbers; found {term.describe()}")
-        body = term.expr
+        body, term = term.expr, replace(term, nullable=term.nullable and kind != "sum")
         found = {axis.name: axis for axis in body.axes if axis.role == role}
         for dim in dims:
             if dim not in found:

@@ -7,10 +7,11 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from dask.base import is_dask_collection
 
 from ..operands import Operand
-from . import terms
+from . import packing, terms
 from .scope import Read, Scope
 from .terms import Literal, Term
 
@@ -23,6 +24,7 @@ class Reader(abc.ABC):
         self._planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
+        self._decoded: dict[Read, Read] = {}
 
     @contextlib.contextmanager
     def planning(self, everything: bool = False) -> Iterator[None]:
@@ -32,23 +34,19 @@ class Reader(abc.ABC):
         yield
         self._planning, self._all_labels = before
 
+    def labels(self, read: Read) -> Term:
+        """A variable that a pair helper relates."""
+        if read not in self._decoded:
+            self._decoded[read] = packing.decoded_labels(read)
+        return self.variable(self._decoded[read], relates=True)
+
     def variable(self, read: Read, relates: bool = False) -> Term:
         """What a pair helper `relates` serves as a coordinate, unless it is a whole field."""
         array = read.array
         coordinate = read.is_coordinate or (relates and array.ndim <= 2)
         label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
         if (read, label) not in self._terms:
-            data = array.variable.data
-            if is_dask_collection(data):
-                _check_type(data._meta, read)
-                if np.isnan(data.size):
-                    raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
-            is_plain = isinstance(array.dtype, np.dtype) and array.dtype.kind not in "OUST"
-            if not is_plain or (label and type(data) is not np.ndarray):
-                data = array.to_numpy()
-            if not is_dask_collection(data):
-                _check_type(data, read)
-            self._terms[read, label] = terms.from_array(data, read.axes, label, read.title)
+            self._terms[read, label] = _as_term(read, label)
         return self._terms[read, label]
 
     def term(self, node: Operand) -> Term:
@@ -57,6 +55,23 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def item(self, node: Operand) -> Term | Literal:
         """A literal is left as it is, to take its type from what it meets."""
+
+
+def _as_term(read: Read, label: bool) -> Term:
+    array = read.array
+    data = array.variable.data
+    if isinstance(data, pd.api.extensions.ExtensionArray) and array.ndim == 1:
+        return terms.from_pandas(data, read.axes, label, read.title)
+    if is_dask_collection(data):
+        _check_type(data._meta, read)
+        if np.isnan(data.size):
+            raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
+    is_plain = isinstance(array.dtype, np.dtype) and array.dtype.kind not in "OUST"
+    if not is_plain or (label and type(data) is not np.ndarray):
+        data = array.to_numpy()
+    if not is_dask_collection(data):
+        _check_type(data, read)
+    return terms.from_array(data, read.axes, label, read.title)
 
 
 def _check_type(data: object, read: Read) -> None:

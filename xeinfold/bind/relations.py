@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import ir
 from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
-from ..operands import Operand
-from . import sphere, terms, times
+from ..operands import Operand, refuse_quantity
+from . import frames, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
 from .terms import Literal, Term
@@ -33,11 +33,11 @@ class Separation:
     radius: float = 1.0
 
 
-def check_positions(a: Read, b: Read) -> None:
+def check_positions(a: Read, b: Read, *, remedy: str = "Give both sides labels, and relate those.") -> None:
     if a.is_position and b.is_position and a.array.dims == b.array.dims and a.array.size != b.array.size:
         raise ValueError(
             f"positions along {a.array.dims[0]!r} cannot be compared between a target and a source of lengths "
-            f"{a.array.size} and {b.array.size}. Give both sides labels, and relate those."
+            f"{a.array.size} and {b.array.size}. {remedy}"
         )
 
 
@@ -54,11 +54,19 @@ def _sides(reader: Reader, node: Operand) -> tuple[Term, Term]:
     source = find(name, "source")
     _check_folded(reader, node, [source])
     target = find(name, "target")
+    if node._op == "steps":
+        check_positions(target, source, remedy="xf.steps ignores labels: to relate labels, use xf.offset.")
+        return reader.labels(target), reader.labels(source)
+    if scope.onto is not None and scope.onto is not scope.obj:
+        scope.check_unambiguous(name, "target")
     check_positions(target, source)
     if target.is_position != source.is_position:
         bare, labelled = (target, source) if target.is_position else (source, target)
         raise ValueError(f"{node!r} compares the labels of {labelled.title} with {bare.title}, which has none")
-    return reader.variable(target, relates=True), reader.variable(source, relates=True)
+    frames.check_comparable(scope, source, target)
+    if units.of(source.array) == units.RADIAN and node._options.get("period") == 360:
+        raise ValueError(f"{node!r} has a period in degrees, but {source.title} is in radians")
+    return reader.labels(target), reader.labels(source)
 
 
 def rounding(expr: Expr) -> float:
@@ -91,7 +99,8 @@ def _period(reader: Reader, node: Operand, source: Term) -> Any:
     if period is None and isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
         if field == "dayofyear" and (dates := look_up(reader.scope.obj, base)) is not None:
-            if (others := look_up(reader.scope.home("target"), base)) is not None and hasattr(others, "dt"):
+            dates, others = times.wall_clock(dates), look_up(reader.scope.home("target"), base)
+            if others is not None and hasattr(others := times.wall_clock(others), "dt"):
                 times.check_calendars(*(times.Clock(True, 1, "s", t.dt.calendar) for t in (dates, others)))
             return times.longest_year(dates)
         return _PERIODS.get(field)
@@ -102,8 +111,9 @@ def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
     target, source = _sides(reader, node)
     period = _period(reader, node, source)
     if target.words is not None or source.words is not None:
-        home = reader.scope.home_title("source" if source.words is not None else "target")
-        raise TypeError(f"{node!r} needs numbers or times; {home} has text. Convert it, or count with xf.steps.")
+        side, labels = ("source", source) if source.words is not None else ("target", target)
+        found = f"{reader.scope.home_title(side)} has {labels.describe()}"
+        raise TypeError(f"{node!r} needs numbers or times; {found}. Convert it, or count with xf.steps.")
     slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32
     if target.clock or source.clock:
         d = terms.binary("subtract", target, source)
@@ -118,6 +128,7 @@ def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
 
 
 def _wrapped(d: Term, period: Any) -> Term:
+    refuse_quantity(period, "period")
     length = terms.settle(Literal(period), d)
     if length.describe() != d.describe() if d.clock else not isinstance(period, numbers.Real):
         raise TypeError(f"period must be {'a duration' if d.clock else 'a number'}; found {period!r}")
@@ -139,7 +150,9 @@ def _sum_of_squares(parts: list[Expr]) -> Expr:
 
 
 def _distance(reader: Reader, node: Operand, even: bool) -> Separation:
+    start = len(reader.scope.reads)
     parts = [_offset(reader, arg, even) for arg in node._args]
+    frames.check_one_scale(reader.scope.reads[start:])
     squared = _sum_of_squares([cast(terms.number(part.term, "xf.distance"), F64) for part in parts])
     slack = math.hypot(*(part.slack for part in parts))
     return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
@@ -147,17 +160,20 @@ def _distance(reader: Reader, node: Operand, even: bool) -> Separation:
 
 def _great_circle(reader: Reader, node: Operand, even: bool) -> Separation:
     vectors, slack, narrow = [], 0.0, True
-    for side in ("source", "target"):
-        reads = [reader.scope.read(name, side) for name in sphere.names(reader.scope, node, side)]
-        if side == "source":
-            _check_folded(reader, node, reads)
+    sources, targets = (sphere.positions(reader.scope, node, side) for side in ("source", "target"))
+    _check_folded(reader, node, sources)
+    for source, target in zip(sources, targets, strict=True):
+        frames.check_frames(reader.scope, source, target)
+    for reads in sources, targets:
         with reader.planning(everything=True):
-            lat, lon = (terms.number(reader.variable(read), "xf.great_circle") for read in reads)
+            lat, lon = (terms.number(reader.labels(read), "xf.great_circle") for read in reads)
         assert isinstance(lat, Variable) and isinstance(lon, Variable)
         narrow &= lat.dtype == lon.dtype == F32
-        lat, lon = sphere.on_the_sphere(reader.scope, lat, lon, reads[0])
-        slack = max(slack, math.hypot(rounding(lat), rounding(lon)))
-        vectors.append(sphere.half_unit_vector(*((evened(lat), evened(lon)) if even else (lat, lon))))
+        lat_unit, lon_unit = sphere.degrees_per_unit(reads, lat)
+        lat, lon = sphere.on_the_sphere(reader.scope, lat, lon, reads[0], lat_unit)
+        slack = max(slack, math.hypot(rounding(lat) * lat_unit, rounding(lon) * lon_unit))
+        angles = (evened(lat), evened(lon)) if even else (lat, lon)
+        vectors.append(sphere.half_unit_vector(*angles, lat_unit, lon_unit))
     near, far = (_sum_of_squares([call(op, t, s) for s, t in zip(*vectors, strict=True)]) for op in ("subtract", "add"))
     radius = node._options["radius"]
     length = call("multiply", call("arc", near, far), parameter(radius, F64))

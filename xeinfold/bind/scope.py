@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
 from ..ir import Axis, Expr
+from ..operands import refuse_quantity
+from .times import wall_clock
 
 Labelled = xr.Dataset | xr.DataArray
 
@@ -39,14 +42,14 @@ def names_in(obj: Labelled) -> list[Hashable]:
 
 
 def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
-    if isinstance(obj, xr.DataArray) and name == obj.name and name not in obj.coords:
+    if isinstance(obj, xr.DataArray) and name == obj.name and name not in obj.coords and name not in obj.dims:
         return obj
     if name in obj.dims or name in (obj.variables if isinstance(obj, xr.Dataset) else obj.coords):
         return obj[name]
     if isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
         if (times := look_up(obj, base)) is not None:
-            found = getattr(getattr(times, "dt", None), field, None)
+            found = getattr(getattr(wall_clock(times), "dt", None), field, None)
             if not isinstance(found, xr.DataArray):
                 raise KeyError(f"{name!r}: {base!r}, of type {times.dtype}, has no time field {field!r}")
             return found
@@ -60,7 +63,14 @@ def _name_in_onto(onto: Labelled, name: Hashable) -> Hashable:
     base, field = name.rsplit(".", 1)
     if (times := look_up(onto, base)) is None:
         return field
-    return field if field in names_in(onto) and not (times.ndim and hasattr(times, "dt")) else name
+    return field if field in names_in(onto) and not (times.ndim and hasattr(wall_clock(times), "dt")) else name
+
+
+def _check_no_units(array: object, title: str) -> None:
+    # The public `data` would load a file's variable.
+    data = array.variable._data if isinstance(array, xr.DataArray) else array
+    refuse_quantity(data, title)
+    refuse_quantity(getattr(data, "_meta", None), title)  # What the chunks of a dask array hold.
 
 
 def as_onto(onto: Any) -> Labelled | None:
@@ -70,6 +80,7 @@ def as_onto(onto: Any) -> Labelled | None:
         raise TypeError(f"onto must be a Dataset, a DataArray or a dict of 1-D labels; found {type(onto).__name__}")
     coords: dict[Hashable, xr.Variable] = {}
     for name, labels in onto.items():
+        _check_no_units(labels, f"onto[{name!r}]")
         if isinstance(labels, tuple) and any(map(np.ndim, labels)):
             raise ValueError(f"onto[{name!r}] must be 1-D labels. For points, pass onto=xr.Dataset(coords=...).")
         if np.ndim(labels) != 1:
@@ -80,17 +91,29 @@ def as_onto(onto: Any) -> Labelled | None:
     return xr.Dataset(coords=coords)
 
 
-def _check_labels(dim: Hashable, first: Read, second: Read) -> None:
-    a, b = first.array.indexes[dim], second.array.indexes[dim]
+def _flat_labels(labels: xr.Variable) -> pd.Index:
+    return labels.to_index() if labels.ndim == 1 else pd.Index(labels.to_numpy().ravel())
+
+
+def _check_labels(name: Hashable, first: Read, second: Read) -> None:
+    """The coordinate `name`, which at least one of the two has an index on, is the same in both."""
+    index, other_index = (read.array.xindexes.get(name) for read in (first, second))
+    if index is other_index:
+        return
+    own, other = (read.array.coords.variables[name] for read in (first, second))
+    a, b = _flat_labels(own), _flat_labels(other if other.dims == own.dims else other.transpose(*own.dims))
     if a.equals(b):
         return
-    message = f"the labels of dimension {dim!r} differ between {first.title} and {second.title}"
+    kind = "dimension" if name in own.dims else "coordinate"
+    message = f"the labels of {kind} {name!r} differ between {first.title} and {second.title}"
     if a.dtype.kind == b.dtype.kind == "f" and np.allclose(
         a, b, rtol=1e-6, atol=1e-7 * np.abs(a).max(), equal_nan=True
     ):
+        if index is None or other_index is None:
+            return  # xarray also lets the index stand for both.
         raise ValueError(
             f"{message}, but only by rounding ({a.dtype} against {b.dtype}). "
-            f"If they are the same, copy them over with .assign_coords({{{dim!r}: ...}})."
+            f"If they are the same, copy them over with .assign_coords({{{name!r}: ...}})."
         )
     if a.isin(b).all() and b.isin(a).all():
         raise ValueError(f"{message}, in order. Reorder one with .sel or .reindex_like.")
@@ -110,7 +133,8 @@ class Scope:
         self._arrays: dict[tuple[int, Hashable], xr.DataArray | None] = {}
         self._found: dict[tuple[Any, ...], Read] = {}
         self._sized: dict[tuple[Hashable, str], Read] = {}
-        self._labelled: dict[tuple[Hashable, str], Read] = {}
+        self._indexed: dict[tuple[Hashable, frozenset[Axis]], Read] = {}
+        self._not_indexed: dict[tuple[Hashable, frozenset[Axis]], list[Read]] = {}
 
     def home(self, side: str) -> Labelled:
         return self.onto if side == "target" and self.onto is not None else self.obj
@@ -123,6 +147,20 @@ class Scope:
         if key not in self._arrays:
             self._arrays[key] = look_up(self.home(side), name)
         return self._arrays[key]
+
+    def namesake(self, name: Hashable | xr.DataArray, side: str) -> xr.DataArray | None:
+        """The side's DataArray, if `name` is both its own name and that of a dimension without labels."""
+        home = self.home(side)
+        if isinstance(name, xr.DataArray) or not isinstance(home, xr.DataArray):
+            return None
+        return home if name == home.name and name in home.dims and name not in home.coords else None
+
+    def check_unambiguous(self, name: Hashable | xr.DataArray, side: str) -> None:
+        if self.namesake(name, side) is not None:
+            raise ValueError(
+                f"{name!r} names both the values of {self.home_title(side)} and one of its dimensions. "
+                "Give the DataArray another name with .rename."
+            )
 
     def read(self, name: Hashable | xr.DataArray, side: str) -> Read:
         given = isinstance(name, xr.DataArray)
@@ -142,7 +180,12 @@ class Scope:
     def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
         if isinstance(name, xr.DataArray):
             title = "an unnamed DataArray" if name.name is None else f"the DataArray {name.name!r}"
-            return Read(name, self._axes(name, side), side, title, name.name in name.coords)
+            _check_no_units(name, title)
+            # Lazy values stay lazy, even if they have the name of one of their coordinates.
+            is_coordinate = name.name in name.coords and (
+                name is not self.obj or name.chunks == name.coords.variables[name.name].chunks
+            )
+            return Read(name, self._axes(name, side, title), side, title, is_coordinate)
         home = self.home(side)
         if side == "target" and self.onto is not None:
             self.onto_was_read, name = True, _name_in_onto(home, name)
@@ -151,11 +194,13 @@ class Scope:
         base = name.rsplit(".", 1)[0] if isinstance(name, str) and name != array.name else name
         is_position = base in home.dims and base not in home.coords
         title = f"{name!r} in {self.home_title(side)}"
-        return Read(array, self._axes(array, side), side, title, base in home.coords or is_position, is_position)
+        _check_no_units(array, title)
+        axes = self._axes(array, side, title)
+        return Read(array, axes, side, title, base in home.coords or is_position, is_position)
 
-    def _axes(self, array: xr.DataArray, side: str) -> tuple[Axis, ...]:
+    def _axes(self, array: xr.DataArray, side: str, title: str) -> tuple[Axis, ...]:
         if len(set(array.dims)) != array.ndim:
-            raise ValueError(f"{array.name!r} has a dimension twice, {array.dims}; rename one")
+            raise ValueError(f"{title} has a dimension twice, {array.dims}; rename one")
         return tuple(
             Axis(dim, self._inner.get(dim) or (side if dim in self.over else "shared"), size)
             for dim, size in array.sizes.items()
@@ -168,9 +213,24 @@ class Scope:
                 raise ValueError(
                     f"dimension {dim!r} has length {first.array.sizes[dim]} in {first.title} and {size} in {read.title}"
                 )
-            if dim in read.array.xindexes and (first := self._labelled.setdefault((dim, role), read)) is not read:
-                _check_labels(dim, first, read)
+        self._match_labels(read)
         return read
+
+    def _match_labels(self, read: Read) -> None:
+        """Wherever a coordinate has an index, every read along the same axes must agree with it."""
+        indexes = read.array.xindexes
+        for name, labels in read.array.coords.variables.items():
+            if not labels.dims or (read.is_position and name in read.array.dims):
+                continue
+            key = name, frozenset(axis for axis in read.axes if axis.name in labels.dims)
+            if key in self._indexed:
+                _check_labels(name, self._indexed[key], read)
+            elif name in indexes:
+                self._indexed[key] = read
+                for earlier in self._not_indexed.pop(key, []):
+                    _check_labels(name, earlier, read)
+            else:
+                self._not_indexed.setdefault(key, []).append(read)
 
     @contextlib.contextmanager
     def inner(self, dims: tuple[Hashable, ...]) -> Iterator[str]:

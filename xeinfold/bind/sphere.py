@@ -12,6 +12,7 @@ import xarray as xr
 
 from ..ir import F64, Expr, Variable, call
 from ..operands import Operand
+from . import frames, units
 from .scope import Labelled, Read, Scope
 
 FILL = 9e19  # CF files mark missing labels with 1e20 and up
@@ -19,6 +20,8 @@ _CLUES = {
     "lat": ("latitude", r"degrees?_?(north|n)", r"(nav_|x|t|g)?lat(itude)?s?(_rho)?"),
     "lon": ("longitude", r"degrees?_?(east|e)", r"(nav_|x|t|g)?lon(g|gitude)?s?(_rho)?"),
 }
+# The cell centres of ICON and MPAS. Both models write radians, and MPAS often does not say so.
+_MESH_NAMES = {"lat": ("clat", "latCell"), "lon": ("clon", "lonCell")}
 
 
 def bounds_names(obj: Labelled) -> set[Hashable]:
@@ -29,7 +32,7 @@ def bounds_names(obj: Labelled) -> set[Hashable]:
 
 def find(obj: Labelled, argument: str, title: str) -> Hashable:
     """The one variable that is `argument` ("lat" or "lon"), by CF attributes or else by its name."""
-    standard_name, units, spellings = _CLUES[argument]
+    standard_name, own_units, spellings = _CLUES[argument]
     found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
     bounds = bounds_names(obj)
     attrs = {name: variable.attrs for name, variable in found.items() if name not in bounds}
@@ -37,10 +40,13 @@ def find(obj: Labelled, argument: str, title: str) -> Hashable:
     by_attributes = [
         name
         for name, held in attrs.items()
-        if held.get("standard_name") == standard_name or re.fullmatch(units, str(held.get("units")), re.IGNORECASE)
+        if held.get("standard_name") == standard_name or re.fullmatch(own_units, str(held.get("units")), re.IGNORECASE)
     ]
-    candidates = by_attributes or by_name
+    candidates = by_attributes or by_name or [name for name in attrs if name in _MESH_NAMES[argument]]
     candidates = [name for name in candidates if name in obj.coords] or candidates
+    if len(candidates) > 1 and isinstance(obj, xr.Dataset):  # A mesh also has edges and vertices.
+        in_use = {dim for name, variable in obj.data_vars.items() if name not in bounds for dim in variable.dims}
+        candidates = [name for name in candidates if in_use.issuperset(found[name].dims)] or candidates
     if len(candidates) != 1:
         problem = f"found several: {candidates}" if candidates else f"found none among {list(attrs)}"
         raise ValueError(
@@ -51,25 +57,50 @@ def find(obj: Labelled, argument: str, title: str) -> Hashable:
     return candidates[0]
 
 
-def names(scope: Scope, node: Operand, side: str) -> list[Any]:
-    return [
-        find(scope.home(side), argument, scope.home_title(side))
-        if (given := node._options[argument]) is None
-        else given
-        for argument in ("lat", "lon")
-    ]
+def positions(scope: Scope, node: Operand, side: str) -> list[Read]:
+    """The latitude and the longitude that a great circle reads on one side."""
+    reads = []
+    for argument, other in ("lat", "lon"), ("lon", "lat"):
+        given = node._options[argument]
+        read = scope.read(find(scope.home(side), argument, scope.home_title(side)) if given is None else given, side)
+        if read.array.attrs.get("standard_name") == _CLUES[other][0]:
+            raise ValueError(f"xf.great_circle takes {read.title} for {argument}, but it is a {_CLUES[other][0]}")
+        reads.append(read)
+    if [units.direction(read.array) for read in reads] == ["e", "n"]:
+        raise ValueError(f"xf.great_circle takes the latitude first, but {reads[0].title} is a longitude")
+    frames.check_rotation(*reads)
+    return reads
 
 
-def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read) -> tuple[Variable, Variable]:
+def degrees_per_unit(reads: list[Read], lat: Variable) -> list[float]:
+    """For a latitude and a longitude. One that states no units has the other's, and by default they are degrees."""
+    sizes = {}
+    for read in reads:
+        if (text := units.stated(read.array)) is not None:
+            if (unit := units.of(read.array)) is None or unit.quantity != "angle":
+                raise ValueError(
+                    f"xf.great_circle takes degrees or radians, but {read.title} is in {text!r}. "
+                    "For projected coordinates, use xf.distance."
+                )
+            sizes[read] = unit.size
+    if not sizes and reads[0].array.name in _MESH_NAMES["lat"] and not np.any(np.abs(lat.data) > 1.571):
+        raise ValueError(
+            f"{reads[0].title} has no units, and may be in degrees or in radians. Set its attribute 'units'."
+        )
+    return [sizes.get(read, next(iter(sizes.values()), 1)) for read in reads]
+
+
+def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_unit: float) -> tuple[Variable, Variable]:
     """Make NaN of what is no place. Often it is a fill value, so it is an error only where it takes part."""
 
     def cleared(labels: Variable, bad: Any) -> Variable:
         data = np.where(bad, np.nan, labels.data) if bad.any() else labels.data
         return Variable(data, labels.dims, data.dtype, label=True) if bad.any() else labels
 
-    beyond, nowhere = np.abs(lat.data) > 90 * (1 + 2.0**-22), np.abs(lon.data.astype(F64)) >= FILL
+    pole = "90" if lat_unit == 1 else f"π/2 (its units are {units.stated(read.array) or 'radians'!r})"
+    beyond, nowhere = np.abs(lat.data) > 90 / lat_unit * (1 + 2.0**-22), np.abs(lon.data.astype(F64)) >= FILL
     problems = (
-        (lat, beyond, f"{read.title} has a latitude beyond ±90"),
+        (lat, beyond, f"{read.title} has a latitude beyond ±{pole}"),
         (lon, nowhere, "there is a fill value for a longitude"),
     )
     for labels, bad, problem in problems:
@@ -96,15 +127,15 @@ def _sine_and_cosine(degrees: Any) -> tuple[Any, Any]:
     return np.where(quadrant >= 2, -sine, sine), np.where(quadrant >= 2, -cosine, cosine)
 
 
-def half_unit_vector(lat: Expr, lon: Expr) -> list[Expr]:
+def half_unit_vector(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> list[Expr]:
     """Half the unit vector, so that the squared distance of two is the haversine of their angle."""
     assert isinstance(lat, Variable) and isinstance(lon, Variable)
 
     def table(values: Any, like: Variable) -> Variable:
         return Variable(np.asarray(values), like.dims, F64, label=True)
 
-    sin_lat, cos_lat = _sine_and_cosine(lat.data)
-    sin_lon, cos_lon = _sine_and_cosine(lon.data)
+    sin_lat, cos_lat = _sine_and_cosine(lat.data.astype(F64) * lat_unit)
+    sin_lon, cos_lon = _sine_and_cosine(lon.data.astype(F64) * lon_unit)
     z = table(sin_lat / 2, lat)
     if lat.dims == lon.dims:
         return [table(cos_lat / 2 * cos_lon, lat), table(cos_lat / 2 * sin_lon, lat), z]

@@ -19,6 +19,7 @@ _FLIPPED = {"greater": "less", "greater_equal": "less_equal"}
 _SIGNS = {"bitwise_and": "&", "bitwise_or": "|"}
 _FLOAT_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh")
 _UNROLLED_POWERS = range(2, 5)
+_WORD_KINDS: dict[type, str] = {pd.Period: "periods", pd.Interval: "intervals", tuple: "tuples"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +31,21 @@ class Term:
     clock: Clock | None = None
     words: Any = None
     missing: Expr = FALSE  # for times and text, whose integers have no NaN
+    ranked: bool = False  # `words` are in the order of a categorical's ranks, not sorted
+    nullable: bool = False  # booleans with gaps, held as 0, 1 and NaN
 
     @property
     def is_number(self) -> bool:
         return self.clock is None and self.words is None
 
     def describe(self) -> str:
-        return self.clock.describe() if self.clock else "text" if self.words is not None else str(self.expr.dtype)
+        if self.words is None:
+            return self.clock.describe() if self.clock else str(self.expr.dtype)
+        return _WORD_KINDS.get(type(_first_word(self)), "text")
+
+
+def _first_word(term: Term) -> object:
+    return term.words[0] if isinstance(term.words, np.ndarray) and term.words.size else None
 
 
 @dataclass(frozen=True)
@@ -57,15 +66,39 @@ def from_array(data: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Te
     return Term(Variable(data, axes, np.dtype(dtype.name), label))
 
 
+def from_pandas(data: pd.api.extensions.ExtensionArray, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
+    """An extension array, whose type may say more than its values do."""
+    dtype = data.dtype
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_zoned(pd.DatetimeIndex(data).tz_convert(None).to_numpy(), dtype.tz, axes, label)
+    if dtype.kind == "b" and data.isna().any():
+        return _from_nullable_booleans(data.to_numpy(object), axes, label)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered and dtype.categories.dtype.kind == "O":
+        ranks = _from_codes(data.codes, dtype.categories.to_numpy(object), axes, label)
+        return replace(ranks, ranked=True)
+    return from_array(data.to_numpy(), axes, label, title)
+
+
+def _from_codes(codes: np.ndarray, words: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
+    variable = Variable(codes.astype(I64), axes, I64, label)
+    missing = call("less", variable, Constant(0, I64)) if np.any(codes < 0) else FALSE
+    return Term(variable, words=words, missing=missing)
+
+
 def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
-    valid = values[~np.asarray(pd.isna(values))]
+    gaps = np.asarray(pd.isna(values))
+    valid = values[~gaps]
     if values.dtype.kind == "T":
         values = values.astype(object)
     if values.dtype == object and not values.size:  # All that is left of cftime dates in an empty selection.
         return _from_ticks(np.zeros(values.shape, I64), Clock(True, 1000, "us", "any"), axes, label)
     if values.dtype == object and isinstance(next(iter(valid), None), numbers.Real | np.bool_ | datetime.date):
-        inferred = pd.Series(values.ravel()).infer_objects()
-        inferred = inferred.dt.tz_convert(None) if isinstance(inferred.dtype, pd.DatetimeTZDtype) else inferred
+        if gaps.any() and pd.api.types.infer_dtype(valid) == "boolean":
+            return _from_nullable_booleans(values, axes, label)
+        inferred = pd.Series(np.where(gaps, np.nan, values).ravel()).infer_objects()
+        if isinstance(inferred.dtype, pd.DatetimeTZDtype):
+            utc = inferred.dt.tz_convert(None).to_numpy().reshape(values.shape)
+            return _from_zoned(utc, inferred.dtype.tz, axes, label)
         if inferred.dtype != object:
             return from_array(inferred.to_numpy().reshape(values.shape), axes, label, title)
     if valid.size and times.is_cftime(valid[0]):
@@ -74,9 +107,16 @@ def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) 
         codes, words = pd.factorize(values.ravel(), sort=True)
     except TypeError as error:
         raise TypeError(f"{title} has dtype object, with values that cannot be ordered: {error}") from None
-    variable = Variable(codes.reshape(values.shape).astype(I64), axes, I64, label)
-    missing = call("less", variable, Constant(0, I64)) if valid.size < values.size else FALSE
-    return Term(variable, words=np.asarray(words, values.dtype), missing=missing)
+    return _from_codes(codes.reshape(values.shape), np.asarray(words, values.dtype), axes, label)
+
+
+def _from_nullable_booleans(values: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
+    return Term(Variable(np.where(pd.isna(values), np.nan, values).astype(F64), axes, F64, label), nullable=True)
+
+
+def _from_zoned(utc: np.ndarray, zone: datetime.tzinfo, axes: tuple[Axis, ...], label: bool) -> Term:
+    ticks, clock = times.numpy_ticks(utc)
+    return _from_ticks(ticks, replace(clock, zone=zone), axes, label)
 
 
 def _from_ticks(ticks: Any, clock: Clock, axes: tuple[Axis, ...], label: bool) -> Term:
@@ -93,12 +133,15 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
         return item
     value = item.value
     is_number = isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)
+    if isinstance(value, str) and beside and isinstance(_first_word(beside), pd.Period):
+        return _from_objects(np.array(pd.Period(value, beside.words[0].freq)), (), True, repr(value))
     if isinstance(value, str | bytes) and not (beside and beside.clock):
         return _from_objects(np.array(value), (), True, repr(value))
     if not is_number or (beside and beside.clock):
         clock = beside.clock if beside and beside.clock else Clock(False, 1, "ns")
         ticks, own = times.literal_ticks(value, clock, clock.is_date if as_date is None else as_date)
-        return _from_ticks(ticks, replace(own, unit="s" if own.tick == 10**9 else own.unit), (), True)
+        unit = "s" if own.tick == 10**9 else own.unit
+        return _from_ticks(ticks, replace(own, unit=unit, zone=clock.zone), (), True)
     if isinstance(value, bool | np.bool_):
         return Term(parameter(value, BOOL))
     if (
@@ -126,7 +169,13 @@ def number(term: Term, use: str) -> Expr:
     return term.expr
 
 
+def equals(term: Term, value: int) -> Expr:
+    return call("equal", term.expr, Constant(value, term.expr.dtype))
+
+
 def boolean(term: Term, use: str) -> Expr:
+    if term.nullable:
+        return equals(term, 1)  # As in pandas, a gap in a mask selects nothing.
     if not term.is_number or term.expr.dtype != BOOL:
         raise TypeError(f"{use} must be boolean; found {term.describe()}. Compare it first, as in x > 0.")
     return term.expr
@@ -159,14 +208,22 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
     """Two times in the same tick, or two texts as places in one list."""
     if a.clock and b.clock:
         times.check_calendars(a.clock, b.clock)
+        times.check_zones(a.clock, b.clock)
         tick = min(a.clock.tick, b.clock.tick)
         unit = min(a.clock.unit, b.clock.unit, key=times.NANOSECONDS.__getitem__)
         return _in_ticks(a, tick, unit), _in_ticks(b, tick, unit)
     if a.words is not None and b.words is not None:
+        for ranks, other in (a, b), (b, a):
+            if ranks.ranked and (placed := _in_ranks(other, ranks.words)):
+                return (a, placed) if other is b else (placed, b)
         kinds = {a.words.dtype.kind, b.words.dtype.kind}
         lists = [words.astype(str) if "S" in kinds and len(kinds) > 1 else words for words in (a.words, b.words)]
-        words = np.union1d(*lists)
-        return _in_words(a, lists[0], words), _in_words(b, lists[1], words)
+        try:
+            words = np.union1d(*lists)
+        except TypeError as error:
+            raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}: {error}") from None
+        first, second = (np.searchsorted(words, own) for own in lists)
+        return _in_words(a, first, words, ranked=False), _in_words(b, second, words, ranked=False)
     raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
 
 
@@ -189,15 +246,24 @@ def _in_ticks(term: Term, tick: int, unit: str) -> Term:
     return replace(term, expr=expr, clock=replace(term.clock, tick=tick, unit=unit))
 
 
-def _in_words(term: Term, own: Any, words: Any) -> Term:
-    places = np.append(np.searchsorted(words, own), -1)
+def _in_ranks(term: Term, ranks: np.ndarray) -> Term | None:
+    """None if a word has no rank, or if the term ranks its words otherwise."""
+    places = pd.Index(ranks).get_indexer(term.words)
+    if np.any(places < 0) or (term.ranked and np.any(np.diff(places) < 0)):
+        return None
+    return _in_words(term, places, ranks, ranked=True)
+
+
+def _in_words(term: Term, places: np.ndarray, words: np.ndarray, ranked: bool) -> Term:
+    """`places` has the place in `words` of each of the term's own words."""
+    places = np.append(places, -1)
 
     def recode(node: Expr) -> Expr:
         if isinstance(node, Variable):
             return Variable(np.asarray(places[node.data]), node.dims, I64, node.label)
         return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
 
-    return replace(term, expr=recode(term.expr), words=words)
+    return replace(term, expr=recode(term.expr), words=words, ranked=ranked)
 
 
 def _pair(a: Term | Literal, b: Term | Literal, as_date: bool | None = None) -> tuple[Term, Term]:
@@ -212,7 +278,12 @@ def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     if a.is_number and b.is_number:
         dtype = _common_type(a, b, comparing=True)
         return Term(call(op, cast(a.expr, dtype), cast(b.expr, dtype)))
+    ranks = a.words if a.ranked else b.words if b.ranked else None
     a, b = same_scale(a, b, "a comparison")
+    if ranks is not None and not a.ranked and op not in ("equal", "not_equal"):
+        raise ValueError(
+            f"the ordered categories {list(ranks)} are compared with values that they lack or that are ranked otherwise"
+        )
     if a.clock and b.clock and a.clock.is_date != b.clock.is_date:
         raise TypeError("a comparison cannot combine a date with a duration")
     result, missing = call(op, a.expr, b.expr), ir.any_of([a.missing, b.missing])
@@ -262,6 +333,8 @@ def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     if a.clock or b.clock:
         return _time_arithmetic(op, a, b)
     number(a, use := _SIGNS.get(op, op)), number(b, use)
+    if op in _SIGNS and (a.nullable or b.nullable):
+        return _three_valued(op, a, b)
     dtype = _common_type(a, b, comparing=False)
     if op.startswith("bitwise") and dtype.kind == "f":
         raise TypeError(f"& and | take booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
@@ -281,6 +354,16 @@ def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     else:
         expr = product(x, y, op) if op in ("multiply", "divide") else _with_reach(call(op, x, y), x, y)
     return Term(expr, _is_weak(a, b))
+
+
+def _three_valued(op: str, a: Term, b: Term) -> Term:
+    """& or | as in pandas: the result is missing unless the known side decides it."""
+    for term in a, b:
+        boolean(term, f"each side of {_SIGNS[op]}")
+    deciding = int(op == "bitwise_or")
+    decided = ir.any_of([equals(a, deciding), equals(b, deciding)])
+    otherwise = call("multiply", cast(a.expr, F64), cast(b.expr, F64))
+    return Term(call("where", decided, Constant(deciding, F64), otherwise), nullable=True)
 
 
 def _power(x: Expr, y: Expr, literal: Any) -> Expr:
@@ -346,6 +429,8 @@ def unary(op: str, term: Term) -> Term:
         return Term(missing if op == "isnan" else ir.negation(missing))
     if term.clock and not term.clock.is_date and op in ("negative", "absolute"):
         return replace(term, expr=call(op, term.expr))
+    if term.nullable and op == "invert":
+        return replace(term, expr=call("subtract", Constant(1, F64), term.expr))
     x = number(term, f"np.{op}")
     if op in _FLOAT_FUNCTIONS or op in ir.PREDICATES:
         x = cast(x, F64 if x.dtype == BOOL else np.result_type(x.dtype, F32))

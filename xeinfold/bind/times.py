@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Clock:
     tick: int
     unit: str  # of results
     calendar: str | None = None  # of cftime dates; "any" if there are none
+    zone: datetime.tzinfo | None = None  # of dates that have one; their ticks count in UTC
 
     def describe(self) -> str:
         return "a date" if self.is_date else "a duration"
@@ -42,6 +43,26 @@ def check_calendars(a: Clock, b: Clock) -> None:
     if a.is_date and b.is_date and a.calendar != b.calendar and not {a.calendar, b.calendar} <= set(_REAL_CALENDARS):
         first, second = (clock.calendar or "standard (datetime64)" for clock in (a, b))
         raise ValueError(f"mixed calendars: {first} and {second}. Convert one with .convert_calendar.")
+
+
+def check_zones(a: Clock, b: Clock) -> None:
+    """Dates with no zone may be UTC or local time, which matters unless the other side's zone is UTC."""
+    if not (a.is_date and b.is_date) or "any" in (a.calendar, b.calendar) or (a.zone is None) == (b.zone is None):
+        return
+    zone = a.zone or b.zone
+    if zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
+        raise ValueError(
+            f"dates in the time zone {zone} meet dates with no zone, which may be in UTC or in local time. "
+            "Give those a zone, with tz_localize on their pandas index."
+        )
+
+
+def wall_clock(times: xr.DataArray) -> xr.DataArray:
+    """Dates with a zone as the local time, which is what fields such as the hour are taken from."""
+    if not isinstance(times.dtype, pd.DatetimeTZDtype):
+        return times
+    local = pd.DatetimeIndex(times.data).tz_localize(None).to_numpy()
+    return xr.DataArray(local, times.coords, times.dims, times.name)
 
 
 def longest_year(times: xr.DataArray) -> int:
@@ -75,7 +96,7 @@ def coarsened(ticks: Any, clock: Clock) -> tuple[Any, Clock]:
     for tick in NANOSECONDS.values():
         if tick > clock.tick and np.all((ticks % (tick // clock.tick) == 0) | missing):
             coarse = np.where(missing, NAT, ticks // (tick // clock.tick))
-            return coarse, Clock(clock.is_date, tick, clock.unit, clock.calendar)
+            return coarse, replace(clock, tick=tick)
     return ticks, clock
 
 
@@ -102,6 +123,17 @@ def _parse(text: str, beside: Clock, as_date: bool) -> Any:
         raise ValueError(f"{text!r} is not {wanted}: {error}") from None
 
 
+def _instant(date: datetime.date, zone: datetime.tzinfo | None) -> np.datetime64:
+    stamp = pd.Timestamp(date)
+    if zone is not None and stamp.tz is None:
+        stamp = stamp.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        if stamp is pd.NaT:
+            raise ValueError(
+                f"{date} is skipped or repeated when the clocks change in {zone}. Add its offset, as in '-05:00'."
+            )
+    return stamp.to_datetime64()
+
+
 def literal_ticks(value: Any, beside: Clock, as_date: bool) -> tuple[Any, Clock]:
     """A date or a duration given by a user. `as_date` says how to read a string."""
     if isinstance(value, str):
@@ -113,7 +145,7 @@ def literal_ticks(value: Any, beside: Clock, as_date: bool) -> tuple[Any, Clock]
     if isinstance(value, datetime.timedelta):
         value = pd.Timedelta(value).to_timedelta64()
     elif isinstance(value, datetime.date):
-        value = pd.Timestamp(value).to_datetime64()
+        value = _instant(value, beside.zone)
     if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("Y", "M", "generic"):
         raise ValueError(not_a_duration(value))
     if not isinstance(value, np.datetime64 | np.timedelta64):
