@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import re
+import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import xarray as xr
 import xarray_sql
-from datafusion import DataFrame, SessionContext, SQLOptions
+from datafusion import DataFrame, LogicalPlan, SessionContext, SQLOptions
+from datafusion.catalog import Schema
 from xarray_sql.ds import XarrayDataFrame
 
 from .plan.report import Plan
+from .sql import host, names
+from .sql.catalog import Catalog, as_plain_table
 from .sql.splice import Splicer
-from .sql.values import Table
 
-_numbers = itertools.count()
-_GAP = r"(?>\s|--[^\n]*|/\*.*?\*/)"
-_DROP_TABLE = re.compile(
-    rf'(?is){_GAP}*drop{_GAP}+table{_GAP}+(?:if\s+exists\s+)?((?:[\w.]|"[^"]*")+)(?:\s+\w+)?(?:{_GAP}|;)*'
-)
 _EXPLAIN_FORMAT = re.compile(r"(?i)\s*explain\s+format\s+\w+")
 
 
@@ -48,68 +47,83 @@ class Context(xarray_sql.Context):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._scanned: dict[str, Table] = {}
+        self._catalog = Catalog()
+        self._registering = ""  # the name given to the latest `from_dataset`
 
-    def _from_dataset(
-        self, table_name: str, input_table: xr.Dataset, chunks: Any = None, schema: Any = None, coord_arrays: Any = None
-    ) -> Context:
-        # A scan shows only its table's name, and a name can pass to another table. So each Dataset is scanned under a
-        # name that is never used again, and the user's name is a view of that.
-        unique = f"xeinfold_{next(_numbers)}"
-        super()._from_dataset(unique, input_table, chunks, None, coord_arrays)
-        view = self.table(unique)
-        self.deregister_table(unique)
-        (self if schema is None else schema).register_table(table_name, view)
-        self._scanned[unique] = Table(input_table.copy(deep=False))
+    def from_dataset(self, name: str, input_table: xr.Dataset, **options: Any) -> Context:
+        """Register a Dataset as a table, or as a schema of tables. The options are the host's.
+
+        >>> ctx = xf.Context().from_dataset("a", xr.Dataset({"x": ("t", [1, 2, 6])}), chunks={"t": 2})
+        >>> ctx.sql("SELECT x FROM a").count()
+        3
+        """
+        self._registering = name
+        super().from_dataset(name, input_table, **options)
         return self
 
-    def _is_dataset(self, name: str) -> bool:
-        try:
-            (scan,) = self.table(name).logical_plan().inputs() or [self.table(name).logical_plan()]
-            return type(scan.to_variant()).__name__ == "TableScan" and scan.to_variant().fqn()[-1] in self._scanned
-        except Exception:  # DataFusion raises plain exceptions.
-            return False
+    def _from_dataset(
+        self,
+        table_name: str,
+        input_table: xr.Dataset,
+        chunks: Mapping[str, int] | None = None,
+        schema: Schema | None = None,
+        coord_arrays: Mapping[str, object] | None = None,
+    ) -> Context:
+        scanned = host.as_scanned(input_table)
+        super()._from_dataset(table_name, scanned, chunks, schema, coord_arrays)
+        name = table_name if schema is None else names.quoted(self._registering, table_name)
+        self._catalog.mark(self, name, scanned, chunks)
+        return self
 
-    def sql(self, query: str, *args: Any, **kwargs: Any) -> XarrayDataFrame:
+    def sql(
+        self,
+        query: str,
+        options: SQLOptions | None = None,
+        param_values: dict[str, Any] | None = None,
+        **named_params: Any,
+    ) -> XarrayDataFrame:
         """Plan `query`, lazily. `EXPLAIN` gains a row, `xeinfold`, with what `explain_folds` reports.
 
         >>> xf.Context().sql("EXPLAIN SELECT 1").to_pandas().plan_type.iloc[-1]
         'xeinfold'
         """
-        # To its user a registered Dataset is a table. DDL runs as it is planned, so only its text can tell.
-        if (dropped := _DROP_TABLE.fullmatch(query)) and self._is_dataset(dropped[1]):
-            query = f"DROP VIEW {dropped[1]}"
-        host = SessionContext.sql(self, query, *args, **kwargs)
-        plan = host.logical_plan()
+        dropped = self._catalog.dropped_by(self, query, named_params)
+        with contextlib.nullcontext() if dropped is None else as_plain_table(self, dropped):
+            unfused = SessionContext.sql(self, query, options, param_values, **named_params)
+        plan = unfused.logical_plan()
         if plan.display() == "Explain":
-            frame = self._explained(query, host, plan)
+            frame = self._explained(query, unfused, plan)
         else:
-            frame = Splicer(self, self._scanned).splice(plan)
-        return XarrayDataFrame(host if frame is None else frame, templates=self._registered_datasets)
+            frame = Splicer(self, self._catalog).splice(plan)
+        return XarrayDataFrame(unfused if frame is None else frame, templates=self._registered_datasets)
 
-    def explain_folds(self, query: str) -> Report:
+    def explain_folds(self, query: str, param_values: dict[str, Any] | None = None, **named_params: Any) -> Report:
         """The folds in `query`, and the reasons for what is left to the host. Nothing is compiled or computed.
+
+        Parameters are given as to `sql`.
 
         >>> xf.Context().explain_folds("SELECT 1")
         declined  no aggregate runs over a join, outside subqueries in expressions
         """
         only_queries = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
-        return self._report(SessionContext.sql(self, query, only_queries).logical_plan())[0]
+        return self._report(SessionContext.sql(self, query, only_queries, param_values, **named_params).logical_plan())[
+            0
+        ]
 
-    def _report(self, plan: Any) -> tuple[Report, DataFrame | None]:
-        splicer = Splicer(self, self._scanned)
+    def _report(self, plan: LogicalPlan) -> tuple[Report, DataFrame | None]:
+        splicer = Splicer(self, self._catalog)
         frame = splicer.splice(plan)
         return Report([rows.plan() for rows in splicer.found], splicer.declined), frame
 
-    def _explained(self, query: str, host: DataFrame, plan: Any) -> DataFrame:
+    def _explained(self, query: str, explained: DataFrame, plan: LogicalPlan) -> DataFrame:
         report, frame = self._report(plan.inputs()[0])
         if frame is not None:
-            name = f"xeinfold_{next(_numbers)}"
+            name = f"xeinfold_{uuid.uuid4().hex[:16]}"
             self.register_view(name, frame)
             chosen = _EXPLAIN_FORMAT.match(query)
             explain = chosen[0] if chosen else "EXPLAIN VERBOSE" if plan.to_variant().verbose() else "EXPLAIN"
-            host = SessionContext.sql(self, f"{explain} SELECT * FROM {name}")
+            explained = SessionContext.sql(self, f"{explain} SELECT * FROM {name}")
             self.deregister_table(name)
-        table = host.to_arrow_table()
+        table = explained.to_arrow_table()
         row = pa.table({"plan_type": ["xeinfold"], "plan": [repr(report)]}, table.schema)
         return self.read_batch(pa.concat_tables([table, row]).combine_chunks().to_batches()[0])

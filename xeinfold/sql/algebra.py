@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..ir import BOOL, F64, I64
-from . import scalars, wire
-from .values import TRUE, Column, Declined, Folding, Index, Relation, Table, Value, literal, roots
+from . import host, pruning, scalars, wire
+from .catalog import Catalog
+from .tables import Table
+from .values import TRUE, Column, Declined, Folding, Index, Relation, Value, literal, roots
 
 MAX_NODES = 500
 
@@ -120,51 +122,78 @@ def _aggregate(
     return total if name == "sum" else Value("divide", (total, Value("cast", (folded("count", x, I64),), F64)), F64)
 
 
-class Translator:
-    def __init__(self, tables: Mapping[str, Table]) -> None:
-        self.tables, self.nodes = tables, 0
+def _rows_of(table: Table, name: str) -> tuple[Relation, dict[Hashable, Index]]:
+    """All rows and columns of a table, and the index of each dimension."""
+    indices, stored, columns = {}, [], []
+    for dim in table.dataset.dims:
+        labels = table.labels(dim)
+        indices[dim] = (Index([labels]), *[Index(size=labels.repeats)] * (labels.repeats > 1))
+        stored.append(Value("stored", (), BOOL, indices[dim], labels))
+        columns.append(Column(name, str(dim), Value("label", (), labels.values.dtype, indices[dim][:1])))
+    for key, (dims, _, dtype) in table.layout.items():
+        if key in indices:
+            continue
+        if set(dims) != set(indices):
+            raise Declined(f"{key!r} lacks some of its table's dimensions")
+        read = Value("read", (), dtype, tuple(index for dim in dims for index in indices[dim]), (table, key))
+        is_plain = dtype.kind in "biu" or dtype in ("float32", "float64")
+        columns.append(Column(name, str(key), read if is_plain else Declined(f"{key!r} has the type {dtype}")))
+    relation = Relation(tuple(index for own in indices.values() for index in own), tuple(stored), tuple(columns))
+    return relation, {dim: own[0] for dim, own in indices.items()}
 
-    def relation(self, plan: Any) -> Relation:
+
+def _pruned_rows(table: Table, name: str, filters: list[host.RawExpr]) -> Relation:
+    """The rows at the labels that `filters` can admit. Chunks play no part, so they cannot change the rounding."""
+    relation, indices = _rows_of(table, name)
+    kept = {}
+    for dim, index in indices.items():
+        if (places := pruning.admitted(filters, relation, index)) is not None:
+            labels = table.labels(dim)
+            kept[dim] = (
+                places
+                if labels.repeats == 1
+                else np.flatnonzero(np.isin(labels.values, np.unique(labels.values)[places]))
+            )
+    return _rows_of(table.narrowed(kept), name)[0] if kept else relation
+
+
+class Translator:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog, self.nodes = catalog, 0
+        self.tables: dict[str, Table] = {}  # those met so far, by their marks
+
+    def relation(self, plan: Any, marked: Table | None = None) -> Relation:
+        """`marked` is the table whose mark stands above `plan`."""
         self.nodes += 1
         if self.nodes > MAX_NODES:
             raise Declined(f"a plan of more than {MAX_NODES} nodes")
-        node = plan.to_variant()
+        with host.may_refuse():
+            node = plan.to_variant()
         kind = type(node).__name__
+        if kind == "TableScan":
+            return self.scan(node, marked)
+        if kind == "SubqueryAlias" and (table := self.catalog.table(node.alias())) is not None:
+            marked = self.tables.setdefault(node.alias(), table)
+            self.nodes -= 1  # The limit is on what the user wrote.
         rules: dict[str, Callable[..., Relation]] = {
-            "TableScan": self.scan, "SubqueryAlias": self.alias, "Projection": self.project, "Filter": self.filter,
+            "SubqueryAlias": self.alias, "Projection": self.project, "Filter": self.filter,
             "Join": self.join, "Aggregate": self.group, "WindowExpr": self.window,
         }  # fmt: skip
         if kind not in rules:
             raise Declined(f"a plan node of the kind {kind}")
-        inputs = [self.relation(child) for child in plan.inputs()]
+        inputs = [self.relation(child, None if kind == "Join" else marked) for child in plan.inputs()]
         if kind not in ("SubqueryAlias", "Projection", "Aggregate") and any(r.optional for r in inputs):
             raise Declined("a left join that is not grouped at once")
         return rules[kind](node, *inputs)
 
-    def scan(self, node: Any) -> Relation:
+    def scan(self, node: Any, table: Table | None) -> Relation:
         name = node.fqn()[-1]
-        if name not in self.tables or node.fetch() is not None:
+        if table is None or node.fetch() is not None:
             raise Declined(f"the table {name!r} is not a Dataset that from_dataset registered")
-        table = self.tables[name]
-        dataset, indices, stored, columns = table.dataset, {}, [], []
-        for dim in dataset.dims:
-            labels = table.labels(dim)
-            indices[dim] = (Index([labels]), *[Index(size=labels.repeats)] * (labels.repeats > 1))
-            stored.append(Value("stored", (), BOOL, indices[dim], labels))
-            columns.append(Column(name, str(dim), Value("label", (), labels.values.dtype, indices[dim][:1])))
-        for key in dataset.data_vars:
-            variable = dataset.variables[key]
-            own = tuple(index for dim in variable.dims for index in indices[dim])
-            is_plain = variable.dtype.kind in "biu" or variable.dtype in ("float32", "float64")
-            if set(variable.dims) != set(dataset.dims):
-                raise Declined(f"{key!r} lacks some of its table's dimensions")
-            read = Value("read", (), variable.dtype, own, (table, key))
-            columns.append(
-                Column(name, str(key), read if is_plain else Declined(f"{key!r} has the type {variable.dtype}"))
-            )
-        relation = Relation(tuple(index for own in indices.values() for index in own), tuple(stored), tuple(columns))
+        table.check_layout()
+        relation = _pruned_rows(table, name, node.filters())
         masks = _masks(scalars.value_of(e, relation) for e in node.filters())
-        columns = [column for _, wanted in node.projection() for column in columns if column.name == wanted]
+        columns = [column for _, wanted in node.projection() for column in relation.columns if column.name == wanted]
         return replace(relation, conditions=relation.conditions + masks, columns=tuple(columns))
 
     def alias(self, node: Any, relation: Relation) -> Relation:

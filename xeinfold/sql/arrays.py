@@ -3,51 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..stages import Taken
-from .values import Declined, Index, Labels, Table, Value, nanoseconds_in
-
-Array = Any
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What a variable's values allow. The host rounds each product, which shows only if one can overflow."""
-
-    nulls: bool = False
-    infinite: bool = False
-    huge: bool = False
+from .tables import Array, Read, Table
+from .values import Declined, Index, Labels, Value, nanoseconds_in
 
 
-def _block_traits(block: Array) -> Array:
-    low, high = block.min(initial=0), block.max(initial=0)
-    nulls = infinite = False
-    if not np.isfinite(low) or not np.isfinite(high):
-        finite = np.isfinite(block)
-        nulls, infinite = np.isnan(block).any(), np.isinf(block).any()
-        low, high = block.min(initial=0, where=finite), block.max(initial=0, where=finite)
-    huge = max(-low, high) > (1e9 if block.dtype.itemsize == 4 else 1e50)
-    return np.full((1,) * block.ndim, nulls + 2 * infinite + 4 * huge)
-
-
-def traits(data: Array) -> Traits:
-    if data.dtype.kind != "f":
-        return Traits()
-    per_block = (
-        _block_traits(data)
-        if isinstance(data, np.ndarray)
-        else data.map_blocks(_block_traits, chunks=(1,) * data.ndim, dtype=int)
-    )
-    bits = int(np.bitwise_or.reduce(np.asarray(per_block), axis=None))
-    return Traits(bool(bits & 1), bool(bits & 2), bool(bits & 4))
-
-
-def reads_in(values: Sequence[Value]) -> Iterator[tuple[Table, Hashable]]:
+def reads_in(values: Sequence[Value]) -> Iterator[Read]:
     for value in values:
         yield from [value.detail] if value.op == "read" else reads_in(value.args)
 
@@ -55,7 +21,8 @@ def reads_in(values: Sequence[Value]) -> Iterator[tuple[Table, Hashable]]:
 class Arrays:
     """Equal requests give the same object, so that equal folds are equal in the IR and run once."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: Mapping[Read, Array]) -> None:
+        self._data = data
         self._made: dict[Hashable, Any] = {}
         self._domains: list[Array] = []
 
@@ -99,10 +66,9 @@ class Arrays:
         )
 
     def read(self, table: Table, name: Hashable, indices: Sequence[Index]) -> Array:
-        variable = table.dataset.variables[name]
         labelled = [index for index in indices if index.labels]
-        places = [self.places(table.labels(dim), index) for dim, index in zip(variable.dims, labelled, strict=True)]
-        return self._once((table, name, *map(id, places)), _laid_out, variable, places)
+        places = [self.places(table.labels(dim), index) for dim, index in zip(table.dims(name), labelled, strict=True)]
+        return self._once((table, name, *map(id, places)), _laid_out, self._data[table, name], places)
 
 
 def _nanoseconds(times: Array) -> Array:
@@ -122,8 +88,7 @@ def _places(labels: Labels, domain: Array) -> Array | None:
     return places if labels.repeats > 1 else places[:, 0]
 
 
-def _laid_out(variable: Any, places: Sequence[Array | None]) -> Array:
-    data = variable.data
+def _laid_out(data: Array, places: Sequence[Array | None]) -> Array:
     shape = tuple(
         n for size, own in zip(data.shape, places, strict=True) for n in ((size,) if own is None else own.shape)
     )

@@ -14,8 +14,10 @@ from .. import ir
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..plan.folds import pending_results
 from . import means
-from .arrays import Arrays, Traits
-from .values import Declined, Index, Table, Value, roots
+from .arrays import Arrays
+from .inputs import Traits
+from .tables import Array, Read
+from .values import Declined, Index, Value, roots
 
 MAX_CELLS = 2**27  # of a result that is stored whole
 # With finite, modest inputs these give finite results.
@@ -62,8 +64,8 @@ def _machine_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 class Lowering:
-    def __init__(self, traits: Mapping[tuple[Table, Hashable], Traits]) -> None:
-        self.traits, self.arrays = traits, Arrays()
+    def __init__(self, data: Mapping[Read, Array], traits: Mapping[Read, Traits]) -> None:
+        self.traits, self.arrays = traits, Arrays(data)
         self.huge = any(found.huge for found in traits.values())
         self.finite = not self.huge and not any(found.infinite for found in traits.values())
         self.folds: list[Fold] = []  # those that will run
@@ -71,8 +73,8 @@ class Lowering:
         self.chunks: dict[Axis, tuple[int, ...]] = {}
         self._literals: dict[Hashable, Variable] = {}
         self._lowered: dict[Hashable, Nullable] = {}
-        self._largest_input = max((table.dataset.variables[name].size for table, name in traits), default=0)
-        self.is_lazy = any(table.dataset.variables[name].chunks is not None for table, name in traits)
+        self._largest_input = max((array.size for array in data.values()), default=0)
+        self.is_lazy = any(map(is_dask_collection, data.values()))
         self._depth = 0
         self._in_fold = False
 
@@ -85,6 +87,11 @@ class Lowering:
         most = max(MAX_CELLS, 4 * self._largest_input * self.is_lazy)
         if math.prod(ir.shape_of(axes)) > most:
             raise Declined(f"a result of more than {most:,} cells, which the host can stream")
+
+    def is_linear(self) -> bool:
+        """Whether every fold planned so far has about as many pairs as the largest input has values."""
+        pairs = (math.prod(ir.shape_of(fold.sources + fold.outputs)) for fold in self.folds)
+        return max(pairs, default=0) <= 4 * self._largest_input
 
     def _variable(
         self, data: Any, indices: Sequence[Index], axes: Axes, dtype: np.dtype[Any], label: bool = False

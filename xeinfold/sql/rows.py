@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from dask.base import compute, is_dask_collection
+from datafusion import LogicalPlan
 
 from .. import ir, reference
 from ..ir import FALSE, TRUE, Axis, Variable
@@ -17,9 +19,14 @@ from ..plan.geometry import box_extents
 from ..plan.ranges import Box, boxes, edges_of, every, extents, longest, shifted
 from ..plan.report import Plan
 from ..run import engine
-from . import arrays
+from . import arrays, inputs, pruning
+from .algebra import Translator
+from .catalog import Catalog
+from .host import RawExpr
+from .inputs import Traits
 from .lowering import Lowering
-from .values import Declined, Relation, Table, Value, roots
+from .tables import Array, Positions, Read, indexer
+from .values import Column, Declined, Index, Relation, Value, roots
 
 _BATCH_ROWS = 2**17
 WINDOW_CELLS = 2**25
@@ -29,26 +36,38 @@ def _folds_a_join(value: Value) -> bool:
     return (value.op == "aggregate" and value.detail.over_a_join) or any(map(_folds_a_join, value.args))
 
 
+def _reads_values(values: Sequence[Value]) -> bool:
+    return next(arrays.reads_in(values), None) is not None
+
+
 class _Lowered:
     def __init__(
-        self, relation: Relation, values: list[Value], traits: Mapping[tuple[Table, Hashable], arrays.Traits]
+        self, relation: Relation, values: list[Value], data: Mapping[Read, Array], traits: Mapping[Read, Traits]
     ) -> None:
-        self.lowering = lowering = Lowering(traits)
+        self.inputs, self.traits = data, traits
+        self.lowering = lowering = Lowering(data, traits)
         self.axes = lowering.axes(roots(relation.indices), "result")
         self.present = ir.all_of(lowering.lower(condition, self.axes).holds for condition in relation.conditions)
         self.columns = [None if value.op == "label" else lowering.lower(value, self.axes) for value in values]
-        exprs = (expr for column in self.columns if column is not None for expr in (column.expr, column.null))
-        self.variables = ir.variables(self.present, *exprs)
-        self.data = [lowering.planned(variable.data) for variable in self.variables]
+        everything = self.variables(range(len(values)))
+        self.pending = {variable: lowering.planned(variable.data) for variable in everything}
         self.chunks = lowering.chunks if lowering.is_lazy else None
+
+    def variables(self, numbers: Iterable[int]) -> list[Variable]:
+        """The arrays behind the columns of those numbers, and behind which rows there are."""
+        columns = (column for number in numbers if (column := self.columns[number]) is not None)
+        return ir.variables(self.present, *(expr for column in columns for expr in (column.expr, column.null)))
 
 
 class FusedRows:
-    """The rows of a relation. Making this reads labels and checks all that can decline; `batches` computes."""
+    """The rows of an optimized plan. Making this reads labels and checks all that can decline; `batches` computes."""
 
-    def __init__(self, relation: Relation, schema: pa.Schema) -> None:
+    def __init__(self, source: LogicalPlan, catalog: Catalog, schema: pa.Schema) -> None:
+        translator = Translator(catalog)
+        relation = translator.relation(source)
         if relation.optional is not None:
             raise Declined("a left join that is not grouped")
+        self._source, self._catalog, self._tables = source, catalog, list(translator.tables.values())
         self.relation, self.schema, self.values = relation, schema, list[Value]()
         for column, field in zip(relation.columns, schema, strict=True):
             if isinstance(value := column.value, Declined):
@@ -60,38 +79,93 @@ class FusedRows:
             self.values.append(value)
         if not any(map(_folds_a_join, self.values)):
             raise Declined("no aggregate runs over a join, and the host does the others as fast")
-        self._reads = list(dict.fromkeys(arrays.reads_in([*self.values, *relation.conditions])))
-        self._clean = _Lowered(relation, self.values, dict.fromkeys(self._reads, arrays.Traits()))
-        self._clean.lowering.check_size(self._clean.axes.values())
+        reads = dict.fromkeys(arrays.reads_in([*self.values, *relation.conditions]))
+        outlines = {(table, name): table.outline(name) for table, name in reads}
+        self._planned = _Lowered(relation, self.values, outlines, dict.fromkeys(reads, Traits()))
+        self._planned.lowering.check_size(self._planned.axes.values())
+        # Knowing that no value is NULL or infinite speeds up each pair, but takes a pass over the inputs. The choice
+        # changes the rounding, so it follows from the shapes alone, and not from how the inputs are held.
+        self._scans_first = not self._planned.lowering.is_linear()
+        if not self._scans_first:
+            assumed = {read: inputs.assumed(outline) for read, outline in outlines.items()}
+            self._planned = _Lowered(relation, self.values, outlines, assumed)
 
     def plan(self) -> Plan:
         """As it is for data with no NULL."""
-        folds = self._clean.lowering.folds
         formulas = [
             f"{fold.aggregates[0].kind} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
-            for fold in folds
+            for fold in self._planned.lowering.folds
         ]
-        return engine.explain_pending(formulas, [(self._clean.data, self._clean.chunks)])
+        return engine.explain_pending(formulas, [(list(self._planned.pending.values()), self._planned.chunks)])
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        traits = {(table, name): arrays.traits(table.dataset.variables[name].data) for table, name in self._reads}
-        lowered = (
-            self._clean if set(traits.values()) <= {arrays.Traits()} else _Lowered(self.relation, self.values, traits)
-        )
-        results = engine.run_pending(lowered.data, lowered.chunks)
+    def batches(self, names: Sequence[str], filters: Sequence[RawExpr]) -> Iterator[pa.RecordBatch]:
+        """The columns of those names. Rows that `filters` refuse may be left out."""
+        if not all(table.is_current() for table in self._tables):
+            yield from self._planned_again().batches(names, filters)
+            return
+        numbers = [self.schema.get_field_index(name) for name in names]
+        lowered = self._lowered_for_run(numbers)
+        variables = lowered.variables(numbers)
+        results = engine.run_pending([lowered.pending[variable] for variable in variables], lowered.chunks)
+        kept = self._admitted(lowered, filters)
+        for axis, places in kept.items():
+            results = [
+                result[(*[slice(None)] * variable.dims.index(axis), indexer(places))]
+                if axis in variable.dims
+                else result
+                for variable, result in zip(variables, results, strict=True)
+            ]
         axes = tuple(lowered.axes.values())
-        domains = {index: pa.array(lowered.lowering.arrays.domain(index)) for index in lowered.axes if index.labels}
-        sizes = dict(zip(axes, ir.shape_of(axes), strict=True))
-        for window in _windows(sizes, lowered.variables, results):
-            held = _within(lowered.variables, results, dict(zip(axes, window, strict=True)))
+        sizes = {axis: len(kept[axis]) if axis in kept else axis.size for axis in axes}
+        if 0 in sizes.values():
+            return
+        domains = {
+            index: pa.array(lowered.lowering.arrays.domain(index)[kept.get(axis, slice(None))])
+            for index, axis in lowered.axes.items()
+            if index.labels
+        }
+        for window in _windows(sizes, variables, results):
+            held = _within(variables, results, dict(zip(axes, window, strict=True)))
             held = list(compute(*held)) if any(map(is_dask_collection, held)) else held
             steps = box_extents(axes, dict(zip(axes, extents(window), strict=True)), _BATCH_ROWS)
             for box in boxes(extents(window), [steps[axis] for axis in axes]):
-                data = _within(lowered.variables, held, dict(zip(axes, box, strict=True)))
+                data = _within(variables, held, dict(zip(axes, box, strict=True)))
                 parts = {axis: slice(*bounds) for axis, bounds in zip(axes, shifted(box, window), strict=True)}
-                yield self._batch(lowered, parts, dict(zip(lowered.variables, data, strict=True)), domains)
+                yield self._batch(lowered, numbers, parts, dict(zip(variables, data, strict=True)), domains)
 
-    def _batch(self, lowered: _Lowered, parts: dict[Axis, slice], data: Any, domains: Any) -> pa.RecordBatch:
+    def _planned_again(self) -> FusedRows:
+        try:
+            return FusedRows(self._source, self._catalog, self.schema)
+        except Declined as reason:
+            raise ValueError(f"a Dataset changed after its query was planned: {reason}. Call sql() again.") from None
+
+    def _lowered_for_run(self, numbers: Sequence[int]) -> _Lowered:
+        """For the arrays that the Datasets hold now."""
+        planned = self._planned
+        if not _reads_values([*(self.values[number] for number in numbers), *self.relation.conditions]):
+            return planned
+        data, traits = {(table, name): table.data(name) for table, name in planned.inputs}, planned.traits
+        if self._scans_first:
+            data = inputs.held(data)
+            traits = inputs.scanned(data)
+        if traits == planned.traits and all(array is planned.inputs[read] for read, array in data.items()):
+            return planned
+        return _Lowered(self.relation, self.values, data, traits)
+
+    def _admitted(self, lowered: _Lowered, filters: Sequence[RawExpr]) -> dict[Axis, Positions]:
+        columns = (Column(None, name, value) for name, value in zip(self.schema.names, self.values, strict=True))
+        relation = replace(self.relation, columns=tuple(columns))
+        places = {axis: pruning.admitted(filters, relation, index) for index, axis in lowered.axes.items()}
+        return {axis: own for axis, own in places.items() if own is not None}
+
+    def _batch(
+        self,
+        lowered: _Lowered,
+        numbers: Sequence[int],
+        parts: Mapping[Axis, slice],
+        data: Mapping[Variable, Array],
+        domains: Mapping[Index, pa.Array],
+    ) -> pa.RecordBatch:
         axes, shape = tuple(parts), tuple(part.stop - part.start for part in parts.values())
         present = None if lowered.present == TRUE else reference.evaluate(lowered.present, axes, data)
         kept = ... if present is None or present.all() else np.broadcast_to(present, shape).ravel()
@@ -100,7 +174,8 @@ class FusedRows:
             return np.broadcast_to(array, shape).ravel()[kept]
 
         columns = []
-        for value, column, field in zip(self.values, lowered.columns, self.schema, strict=True):
+        for number in numbers:
+            value, column, field = self.values[number], lowered.columns[number], self.schema.field(number)
             if column is None:
                 index = value.indices[0].root
                 axis = lowered.axes[index]
@@ -110,7 +185,9 @@ class FusedRows:
                 null = None if column.null == FALSE else reference.evaluate(column.null, axes, data)
                 mask = None if null is None or not null.any() else rows(null)
                 columns.append(pa.array(rows(reference.evaluate(column.expr, axes, data)), field.type, mask=mask))
-        return pa.record_batch(columns, schema=self.schema)
+        if not columns:  # A batch learns its number of rows from a column.
+            return pa.record_batch({"rows": pa.nulls(len(rows(True)))}).select([])
+        return pa.record_batch(columns, schema=pa.schema(map(self.schema.field, numbers)))
 
 
 def _within(variables: Sequence[Variable], arrays: Sequence[Any], box: Mapping[Axis, tuple[int, int]]) -> list[Any]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from datafusion import DataFrame, Expr, SessionContext, col, lit
-from xarray_sql._native import LazyArrowStreamTable
+from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, col, lit
 
-from . import wire
-from .algebra import Translator
+from . import host, names, wire
+from .catalog import Catalog
 from .rows import FusedRows
-from .values import Declined, Table
+from .values import Declined
 
 MAX_DEPTH = 100
 _FOLDS = {"Aggregate", "WindowExpr"}
@@ -25,40 +26,100 @@ class _Node:
     def __init__(self, plan: Any, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise Declined(f"a plan more than {MAX_DEPTH} nodes deep")
-        self.plan, self.variant = plan, plan.to_variant()
+        with host.may_refuse():
+            self.plan, self.variant = plan, plan.to_variant()
         self.kind = type(self.variant).__name__
         self.inputs = [_Node(child, depth + 1) for child in plan.inputs()]
         self.has_join: bool = self.kind == "Join" or any(child.has_join for child in self.inputs)
         self.may_fold: bool = (self.kind in _FOLDS and self.has_join) or any(child.may_fold for child in self.inputs)
 
 
+class _Reader:
+    """Fused rows as the host reads them, with one more column, the `flag`, which is always true.
+
+    A filter on the flag keeps the host from answering COUNT(*) with the guessed number of rows. Its name, which is
+    unique, also shows where the rows are in an optimized plan.
+    """
+
+    def __init__(self, rows: FusedRows) -> None:
+        self.rows, self.flag = rows, f"row_{uuid.uuid4().hex[:16]}"
+        self.schema = rows.schema.append(pa.field(self.flag, pa.bool_()))
+        self.filters: list[host.RawExpr] = []  # that the host applies to these rows before all else
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for batch in self.rows.batches([name for name in wanted if name != self.flag], self.filters):
+            yield batch.append_column(self.flag, pa.repeat(True, batch.num_rows)).select(wanted)
+
+
+class FusedFrame(DataFrame):
+    """A spliced plan whose folds learn of a `filter`, which is how a lazy Dataset asks for each of its chunks."""
+
+    def __init__(self, frame: DataFrame, spliced: Callable[[Sequence[Expr | str]], DataFrame | None]) -> None:
+        super().__init__(frame.df)
+        self._spliced = spliced
+
+    def filter(self, *predicates: Expr | str) -> DataFrame:
+        unpruned = super().filter(*predicates)  # This raises the host's error for a bad predicate.
+        pruned = self._spliced(predicates)
+        return unpruned if pruned is None else pruned
+
+
 class Splicer:
-    def __init__(self, context: SessionContext, tables: Mapping[str, Table]) -> None:
-        self.context, self.tables = context, tables
-        self.found: list[FusedRows] = []
+    def __init__(self, context: SessionContext, catalog: Catalog) -> None:
+        self.context, self.catalog = context, catalog
         self.declined: list[str] = []
+        self._readers: list[_Reader] = []
         self._rebuilt = False
 
-    def splice(self, plan: Any) -> DataFrame | None:
-        """None means that the host should run its own plan."""
-        try:
-            root = _Node(plan)
-            if not root.may_fold:
-                raise Declined("no aggregate runs over a join, outside subqueries in expressions")
-            spliced = self._splice(root)
-            if spliced is not None and self._rebuilt:
-                spliced.optimized_logical_plan()  # Only this checks the names in a rebuilt node.
-            if spliced is None or spliced.schema() == self._frame(root).schema():
-                return spliced
-            raise Declined("the rebuilt plan would have another schema")
-        except Exception as reason:  # DataFusion raises plain exceptions, and the host's own plan is always right.
-            self._decline(reason)
-            self.found.clear()
-            return None
+    @property
+    def found(self) -> list[FusedRows]:
+        return [reader.rows for reader in self._readers]
 
-    def _decline(self, reason: Exception) -> None:
-        text = str(reason) if isinstance(reason, Declined) else f"{type(reason).__name__}: {reason}"
-        self.declined += [text] * (text not in self.declined)
+    def splice(self, plan: LogicalPlan, predicates: Sequence[Expr | str] = ()) -> DataFrame | None:
+        """The rows of `plan` that meet `predicates`. None means that the host should run its own plan."""
+        try:
+            frame = self._spliced(_Node(plan), predicates)
+        except Declined as reason:
+            self._decline(reason)
+            frame = None
+        except Exception as error:  # The host's own plan is always right, so a bug of ours need not stop the query.
+            reason_text = f"a bug in xeinfold, so the host runs the query: {type(error).__name__}: {error}"
+            warnings.warn(reason_text, RuntimeWarning, stacklevel=1)
+            self._decline(Declined(reason_text))
+            frame = None
+        if frame is None:
+            self._readers.clear()
+            return None
+        context, catalog = self.context, self.catalog
+        return FusedFrame(frame, lambda more: Splicer(context, catalog).splice(plan, (*predicates, *more)))
+
+    def _spliced(self, root: _Node, predicates: Sequence[Expr | str]) -> DataFrame | None:
+        if not root.may_fold:
+            raise Declined("no aggregate runs over a join, outside subqueries in expressions")
+        if (frame := self._splice(root)) is None:
+            return None
+        if frame.schema() != self._frame(root).schema():
+            raise Declined("the rebuilt plan would have another schema")
+        if predicates or self._rebuilt:
+            with host.may_refuse():
+                frame = frame.filter(*predicates)
+                optimized = frame.optimized_logical_plan()  # Only this checks the names in a rebuilt node.
+            self._pass_filters_down(optimized)
+        return frame
+
+    def _pass_filters_down(self, plan: LogicalPlan) -> None:
+        """Tell each reader of the filter that the optimizer has put right above it."""
+        children = plan.inputs()
+        if plan.display().startswith("Filter:") and children[0].display().startswith("TableScan:"):
+            columns = {name for _, name in children[0].to_variant().projection()}
+            for reader in self._readers:
+                if reader.flag in columns:
+                    reader.filters = [plan.to_variant().predicate()]
+        for child in children:
+            self._pass_filters_down(child)
+
+    def _decline(self, reason: Declined) -> None:
+        self.declined += [str(reason)] * (str(reason) not in self.declined)
 
     def _frame(self, node: _Node) -> DataFrame:
         return self.context.create_dataframe_from_logical_plan(node.plan)
@@ -76,10 +137,9 @@ class Splicer:
         new = [self._splice(child) for child in node.inputs]
         if all(frame is None for frame in new):
             return None
-        return self._rebuild(
-            node,
-            *(self._frame(child) if frame is None else frame for frame, child in zip(new, node.inputs, strict=True)),
-        )
+        frames = [self._frame(child) if frame is None else frame for frame, child in zip(new, node.inputs, strict=True)]
+        with host.may_refuse():
+            return self._rebuild(node, *frames)
 
     def _only_joins_results(self, node: _Node) -> bool:
         """A join above every aggregate has as many rows as it gives, and the host streams those."""
@@ -90,27 +150,22 @@ class Splicer:
     def _rows(self, frame: DataFrame) -> DataFrame:
         schema = frame.schema()
         numbered = pa.schema([field.with_name(f"c{n}") for n, field in enumerate(schema)])
-        rows = FusedRows(Translator(self.tables).relation(frame.optimized_logical_plan()), numbered)
-
-        def read(names: list[str] | None) -> pa.RecordBatchReader:
-            wanted = numbered.names if names is None else names
-            return pa.RecordBatchReader.from_batches(
-                pa.schema(map(numbered.field, wanted)), (batch.select(wanted) for batch in rows.batches())
-            )
-
-        # The host would answer COUNT(*) with the stated number of rows, but not through a filter.
-        table = self.context.read_table(LazyArrowStreamTable([(read, {}, 2**20)], numbered))
-        table = table.filter(
-            (col("c0").is_null() | col("c0").is_not_null()) if numbered[0].nullable else _opaque_truth()
-        )
-        names = zip(numbered.names, _qualifiers(frame), schema.names, strict=True)
-        self.found.append(rows)
-        return table.select(*(wire.qualified(*name, self.context) for name in names))
+        with host.may_refuse():
+            optimized = frame.optimized_logical_plan()
+        reader = _Reader(FusedRows(optimized, self.catalog, numbered))
+        table = host.lazy_rows(self.context, reader.schema, reader.batches).filter(col(reader.flag))
+        renames = zip(numbered.names, names.qualifiers(frame), schema.names, strict=True)
+        columns = [wire.qualified(*rename, self.context) for rename in renames]
+        with host.may_refuse():
+            table = table.select(*columns)
+        self._readers.append(reader)
+        return table
 
     def _rebuild(self, node: _Node, frame: DataFrame, *others: DataFrame) -> DataFrame:
         kind, variant, self._rebuilt = node.kind, node.variant, True
         if kind == "SubqueryAlias":
-            return frame.alias('"' + variant.alias().strip('"').replace('"', '""') + '"')
+            parts = names.table_parts(self._frame(node), variant.alias(), self._frame(node).schema().names[0])
+            return frame.alias(names.quoted(*parts))
         if kind == "Projection":
             return frame.select(*map(Expr, variant.projections()))
         if kind == "Filter":
@@ -140,16 +195,3 @@ class Splicer:
                 others[0], *on, lit(True) if variant.filter() is None else Expr(variant.filter()), how=how
             )
         raise Declined(f"a plan node of the kind {kind} stands above the fold, and cannot be rebuilt")
-
-
-def _opaque_truth() -> Expr:
-    """True in a way that the optimizer cannot see, for a column that it knows is never NULL."""
-    return col("c0").cast(pa.string()) != lit("\0")
-
-
-def _qualifiers(frame: DataFrame) -> list[str | None]:
-    """The table that each column is known by, as in `v.d`."""
-    variant = frame.logical_plan().to_variant()
-    is_projection = type(variant).__name__ == "Projection"
-    exprs = variant.projections() if is_projection else [*variant.group_by_exprs(), *variant.aggregate_exprs()]
-    return [e.to_variant().relation() if e.variant_name() == "Column" else None for e in exprs]

@@ -4,31 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from ..ir import BOOL
 
 
 class Declined(Exception):
     """The plan holds something whose meaning is in doubt, so the host runs it."""
-
-
-@dataclass(eq=False)
-class Table:
-    dataset: xr.Dataset
-    _labels: dict[Any, Labels] = field(default_factory=dict)
-
-    def labels(self, dim: Any) -> Labels:
-        if dim not in self._labels:
-            variable = self.dataset.variables.get(dim)
-            self._labels[dim] = Labels(
-                np.arange(self.dataset.sizes[dim]) if variable is None else variable.to_numpy(), dim
-            )
-        return self._labels[dim]
 
 
 class Labels:

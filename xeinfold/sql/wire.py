@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from datafusion import Expr, SessionContext, col
@@ -49,7 +50,8 @@ def check_plain_call(call: Any) -> None:
     # A UDF that cannot be pickled has the bytes of the built-in that it shadows. Only plans compare by structure.
     ours, stock = (table.repartition_by_hash(expr, num=1).logical_plan() for expr in (Expr(call), decoded))
     if ours != stock:
-        raise Declined("a function that shadows a built-in")
+        # The bytes also lose the quotes of an alias such as "p.q", so its columns come back as others.
+        raise Declined("a function that shadows a built-in, or that reads a table with a dot in its alias")
 
 
 def cast_type(cast: Any) -> str:
@@ -78,14 +80,14 @@ def _envelope() -> Any:
     return message_factory.GetMessages([file])["xeinfold.Envelope"]
 
 
-def qualified(column: str, table: str | None, name: str, context: SessionContext) -> Expr:
+def qualified(column: str, table: Sequence[str], name: str, context: SessionContext) -> Expr:
     """`column` as `table`.`name`. `Expr.alias` cannot set the table."""
 
     def message(**fields: bytes) -> bytes:
         return bytes(_envelope()(**fields).SerializeToString())
 
     # A reference to a table is bare, has a schema, or has a catalog too: each is the field of that number.
-    parts = {f"field{n}": part.encode() for n, part in enumerate(table.split(".") if table else [], 1)}
+    parts = {f"field{n}": part.encode() for n, part in enumerate(table, 1)}
     relation = {"field3": message(**{f"field{len(parts)}": message(**parts)})} if parts else {}
     return Expr.from_bytes(
         message(field2=message(field1=col(column).to_bytes(), field2=name.encode(), **relation)), context
