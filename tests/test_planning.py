@@ -85,21 +85,41 @@ WEIGHTS = [
 ]
 
 
-@pytest.mark.parametrize("rule", rewrite.NORMALIZING + rewrite.OPTIMIZING)
-@given(st.integers(0, 999), st.sampled_from(["float32", "float64"]))
-def test_each_rewrite_keeps_the_result(rule, seed, dtype):
-    x, w, *f = random(4, 20, dtype=dtype, seed=seed, gaps=0.1)
-    ds = xr.Dataset({"x": ("t", x), "w": ("t", abs(w)), "f": (("d", "t"), np.array(f))})
+def unrewritten(ds):
     with mock.patch.object(rewrite, "NORMALIZING", ()):
-        folds = [bound(ds, xf.mean("x", weights=weights)) for weights in WEIGHTS]
-    assert (
-        any(rule(fold) != fold for fold in folds)
-        or (rule, dtype) == (rewrite.narrow, "float64")
-        or rule is rewrite.weights_to_logs
-    )
+        return [bound(ds, xf.mean("x", weights=weights)) for weights in WEIGHTS]
+
+
+def drawn(seed, dtype):
+    x, w, *f = random(4, 20, dtype=dtype, seed=seed, gaps=0.1)
+    return xr.Dataset({"x": ("t", x), "w": ("t", abs(w)), "f": (("d", "t"), np.array(f))})
+
+
+@pytest.mark.parametrize("rule", [rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow])
+@given(st.integers(0, 999), st.sampled_from(["float32", "float64"]))
+def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
+    folds = unrewritten(drawn(seed, "float32" if rule is rewrite.narrow else dtype))
+    folds += map(rewrite.mask_from_reach, folds[:])
+    assert any(rule(fold) != fold for fold in folds)
     for fold in folds:
         data = {v: v.data for v in ir.variables(*ir.exprs_in(fold))}
         assert_close(reference.run(rule(fold), data)[0], reference.run(fold, data)[0])
+
+
+def test_every_rewrite_is_tested():
+    tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse}
+    assert {*rewrite.NORMALIZING, *rewrite.OPTIMIZING} == tested
+
+
+@given(st.integers(0, 999), st.sampled_from(["float32", "float64"]))
+def test_fusion_saves_a_pass_and_keeps_the_result(seed, dtype):
+    # The reference engine ignores fusion, so the kernels run the fold both ways.
+    call = drawn(seed, dtype), xf.mean("x", weights=WEIGHTS[-1])
+    with mock.patch.object(recent, "_MOST_VALUES", -1):
+        fused, passes = xf.fold(*call, over="t"), xf.explain.fold(*call, over="t").tasks
+        with mock.patch.object(rewrite, "OPTIMIZING", ()):
+            assert xf.explain.fold(*call, over="t").tasks == passes + 1
+            assert_close(fused, xf.fold(*call, over="t"))
 
 
 def test_fusion_needs_a_producer_that_reads_both_sides():

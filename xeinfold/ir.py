@@ -11,6 +11,7 @@ import numpy as np
 
 Item = TypeVar("Item")
 BOOL, I64, F32, F64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
+MOST_TERMS = 32  # that a sum or a product is taken apart into: squaring n times would give 2ⁿ
 
 
 class Axis(NamedTuple):
@@ -36,8 +37,8 @@ class Expr:
     def __init__(self, op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any = None) -> None:
         fields = self.__dict__
         fields.update(op=op, args=args, dtype=dtype, detail=detail)
-        key = (op, args, dtype, self._identity())
-        fields.update(axes=self._axes(), _key=key, _hash=hash(key))
+        key = (op, len(args), dtype, self._identity())
+        fields.update(axes=self._axes(), _key=key, _hash=hash((key, args)))
 
     def _identity(self) -> Hashable:
         return self.detail
@@ -52,23 +53,46 @@ class Expr:
         raise AttributeError("expressions are frozen")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.op, self.args, self.dtype, self.detail)
+        # A flat list, since pickling nested nodes would overflow the stack.
+        numbers = {node: number for number, node in enumerate(children_first(self))}
+        return _unflattened, ([(type(n), n.op, [numbers[a] for a in n.args], n.dtype, n.detail) for n in numbers],)
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Expr) and self._hash == other._hash and self._key == other._key)
+        if self is other or not isinstance(other, Expr) or self._hash != other._hash:
+            return self is other
+        pairs, seen = [(self, other)], set()
+        while pairs:
+            a, b = pairs.pop()
+            if a is not b and (id(a), id(b)) not in seen:
+                if a._key != b._key:
+                    return False
+                seen.add((id(a), id(b)))
+                pairs += zip(a.args, b.args, strict=True)
+        return True
+
+    def _text(self, args: list[str]) -> str:
+        return f"{self.op}:{self.dtype}({', '.join([*args, *([] if self.detail is None else [repr(self.detail)])])})"
 
     def __repr__(self) -> str:
-        parts = [*map(repr, self.args), *([] if self.detail is None else [repr(self.detail)])]
-        return f"{self.op}:{self.dtype}({', '.join(parts)})"
+        """Each distinct node once, as `%n`, so that the text is no longer than the formula."""
+        names = {node: f"%{number}" for number, node in enumerate(children_first(self))}
+        return "; ".join(f"{name} = {node._text([names[arg] for arg in node.args])}" for node, name in names.items())
 
 
 def _restore(cls: type[Expr], op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any) -> Expr:
     node = cls.__new__(cls)
     Expr.__init__(node, op, args, dtype, detail)
     return node
+
+
+def _unflattened(entries: list[tuple[type[Expr], str, list[int], np.dtype[Any], Any]]) -> Expr:
+    nodes: list[Expr] = []
+    for cls, op, args, dtype, detail in entries:
+        nodes.append(_restore(cls, op, tuple(nodes[number] for number in args), dtype, detail))
+    return nodes[-1]
 
 
 class Constant(Expr):
@@ -108,7 +132,7 @@ class Variable(Expr):
     def _axes(self) -> frozenset[Axis]:
         return frozenset(self.dims)
 
-    def __repr__(self) -> str:
+    def _text(self, args: list[str]) -> str:
         data = self.data if isinstance(self.data, int) else ""
         return f"${data}:{self.dtype}[{', '.join(map(str, self.dims))}]"
 
@@ -183,10 +207,19 @@ def present(expr: Expr) -> Expr:
 
 
 def terms(expr: Expr | None, op: str) -> list[Expr]:
-    """The operands of a chain of `op`, such as the factors of a product."""
+    """The operands of a chain of `op`, such as the factors of a product. Those of & and | are listed once."""
     if expr is None or expr == TRUE:
         return []
-    return [term for arg in expr.args for term in terms(arg, op)] if expr.op == op else [expr]
+    if op in ("bitwise_and", "bitwise_or"):
+        return [node for node in walk(expr, stop=lambda node: node.op != op) if node.op != op and node != TRUE]
+    found, stack = list[Expr](), [expr]
+    while stack:
+        node = stack.pop()
+        if node.op == op and len(found) + len(stack) + 2 <= MOST_TERMS:
+            stack += reversed(node.args)
+        else:
+            found.append(node)
+    return found
 
 
 def chain(op: str, operands: Iterable[Expr]) -> Expr | None:
@@ -212,15 +245,39 @@ def axes_of(exprs: Iterable[Expr | None]) -> frozenset[Axis]:
     return frozenset().union(*(expr.axes for expr in exprs if expr is not None))
 
 
-def walk(*exprs: Expr | None) -> Iterator[Expr]:
-    """Each distinct node once, parents first, from left to right."""
+def walk(*exprs: Expr | None, stop: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each distinct node once, parents first, from left to right. It does not look below those where `stop` holds."""
     seen: set[Expr] = set()
     stack = [expr for expr in reversed(exprs) if expr is not None]
     while stack:
         if (node := stack.pop()) not in seen:
             seen.add(node)
             yield node
-            stack.extend(reversed(node.args))
+            if stop is None or not stop(node):
+                stack.extend(reversed(node.args))
+
+
+def largest_parts(exprs: Iterable[Expr], suits: Callable[[Expr], bool]) -> list[Expr]:
+    """The nodes that suit, and that are not only found below others that do."""
+    return [node for node in walk(*exprs, stop=suits) if suits(node)]
+
+
+def children_first(expr: Expr, done: Container[Expr] = (), stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
+    """Each distinct node that is not `done`, after its arguments. It does not look below those where `stop` holds.
+
+    Formulas share nodes and can be a thousand deep, so code that visits them uses this and not recursion.
+    """
+    found: dict[Expr, None] = {}
+    stack = [(expr, False)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            found[node] = None
+        elif node not in found and node not in done:
+            stack.append((node, True))
+            if node.args and (stop is None or not stop(node)):
+                stack += [(arg, False) for arg in reversed(node.args)]
+    return list(found)
 
 
 def variables(*exprs: Expr | None) -> list[Variable]:
@@ -232,11 +289,11 @@ def transformer(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     return functools.partial(_transformed, rule, {})
 
 
-def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], node: Expr) -> Expr:
+def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], expr: Expr) -> Expr:
     # Not a recursive closure: that is a reference cycle, and would keep arrays alive until the next collection.
-    if node not in done:
-        done[node] = rule(node.with_args(tuple([_transformed(rule, done, arg) for arg in node.args])))
-    return done[node]
+    for node in children_first(expr, done):
+        done[node] = rule(node.with_args(tuple([done[arg] for arg in node.args])))
+    return done[expr]
 
 
 def renamed(item: Item, new: Mapping[Axis, Axis]) -> Item:

@@ -33,7 +33,10 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 def evaluate(expr: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] | None = None) -> Array:
     """`expr` as an array that broadcasts against `axes`. `data` stands in for the variables' own."""
     with np.errstate(all="ignore"):
-        return _evaluate(expr, axes, data, {})
+        known: dict[Expr, Array] = {}
+        for node in ir.children_first(expr, stop=lambda node: isinstance(node, Pipeline)):
+            known[node] = _evaluate(node, axes, data, known)
+        return known[expr]
 
 
 def _evaluate(
@@ -43,15 +46,11 @@ def _evaluate(
         array = node.data if data is None else data[node]
         return ir.aligned(array if array.dtype == node.dtype else array.astype(node.dtype), node.dims, axes)
     if isinstance(node, Pipeline):
-        return _inner(node, _evaluate(node.args[0], axes + node.over, data, {}))
+        return _inner(node, evaluate(node.args[0], axes + node.over, data))
     if node.op == "constant":
         return np.full((1,) * len(axes), node.detail, node.dtype)
-    if node not in known:
-        args = [_evaluate(arg, axes, data, known) for arg in node.args]
-        known[node] = (
-            args[0].astype(node.dtype) if node.op == "cast" else (FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
-        )
-    return known[node]
+    args = [known[arg] for arg in node.args]
+    return args[0].astype(node.dtype) if node.op == "cast" else (FUNCTIONS.get(node.op) or getattr(np, node.op))(*args)
 
 
 def _inner(node: Pipeline, body: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -12,34 +12,49 @@ from .ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
 
 # exp(−60) is well inside float32, with room for other factors.
 _SAFE_DECAY = 60
+_FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
 
 
 def _factors(expr: Expr) -> list[Expr]:
     """The factors of a product, also where exponentials are cast, divided, negated or chosen over 0."""
+    known: dict[Expr, list[Expr]] = {}
+    for node in ir.children_first(expr, stop=lambda node: node.op not in _FACTORABLE):
+        parts = _own_factors(node, known)
+        known[node] = parts if len(parts) <= ir.MOST_TERMS else _condensed(parts)
+    return known[expr]
+
+
+def _own_factors(expr: Expr, known: Mapping[Expr, list[Expr]]) -> list[Expr]:
+    def with_exp(arg: Expr) -> list[Expr]:
+        return known[arg] if any(map(_is_exp, known[arg])) else []
+
     one: Expr = ir.Constant(1, expr.dtype)
-    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and (parts := _with_exp(expr.args[0])):
+    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and (parts := with_exp(expr.args[0])):
         return [cast(part, expr.dtype) for part in parts]
-    if expr.op == "divide" and (parts := _with_exp(expr.args[0])):
+    if expr.op == "divide" and (parts := with_exp(expr.args[0])):
         return [*parts, ir.call("divide", one, expr.args[1])]
-    if expr.op == "negative" and (parts := _with_exp(expr.args[0])):
+    if expr.op == "negative" and (parts := with_exp(expr.args[0])):
         return [*parts, ir.Constant(-1, expr.dtype)]
     if expr.op == "where":
         condition, yes, no = expr.args
         for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
-            if _is_zero(other) and (parts := _with_exp(kept)):
+            if _is_zero(other) and (parts := with_exp(kept)):
                 rest = functools.reduce(functools.partial(ir.call, "multiply"), filterfalse(_is_exp, parts), one)
                 return [*filter(_is_exp, parts), ir.call("where", inside, rest, other)]
-    return [part for arg in expr.args for part in _factors(arg)] if expr.op == "multiply" else [expr]
+    return [part for arg in expr.args for part in known[arg]] if expr.op == "multiply" else [expr]
 
 
-def _with_exp(expr: Expr) -> list[Expr]:
-    """Its factors if one is an exponential, or else none."""
-    parts = _factors(expr)
-    return parts if any(map(_is_exp, parts)) else []
+def _condensed(factors: list[Expr]) -> list[Expr]:
+    """The same product in two factors at most: one exponential, and the rest."""
+    power = ir.chain("add", (cast(_uncast(factor).args[0], F64) for factor in factors if _is_exp(factor)))
+    exp = None if power is None else cast(ir.call("exp", power), factors[0].dtype)
+    return [part for part in (exp, ir.chain("multiply", filterfalse(_is_exp, factors))) if part is not None]
 
 
 def _uncast(expr: Expr) -> Expr:
-    return _uncast(expr.args[0]) if expr.op == "cast" else expr
+    while expr.op == "cast":
+        expr = expr.args[0]
+    return expr
 
 
 def _is_exp(expr: Expr) -> bool:
@@ -106,11 +121,13 @@ def fuse(fold: Fold) -> Fold:
 def narrow(fold: Fold) -> Fold:
     """Where a product of exponentials or arcs ends as float32, compute them in float32."""
 
-    def costly(node: Expr) -> bool:
-        return node.op in ("exp", "arc") or (node.op in ("multiply", "negative") and any(map(costly, node.args)))
-
-    def narrowed(node: Expr) -> Expr:
-        return Expr(node.op, tuple(map(narrowed, node.args)), F32, node.detail) if costly(node) else cast(node, F32)
+    def narrowed(expr: Expr) -> Expr:
+        costly: dict[Expr, Expr] = {}
+        for node in ir.children_first(expr, stop=lambda node: node.op not in ("exp", "arc", "multiply", "negative")):
+            if node.op in ("exp", "arc") or (node.op in ("multiply", "negative") and costly.keys() & node.args):
+                args = tuple(costly.get(arg) or cast(arg, F32) for arg in node.args)
+                costly[node] = Expr(node.op, args, F32, node.detail)
+        return costly.get(expr) or cast(expr, F32)
 
     def rule(node: Expr) -> Expr:
         is_narrowing = node.op == "cast" and node.dtype == F32 and node.args[0].dtype == F64

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .. import ir
 from ..ir import BOOL, F32, F64, Axis, Expr, Pipeline, Variable
 from ..plan.program import RUN
 from ..stages import Total
@@ -103,11 +104,8 @@ class Site:
 
     def prepare(self, exprs: Iterable[Expr]) -> None:
         """Compute now the largest parts of `exprs` that the loops further in will not change."""
-        for expr in exprs:
-            if expr.axes <= self.index.keys():
-                self.value(expr)
-            else:
-                self.prepare(expr.args)
+        for part in ir.largest_parts(exprs, lambda node: node.axes <= self.index.keys()):
+            self.value(part)
 
     def holds(self, conditions: Iterable[Expr]) -> Value:
         result = self.inputs.code.value(True, BOOL)
@@ -116,9 +114,12 @@ class Site:
         return result
 
     def value(self, expr: Expr) -> Value:
-        if expr not in self.known:
-            self.known[expr] = self.stored[expr](self) if expr in self.stored else self._compute(expr)
+        for node in ir.children_first(expr, self.known, stop=self._reads_its_own_arguments):
+            self.known[node] = self.stored[node](self) if node in self.stored else self._compute(node)
         return self.known[expr]
+
+    def _reads_its_own_arguments(self, node: Expr) -> bool:
+        return node in self.stored or isinstance(node, Pipeline | Total) or node.op == "arc"
 
     def _compute(self, expr: Expr) -> Value:
         if isinstance(expr, Variable):

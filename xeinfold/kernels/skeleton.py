@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from llvmlite import ir as ll
 
+from .. import ir
 from ..ir import BOOL, I64, Axis, Expr
 from ..plan.program import MOST_LANES, Program
 from ..stages import Total
@@ -133,18 +134,9 @@ class Kernel:
 
     def computed_ahead(self, site: Site, exprs: Iterable[Expr]) -> Site:
         """Store, once a tile, the largest parts of `exprs` that vary across lanes and with no source."""
-        program, found = self.program, dict[Expr, None]()
+        program = self.program
         varying = {*program.sources, *program.columns, program.swept}
-
-        def search(expr: Expr) -> None:
-            if expr.axes.isdisjoint(varying) and not expr.axes.isdisjoint(program.lanes):
-                found[expr] = None
-            else:
-                for arg in expr.args:
-                    search(arg)
-
-        for expr in exprs:
-            search(expr)
+        found = ir.largest_parts(exprs, lambda e: e.axes.isdisjoint(varying) and not e.axes.isdisjoint(program.lanes))
         return site.storing({expr: self._store_across_lanes(site, expr) for expr in found})
 
     def _store_across_lanes(self, site: Site, expr: Expr) -> Callable[[Site], Value]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import Expr, call
+from ..ir import Expr, children_first
 from ..reference import wrap
 
 Array = Any
@@ -170,20 +170,21 @@ _RULES: dict[str, Callable[..., Bounds]] = {
 }
 
 
-def _bounds(node: Expr, known: dict[Expr, Bounds]) -> Bounds:
-    if node not in known:
-        inside = node.args[0] if node.op == "absolute" else None
-        if inside is not None and inside.op == "wrap":
-            known[node] = _wrap(inside, _bounds(inside.args[0], known), _bounds(inside.args[1], known), absolute=True)
-        elif inside is not None and inside.op == "cast" and inside.args[0].op == "wrap":
-            known[node] = _cast(inside, _bounds(call("absolute", inside.args[0]), known))
-        elif node.op in _RULES:
-            known[node] = _RULES[node.op](node, *[_bounds(arg, known) for arg in node.args])
-        else:
-            known[node] = _anything(node.dtype)
-    return known[node]
+def _bounds(node: Expr, known: Mapping[Expr, Bounds]) -> Bounds:
+    """From the bounds of the nodes below it."""
+    inside = node.args[0] if node.op == "absolute" else node
+    wrapped = inside.args[0] if inside.op == "cast" else inside
+    if node.op == "absolute" and wrapped.op == "wrap" and wrapped.args[0] in known:
+        size = _wrap(wrapped, known[wrapped.args[0]], known[wrapped.args[1]], absolute=True)
+        return size if wrapped is inside else _cast(inside, size)
+    if node.op in _RULES:
+        return _RULES[node.op](node, *[known[arg] for arg in node.args])
+    return _anything(node.dtype)
 
 
 def bounds(expr: Expr, of_variables: Mapping[Any, Bounds]) -> Bounds:
+    known = dict(of_variables)
     with np.errstate(all="ignore"):
-        return _bounds(expr, dict(of_variables))
+        for node in children_first(expr, known, stop=lambda node: node.op not in _RULES):
+            known[node] = _bounds(node, known)
+    return known[expr]

@@ -40,8 +40,8 @@ class _Signature:
         else:
             self.parts.append(item)
 
-    def _node(self, node: Expr) -> int:
-        if (number := self._nodes.get(node)) is None:
+    def _node(self, expr: Expr) -> int:
+        for node in ir.children_first(expr, self._nodes):
             detail = node.detail
             if isinstance(node, Variable):
                 data, dims, is_label = detail
@@ -49,9 +49,9 @@ class _Signature:
                 detail = place, dims, is_label and (data.dtype, data.tobytes())
             elif node.op == "constant":
                 detail = repr(detail)
-            self.parts.append((node.op, node.dtype, detail, *map(self._node, node.args)))
-            number = self._nodes[node] = len(self._nodes)
-        return number
+            self.parts.append((node.op, node.dtype, detail, *[self._nodes[arg] for arg in node.args]))
+            self._nodes[node] = len(self._nodes)
+        return self._nodes[expr]
 
 
 @functools.lru_cache(maxsize=64)

@@ -39,9 +39,7 @@ class Visits:
 
 def _one_sided(expr: Expr, sides: Sequence[Collection[Axis]]) -> list[Expr]:
     """The largest parts of `expr` that read one side alone."""
-    if any(expr.axes.issubset(side) for side in sides) or not expr.args:
-        return [expr]
-    return [part for arg in expr.args for part in _one_sided(arg, sides)]
+    return ir.largest_parts([expr], lambda node: not node.args or any(map(node.axes.issubset, sides)))
 
 
 def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
