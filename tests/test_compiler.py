@@ -1,5 +1,6 @@
 """The kernel cache, and other vector widths. Both need processes of their own."""
 
+import contextlib
 import errno
 import os
 import platform
@@ -80,15 +81,29 @@ def test_a_cache_that_cannot_be_written(fault, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_entries_of_another_version_or_cpu_are_not_read(tmp_path, monkeypatch):
+def test_entries_of_another_version_setting_or_cpu_are_not_read(tmp_path, monkeypatch):
     monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
     versions = [mock.patch.object(compiler.numba, "__version__", version) for version in ("1", "2")]
     other_cpu = mock.patch.object(compiler.JITCPUCodegen, "magic_tuple", lambda _: ("other", "cpu", "+avx2"))
-    for count, change in enumerate([*versions, other_cpu], 1):
+    unoptimized = mock.patch.object(compiler.numba.config, "OPT", type(compiler.numba.config.OPT)(0))
+    for count, change in enumerate([contextlib.nullcontext(), *versions, other_cpu, unoptimized], 1):
         with change, mock.patch.dict(compiler._loaded, clear=True):
             with mock.patch.object(compiler, "_toolchain", compiler._toolchain.__wrapped__):
                 assert series([1, 2]).einfold.fold(xf.count(), over="t") == 2
         assert len(list(tmp_path.iterdir())) == count
+
+
+def test_the_key_covers_source_in_any_folder(tmp_path):
+    emitter = tmp_path / "kernels" / "nested" / "emitter.py"
+    emitter.parent.mkdir(parents=True)
+    (tmp_path / "plan").mkdir()
+    (tmp_path / "plan" / "program.py").touch()
+    keys = set()
+    for text in "a", "b":
+        emitter.write_text(text)
+        with mock.patch.object(compiler, "__file__", tmp_path / "kernels" / "compiler.py"):
+            keys.add(compiler._toolchain.__wrapped__())
+    assert len(keys) == 2
 
 
 def test_importing_loads_no_compiler():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -109,21 +109,6 @@ def lower(fold: Fold) -> Stage:
     result = Result(lowering.result(), 0 if aggregate.rank is None else aggregate.rank.size)
     tallies = tuple(lowering.tallies)
     return Stage(tallies, (result,), fold.sources, fold.outputs, fold.targets, ir.all_of(planned), fold.grouping)
-
-
-def merged(first: Stage, second: Stage) -> Stage:
-    """One stage with the results of two that visit the same pairs."""
-    tallies = tuple(dict.fromkeys(first.tallies + second.tallies))
-
-    def renumber(node: Expr) -> Expr:
-        if not isinstance(node, Total):
-            return node
-        numbers = tuple(tallies.index(second.tallies[number]) for number in node.detail)
-        return Total(node.op.removeprefix("total_"), numbers, node.dtype, *node.args)
-
-    return replace(
-        first, tallies=tallies, results=first.results + ir.map_exprs(second.results, ir.transformer(renumber))
-    )
 
 
 class _Lowering:

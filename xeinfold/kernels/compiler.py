@@ -23,12 +23,14 @@ from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from ..plan.program import Program
+from .float_mode import in_default_mode
 from .product import ProductKernel
 from .stream import StreamKernel
 
 Compiled = Callable[[int, int, int, int], int]
 # Calls through CFUNCTYPE release the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX")  # those of Numba that change the machine code
 _loaded: dict[Program, Compiled] = {}
 _libraries: list[Any] = []  # They own the machine code.
 
@@ -59,10 +61,12 @@ def register_bytes() -> int:
 
 @functools.cache
 def _toolchain() -> bytes:
-    """All but the program that decides the machine code: the generator's own source, the compiler and the CPU."""
+    """What decides the machine code, beside the program: our source, the compiler, its settings and the CPU."""
     package = Path(__file__).parent.parent
-    digest = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, _codegen().magic_tuple())).encode())
-    for path in [*sorted(package.glob("kernels/*.py")), package / "plan" / "program.py"]:
+    settings = [(name, str(getattr(numba.config, name))) for name in _SETTINGS]
+    versions = numba.__version__, llvmlite.__version__
+    digest = hashlib.sha256(repr((versions, settings, _codegen().magic_tuple())).encode())
+    for path in [*sorted(package.glob("kernels/**/*.py")), package / "plan" / "program.py"]:
         digest.update(path.read_bytes())
     return digest.digest()
 
@@ -117,7 +121,12 @@ def compiled(program: Program) -> Compiled:
             name = "fold_" + hashlib.sha256(_toolchain() + repr(program).encode()).hexdigest()[:32]
             if (library := _read(name)) is None:
                 kind = ProductKernel if program.splits else StreamKernel
-                library = build(name, lambda module: kind(program, module, name, register_bytes()).write())
+
+                def write(module: ll.Module) -> None:
+                    kind(program, module, f"{name}_body", register_bytes()).write()
+                    in_default_mode(module.get_global(f"{name}_body"), name)
+
+                library = build(name, write)
                 _write(name, library)
             _libraries.append(library)
             _loaded[program] = _SIGNATURE(library.get_pointer_to_function(name))

@@ -2,62 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import ir, rewrite
 from ..ir import Fold
-from ..stages import Produced, Stage, Taken, inverse, lower, merged
+from ..stages import Produced, Stage, Taken, lower
 from . import restructure
 from .geometry import StagePlan
-from .program import choose
+from .program import Program, choose, feature_count
 from .ranges import Chunks
 
 
-def _companions(stage: Stage, number: int) -> Hashable:
-    """Stages with the same key can share one pass, and each gives the bits that it would alone."""
-    program = choose(stage)
-    is_semiring = bool(program.splits) and (not stage.targets or any(split.values.score for split in program.splits))
-    if is_semiring or len(stage.targets) > 1:
-        return number
-    reads_targets = not stage.targets.isdisjoint(ir.axes_of(ir.exprs_in(stage.tallies)))
-    return (
-        stage.sources,
-        stage.outputs,
-        stage.mask,
-        reads_targets,
-        any(tally.score is not None for tally in stage.tallies),
-        bool(program.splits),
-        program.columns,
-        program.dtype,
-        program.limit,
-    )
-
-
-def _restructured(stage: Stage, chunks: Chunks | None) -> list[Any]:
-    stage, orders = restructure.as_running(stage) or restructure.gathered(restructure.by_label(stage), chunks or {})
+def _pending_result(fold: Fold, chunks: Chunks, derived: restructure.Derived) -> Any:
+    stage = lower(restructure.staged(rewrite.optimized(fold)))
+    running = restructure.as_running(stage, derived)
+    stage, orders = running or restructure.gathered(restructure.by_label(stage, derived), chunks, derived)
     stage = restructure.separated(stage)
-    results: list[Any] = [Produced(stage, number) for number in range(len(stage.results))]
+    result: Any = Produced(stage)
     for axis, order in orders.items():
-        back = inverse(order)
-        results = [Taken(result, stage.outputs.index(axis), back) for result in results]
-    return results
+        result = Taken(result, stage.outputs.index(axis), order.rank)
+    return result
 
 
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Any]:
     """For each fold, the array that it will give, as a `Produced` or a `Taken`."""
-    stages = [lower(restructure.staged(rewrite.optimized(fold))) for fold in folds]
-    passes: dict[Hashable, list[int]] = {}
-    for number, stage in enumerate(stages):
-        passes.setdefault(_companions(stage, number) if len(stages) > 1 else 0, []).append(number)
-    results: dict[int, Any] = {}
-    for numbers in passes.values():
-        results.update(
-            zip(numbers, _restructured(functools.reduce(merged, (stages[n] for n in numbers)), chunks), strict=True)
-        )
-    return [results[number] for number in range(len(folds))]
+    derived = restructure.Derived()
+    return [_pending_result(fold, chunks or {}, derived) for fold in folds]
 
 
 @dataclass(frozen=True)
@@ -68,10 +40,34 @@ class Planned:
     plans: Sequence[StagePlan]
 
 
+def _companions(stage: Stage, program: Program, is_final: bool) -> Hashable:
+    """Stages with the same key share one pass. The key has all that decides rounding, so no bit changes."""
+    is_semiring = bool(program.splits) and (not stage.targets or any(split.values.score for split in program.splits))
+    waits = any(makers([variable.data for variable in ir.variables(*ir.exprs_in(stage))]))
+    # Passes in a row are as large as their input, so one fold's are finished before the next one's begin.
+    if is_semiring or waits or len(stage.targets) > is_final:
+        return id(stage)
+    return (
+        replace(program, tallies=(), results=(), splits=()),
+        bool(program.splits),
+        any(tally.score is not None for tally in stage.tallies),
+        feature_count(program),
+        stage.order,
+        stage.scattered_targets,
+    )
+
+
 def planned(pending: Sequence[Any]) -> Planned:
     found: dict[int, Stage] = {}
     _add_stages(pending, found)
-    return Planned(pending, [StagePlan(stage) for stage in found.values()])
+    final = set(map(id, makers(pending)))
+    passes: dict[Hashable, list[tuple[Stage, Program]]] = {}
+    for key, stage in found.items():
+        program = choose(stage)
+        passes.setdefault(_companions(stage, program, key in final) if len(found) > 1 else key, []).append(
+            (stage, program)
+        )
+    return Planned(pending, [StagePlan(*zip(*members, strict=True)) for members in passes.values()])
 
 
 def _add_stages(pending: Sequence[Any], found: dict[int, Stage]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 from .. import ir
 from ..ir import I64, TRUE, Axis, Variable
 from ..stages import Stage, Taken
-from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, choose, state_words
+from .program import COLUMNS, FEWEST_LANES, MOST_LANES, RUN, Program, anonymous, feature_count, merged, state_words
 from .ranges import Ranges, counting, regular_edges, whole
 from .tiles import Visits, plan_visits
 
@@ -25,7 +25,7 @@ Array = Any
 # By the size of the data's type: float64 has far more room to spare over float32 than over itself.
 LEAF_RUNS = {4: 256, 8: 64}
 # Where each target reaches no more runs than this, the fold needs no accumulator.
-_LOCAL_RUNS = {4: 2**16, 8: 2**9}
+_LOCAL_RUNS = {4: 2**16, 8: 2**7}
 _LEAF_BYTES = 2**27  # of features, which a task must gather whole
 _TILE_STATE_BYTES = 2**19
 _TILE_OUTPUTS = 2**15
@@ -164,11 +164,11 @@ class Tiling:
 
 
 class StagePlan:
-    """A stage's program, and its geometry as a whole."""
+    """The program of one or more stages that share a pass, and its geometry as a whole."""
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
-        self.program, self.axes, self.variables = anonymous(choose(stage))
+    def __init__(self, stages: Sequence[Stage], programs: Sequence[Program]) -> None:
+        self.stages, self.stage, self._features = stages, stages[0], feature_count(programs[0])
+        self.program, self.axes, self.variables = anonymous(functools.reduce(merged, programs))
         self.sizes = {number: axis.size for number, axis in self.axes.items()}
         self.labels = {slot: v.data for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
         self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
@@ -187,7 +187,7 @@ class StagePlan:
         program, sizes = self.program, self.sizes
         if not program.splits:
             return None
-        feature_bytes = program.dtype.itemsize * math.prod(sizes[axis] for axis in program.inner_axes)
+        feature_bytes = program.dtype.itemsize * self._features
         runs = max(1, min(LEAF_RUNS[program.dtype.itemsize], _LEAF_BYTES // max(RUN * feature_bytes, 1)))
         last = program.sources[-1]
         in_runs = {**sizes, last: -(-sizes[last] // RUN)}

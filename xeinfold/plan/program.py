@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import F32, TRUE, Axis, Expr, Pipeline, Variable, cast
-from ..stages import Result, Stage, Tally
+from ..stages import Result, Stage, Tally, Total
 from .restructure import distributed, is_ascending, labels_along
 
 RUN = 64  # sources added in the data's own type
@@ -208,6 +209,34 @@ def choose(stage: Stage) -> Program:
         stops=stage.stops,
     )
     return _as_product(stage, program) if _suits_product(stage) else program
+
+
+def feature_count(program: Program) -> int:
+    """The length of the inner folds' axes, together, for a program that still has its own axes."""
+    inner = ir.axes_of(ir.variables(*ir.exprs_in(program))).difference(program.outputs, program.sources)
+    return math.prod(ir.shape_of(inner))
+
+
+def merged(first: Program, second: Program) -> Program:
+    """One program with the results of two that differ in their tallies alone."""
+    own, other = (list(itertools.zip_longest(program.tallies, program.splits)) for program in (first, second))
+    both = list(dict.fromkeys(own + other))
+
+    def renumbered(program: Program, listed: list[tuple[Tally, Split]]) -> tuple[Result, ...]:
+        def rule(node: Expr) -> Expr:
+            if not isinstance(node, Total):
+                return node
+            numbers = tuple(both.index(listed[number]) for number in node.detail)
+            return Total(node.op.removeprefix("total_"), numbers, node.dtype, *node.args)
+
+        return tuple(ir.map_exprs(program.results, ir.transformer(rule)))
+
+    return replace(
+        first,
+        tallies=tuple(tally for tally, _ in both),
+        splits=tuple(split for _, split in both if split is not None),
+        results=renumbered(first, own) + renumbered(second, other),
+    )
 
 
 def anonymous(program: Program) -> tuple[Program, dict[Axis, Axis], list[Variable]]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
+from typing import cast as typed
 
 import numpy as np
 
@@ -16,6 +17,21 @@ from ..stages import Order, Produced, Result, Stage, Taken, Tally, Total, lower
 _WORTH_ORDERING = 128  # points
 _WORTH_GROUPING = 1000  # sources
 _CURVE_BITS = 13  # a coordinate
+
+
+Made = TypeVar("Made")
+
+
+class Derived:
+    """What one call derives from its labels. Each thing is made once, so stages that need it stay alike."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, object] = {}
+
+    def __call__(self, make: Callable[..., Made], *args: Hashable) -> Made:
+        if (key := (make, *args)) not in self._made:
+            self._made[key] = make(*args)
+        return typed(Made, self._made[key])
 
 
 def staged(fold: Fold) -> Fold:
@@ -149,7 +165,15 @@ def separated(stage: Stage) -> Stage:
     return replace(late, targets=stage.targets & last)
 
 
-def by_label(stage: Stage) -> Stage:
+def _grouped_by(labels: Variable) -> tuple[Grouping, Variable]:
+    """The sources grouped by their labels, and the label of each group."""
+    distinct, codes = np.unique(labels.data, return_inverse=True)
+    groups = Axis(labels.dims[0].name, "label", len(distinct))
+    grouping = Grouping(groups, Variable(codes.astype(I64), labels.dims, I64, label=True))
+    return grouping, Variable(distinct, (groups,), labels.dtype, label=True)
+
+
+def by_label(stage: Stage, derived: Derived) -> Stage:
     """Σⱼ w(i, label(j))·x(j) = Σₗ w(i, l) Σ x(j) over the j labelled l: where labels repeat, as days of the year do."""
     if len(stage.sources) > 1 or not stage.targets or stage.sources[0].size < _WORTH_GROUPING:
         return stage
@@ -158,11 +182,9 @@ def by_label(stage: Stage) -> Stage:
     labels = [variable for variable in ir.variables(*pairwise) if source in variable.dims]
     if len(labels) != 1 or not labels[0].label or labels[0].dims != (source,) or is_ascending(labels[0].data):
         return stage
-    distinct, codes = np.unique(labels[0].data, return_inverse=True)
-    if len(distinct) * 2 > source.size or not _sums_in_two_steps(stage, tallies):
+    grouping, grouped = derived(_grouped_by, labels[0])
+    if (groups := grouping.axis).size * 2 > source.size or not _sums_in_two_steps(stage, tallies):
         return stage
-    groups = Axis(source.name, "label", len(distinct))
-    grouping = Grouping(groups, Variable(codes.astype(I64), (source,), I64, label=True))
     early = Stage(
         (),
         (),
@@ -171,20 +193,19 @@ def by_label(stage: Stage) -> Stage:
         frozenset(),
         grouping=grouping,
     )
-    late, grouped = (
-        _in_two_steps(stage, tallies, pairwise, early, (groups,)),
-        Variable(distinct, (groups,), labels[0].dtype, label=True),
-    )
+    late = _in_two_steps(stage, tallies, pairwise, early, (groups,))
     return ir.rewritten(late, lambda node: grouped if node == labels[0] else node, ("variable",))
 
 
-def reordered(stage: Stage, axis: Axis, order: Any) -> Stage:
+def _in_order(variable: Variable, axis: Axis, order: Order) -> Variable:
+    place = variable.dims.index(axis)
+    data = (taken if variable.label else Taken)(variable.data, place, order.stored_at)
+    return Variable(data, variable.dims, variable.dtype, variable.label)
+
+
+def reordered(stage: Stage, axis: Axis, order: Order, derived: Derived) -> Stage:
     def rule(node: Expr) -> Expr:
-        if not isinstance(node, Variable) or axis not in node.dims:
-            return node
-        place = node.dims.index(axis)
-        data = taken(node.data, place, order) if node.label else Taken(node.data, place, order)
-        return Variable(data, node.dims, node.dtype, node.label)
+        return derived(_in_order, node, axis, order) if isinstance(node, Variable) and axis in node.dims else node
 
     return ir.rewritten(stage, rule, ("variable",))
 
@@ -208,7 +229,22 @@ def is_ascending(values: Any) -> bool:
     return bool(np.all(values[:-1] <= values[1:]) and np.all(values[:1] == values[:1]))
 
 
-def as_running(stage: Stage) -> tuple[Stage, dict[Axis, Any]] | None:
+def _prefixes(comparison: Expr, source: Axis, target: Axis) -> tuple[Variable, dict[Axis, Order]] | None:
+    """Where each target's sources end, once both are in the orders that are also returned."""
+    sides = {side.axes: labels_along(side) for side in comparison.args}
+    sources, targets = sides.get(frozenset({source})), sides.get(frozenset({target}))
+    if sources is None or targets is None or np.any(sources != sources) or np.any(targets != targets):
+        return None
+    if source in comparison.args[1].axes:  # A suffix is a prefix of the opposite order.
+        sources, targets = (-labels if labels.dtype.kind == "f" else ~labels for labels in (sources, targets))
+    orders = {a: np.argsort(x, kind="stable") for a, x in ((source, sources), (target, targets)) if not is_ascending(x)}
+    sources, targets = sources[orders.get(source, ...)], targets[orders.get(target, ...)]
+    stops = np.searchsorted(sources, targets, side="left" if comparison.op == "less" else "right")
+    variable = Variable(stops.astype(I64, copy=False), (target,), I64, label=True)
+    return variable, {axis: Order(order) for axis, order in orders.items()}
+
+
+def as_running(stage: Stage, derived: Derived) -> tuple[Stage, dict[Axis, Order]] | None:
     """Where the mask alone reads the target, and orders it against the source, each target takes a prefix.
 
     Also returns the order that the targets were put in.
@@ -217,23 +253,17 @@ def as_running(stage: Stage) -> tuple[Stage, dict[Axis, Any]] | None:
     pairwise = [mask for mask in masks if mask.axes & stage.targets]
     if len(stage.sources) != 1 or len(stage.targets) != 1 or len(pairwise) != 1 or stage.grouping is not None:
         return None
-    (source,), (target,), (order,) = stage.sources, stage.targets, pairwise
-    if order.op not in ("less", "less_equal") or target in ir.axes_of(ir.exprs_in(stage.tallies)):
+    (source,), (target,), (comparison,) = stage.sources, stage.targets, pairwise
+    if comparison.op not in ("less", "less_equal") or target in ir.axes_of(ir.exprs_in(stage.tallies)):
         return None
-    sides = {side.axes: labels_along(side) for side in order.args}
-    sources, targets = sides.get(frozenset({source})), sides.get(frozenset({target}))
-    if sources is None or targets is None or np.any(sources != sources) or np.any(targets != targets):
+    if (prefixes := derived(_prefixes, comparison, source, target)) is None:
         return None
-    if source in order.args[1].axes:  # A suffix is a prefix of the opposite order.
-        sources, targets = (-labels if labels.dtype.kind == "f" else ~labels for labels in (sources, targets))
-    rest = tuple(mask for mask in masks if mask is not order)
+    stops, orders = prefixes
+    rest = tuple(mask for mask in masks if mask is not comparison)
     stage = replace(stage, mask=TRUE, tallies=tuple(replace(t, conditions=rest + t.conditions) for t in stage.tallies))
-    orders = {a: np.argsort(x, kind="stable") for a, x in ((source, sources), (target, targets)) if not is_ascending(x)}
-    for axis, permutation in orders.items():
-        stage = reordered(stage, axis, permutation)
-    sources, targets = sources[orders.pop(source, ...)], targets[orders.get(target, ...)]
-    stops = np.searchsorted(sources, targets, side="left" if order.op == "less" else "right")
-    return replace(stage, stops=Variable(stops.astype(I64, copy=False), (target,), I64, label=True)), orders
+    for axis, order in orders.items():
+        stage = reordered(stage, axis, order, derived)
+    return replace(stage, stops=stops), {axis: order for axis, order in orders.items() if axis == target}
 
 
 def _curve_order(coordinates: list[Any]) -> Any:
@@ -258,30 +288,29 @@ def _curve_order(coordinates: list[Any]) -> Any:
     return np.sort(curve >> max(0, bits + _CURVE_BITS * len(cells) - 63) << bits | np.arange(size)) & (2**bits - 1)
 
 
-def gathered(stage: Stage, chunks: Mapping[Axis, Sequence[int]]) -> tuple[Stage, dict[Axis, Any]]:
+def _neighbours_together(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> Order | None:
+    """An order of the points with these labels, in which none leaves its chunk."""
+    # A missing time has a placeholder's ticks, which are no jump.
+    gaps = np.iinfo(I64).min
+    order = _curve_order([np.where(v.data == gaps, np.nan, v.data) if v.dtype == I64 else v.data for v in labels])
+    if order is not None and chunks:
+        order = order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")]
+    return None if order is None else Order(order)
+
+
+def gathered(stage: Stage, chunks: Mapping[Axis, Sequence[int]], derived: Derived) -> tuple[Stage, dict[Axis, Order]]:
     """Put scattered points in an order that keeps neighbours together, so that most tiles are out of reach.
 
     Also returns the orders that the targets were put in.
     """
-    reaches = [mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"]
-    labels = ir.variables(*reaches)
-    # A missing time has a placeholder's ticks, which are no jump.
-    gaps = np.iinfo(I64).min
+    labels = ir.variables(*(mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"))
     orders = {}
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
-        coordinates = (
-            [
-                np.where(v.data == gaps, np.nan, v.data) if v.dtype == I64 else v.data
-                for v in labels
-                if v.dims == (axis,)
-            ]
-            if axis.size > _WORTH_ORDERING
-            else []
-        )
-        if coordinates and (order := _curve_order(coordinates)) is not None:
-            if axis in stage.targets and axis in chunks:  # Targets decide no bits, so they can stay in their chunks.
-                order = order[np.argsort(np.repeat(np.arange(len(chunks[axis])), chunks[axis])[order], kind="stable")]
-            stage, orders[axis] = reordered(stage, axis, order), order
-            stage = replace(stage, order=Order(order)) if stage.sources == (axis,) else stage
+        along = tuple(v for v in labels if v.dims == (axis,) and axis.size > _WORTH_ORDERING)
+        # Targets decide no bits, so they can stay in their chunks.
+        own_chunks = tuple(chunks.get(axis, ())) if axis in stage.targets else ()
+        if along and (order := derived(_neighbours_together, along, own_chunks)) is not None:
+            stage, orders[axis] = reordered(stage, axis, order, derived), order
+            stage = replace(stage, order=order) if stage.sources == (axis,) else stage
             stage = replace(stage, scattered_targets=True) if axis in stage.targets else stage
     return stage, {axis: order for axis, order in orders.items() if axis in stage.targets}

@@ -55,13 +55,15 @@ def _run(
     for plan in work.plans:
         if chunks is None:
             inputs = [_array(v.data, made, arguments) for v in plan.variables]
-            made[id(plan.stage)] = memory.run_stage(plan, inputs)
+            results = memory.run_stage(plan, inputs)
         else:
             inputs = [_array(v.data.data if plan.is_ordered_in_tasks(v) else v.data, made, ()) for v in plan.variables]
-            made[id(plan.stage)], bands = _lazy().run_stage(plan, inputs, chunks)
+            results, bands = _lazy().run_stage(plan, inputs, chunks)
             schedules.append(bands)
+        for stage in plan.stages:
+            made[id(stage)], results = results[: len(stage.results)], results[len(stage.results) :]
         readers.subtract(map(id, makers([v.data for v in plan.variables])))
-        made, inputs = {key: results for key, results in made.items() if readers[key]}, []
+        made, inputs = {key: arrays for key, arrays in made.items() if readers[key]}, []
     return [_array(data, made, arguments) for data in work.pending], schedules
 
 
