@@ -346,7 +346,7 @@ def test_a_huge_score_and_its_maximum_round_alike():
         assert_fused(datasets, attention(ending=ENDINGS[2]))
 
 
-def test_case_15_sql_keeps_its_meaning():
+def test_a_null_value_keeps_its_weight_in_the_denominator():
     ours, _ = contexts({"a": xr.Dataset({"x": ("t", [4, np.nan])}), "b": xr.Dataset({"w": ("t", [1.0, 3.0])})})
     query = "SELECT SUM(w * x) / SUM(w) AS y FROM a JOIN b ON a.t = b.t"
     assert (ours.sql(query).to_pandas().y.item(), len(ours.explain_folds(query).folds)) == (1, 1)

@@ -4,6 +4,7 @@ import gc
 import tracemalloc
 import weakref
 from collections import Counter
+from unittest import mock
 
 import dask
 import numpy as np
@@ -18,6 +19,7 @@ from test_sql import ENDINGS, assert_same_rows, attention, plain_folds
 from xarray.core import indexing
 
 import xeinfold as xf
+from xeinfold.sql import inputs
 
 CONTEXTS = xf.Context, xarray_sql.Context
 WEIGHTED = "SELECT t, SUM(x * w) AS y FROM a JOIN w USING (c) {} GROUP BY t"
@@ -185,6 +187,18 @@ def test_pruned_folds_have_the_same_bits_however_the_data_is_held(query, gaps):
         context.sql("CREATE VIEW pairs AS SELECT a.t, SUM(a.x * b.x) AS y FROM a, a b WHERE a.t > 4 GROUP BY a.t")
         assert len(context.explain_folds(query).folds) == 1
         bits.add(context.sql(query).to_pandas().y.values.tobytes())
+    assert len(bits) == 1
+
+
+def test_a_fold_of_many_pairs_reads_twice_only_what_it_cannot_hold():
+    query = "SELECT a.t, b.t AS u, SUM(a.x * b.x) AS y FROM a JOIN a b USING (c) GROUP BY 1, 2"
+    values, bits = random(40, 30, gaps=0.1), set()
+    for room, times in (values.nbytes, 1), (values.nbytes - 1, 2):
+        context, archive = weighted(xf.Context, values, chunk=10)
+        with mock.patch.object(inputs, "HELD_BYTES", room):
+            bits.add(context.sql(query).to_pandas().y.values.tobytes())
+            assert Counter(archive.reads) == dict.fromkeys(range(4), times)
+            bits.add(context.sql(query).to_dataset(["t", "u"], chunks={"t": 7}).y.values.tobytes())
     assert len(bits) == 1
 
 

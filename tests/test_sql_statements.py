@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pint
 import pytest
 import xarray as xr
 import xarray_sql
@@ -57,6 +58,17 @@ def test_a_variable_of_another_type_is_left_to_the_host():
         planned_before.collect()
 
 
+@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_arrays_of_other_libraries_are_left_to_the_host(on_dask):
+    datasets = clean()
+    x = datasets["q"].x.chunk(t=5) if on_dask else datasets["q"].x
+    datasets["q"]["x"] = x.copy(data=pint.Quantity(x.data, "m"))
+    ours, host = contexts(datasets)
+    assert "not an array of NumPy" in ours.explain_folds(FOLD).declined[0]
+    assert_same_rows(ours, host, FOLD)
+
+
 @pytest.mark.parametrize("alias", ['"p.q"', '"P.q.r.s"', '"a""b"', '"q."'])
 @pytest.mark.parametrize(
     "query",
@@ -94,7 +106,7 @@ def test_a_fold_in_a_view_in_a_schema():
         ("DROP TABLE IF EXISTS $t", {"t": "public.q"}),
         ("/* gone */ drop table /* really */ Q cascade;", {}),
         ("DROP TABLE m.d", {}),
-        ('DROP TABLE "a.b"', {}),
+        ('DROP TABLE "m.d"', {}),
         ("DROP TABLE nowhere.q", {}),
         ("DROP VIEW q", {}),
         ("DROP VIEW IF EXISTS q", {}),
@@ -107,7 +119,7 @@ def test_dropping(statement, arguments):
     outcomes, (ours, host) = [], contexts(clean())
     for context in ours, host:
         context.from_dataset("m", xr.Dataset({"x": ("t", [1.0]), "w": ("d", [2.0])}))
-        context.from_dataset('"a.b"', clean()["q"])
+        context.from_dataset('"m.d"', clean()["q"])
         context.sql("CREATE VIEW copy AS SELECT * FROM q")
         try:
             context.sql(statement, **arguments)
@@ -139,10 +151,18 @@ def test_a_name_that_is_taken_raises_as_in_the_host():
 
 
 @pytest.mark.parametrize(
-    "statement", ["CREATE TABLE r AS {fold}", "COPY ({fold}) TO '{folder}/r.parquet'", "EXPLAIN ANALYZE {fold}"]
+    "statement",
+    [
+        "CREATE TABLE r AS {fold}",
+        "INSERT INTO r {fold}",
+        "COPY ({fold}) TO '{folder}/r.parquet'",
+        "EXPLAIN ANALYZE {fold}",
+    ],
 )
 def test_statements_that_the_host_runs(statement, tmp_path):
     ours, host = contexts(clean())
+    if statement.startswith("INSERT"):
+        ours.sql("CREATE TABLE r (t BIGINT, y DOUBLE)")
     with kernel_calls() as calls:
         ours.sql(statement.format(fold=FOLD, folder=tmp_path)).collect()
     assert not calls.call_count
@@ -153,14 +173,19 @@ def test_statements_that_the_host_runs(statement, tmp_path):
         np.testing.assert_allclose(ours.sql("SELECT * FROM r ORDER BY t").to_pandas(), expected)
 
 
-def test_a_fused_result_can_be_stored_through_a_view():
+def test_a_fused_result_can_be_stored(tmp_path):
     ours, host = contexts(clean())
     ours.register_view("fused", ours.sql(FOLD))
     with kernel_calls() as calls:
         ours.sql("CREATE TABLE r AS SELECT * FROM fused")
+    with kernel_calls() as writing:
+        ours.sql(FOLD).write_parquet(tmp_path / "r.parquet")
     assert calls.call_count
-    host.sql(f"CREATE TABLE r AS {FOLD}")
-    assert_same_rows(ours, host, "SELECT * FROM r")
+    assert writing.call_count
+    ours.register_parquet("written", tmp_path / "r.parquet")
+    for name in "r", "written":
+        host.sql(f"CREATE TABLE {name} AS {FOLD}")
+        assert_same_rows(ours, host, f"SELECT * FROM {name}")
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,9 @@ class Context(xarray_sql.Context):
         >>> xf.Context().sql("EXPLAIN SELECT 1").to_pandas().plan_type.iloc[-1]
         'xeinfold'
         """
-        dropped = self._catalog.dropped_by(self, query, named_params)
-        with contextlib.nullcontext() if dropped is None else as_plain_table(self, dropped):
+        with contextlib.ExitStack() as stack:
+            for name in self._catalog.dropped_by(self, query, named_params):
+                stack.enter_context(as_plain_table(self, name))
             unfused = SessionContext.sql(self, query, options, param_values, **named_params)
         plan = unfused.logical_plan()
         if plan.display() == "Explain":

@@ -172,8 +172,8 @@ class Translator:
         kind = type(node).__name__
         if kind == "TableScan":
             return self.scan(node, marked)
-        if kind == "SubqueryAlias" and (table := self.catalog.table(node.alias())) is not None:
-            marked = self.tables.setdefault(node.alias(), table)
+        if kind == "SubqueryAlias" and (table := self._table(node.alias())) is not None:
+            marked = table
             self.nodes -= 1  # The limit is on what the user wrote.
         rules: dict[str, Callable[..., Relation]] = {
             "SubqueryAlias": self.alias, "Projection": self.project, "Filter": self.filter,
@@ -186,11 +186,16 @@ class Translator:
             raise Declined("a left join that is not grouped at once")
         return rules[kind](node, *inputs)
 
+    def _table(self, alias: str) -> Table | None:
+        if alias not in self.tables and (table := self.catalog.table(alias)) is not None:
+            table.check_layout()
+            self.tables[alias] = table
+        return self.tables.get(alias)
+
     def scan(self, node: Any, table: Table | None) -> Relation:
         name = node.fqn()[-1]
         if table is None or node.fetch() is not None:
             raise Declined(f"the table {name!r} is not a Dataset that from_dataset registered")
-        table.check_layout()
         relation = _pruned_rows(table, name, node.filters())
         masks = _masks(scalars.value_of(e, relation) for e in node.filters())
         columns = [column for _, wanted in node.projection() for column in relation.columns if column.name == wanted]

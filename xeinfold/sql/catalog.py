@@ -52,21 +52,21 @@ class Catalog:
             return None
         return Table(dataset, entry.partitions, entry.layout)
 
-    def dropped_by(self, context: SessionContext, query: str, named_params: Mapping[str, object]) -> str | None:
-        """The name of the Dataset that `query` tries to drop, if it does."""
+    def dropped_by(self, context: SessionContext, query: str, named_params: Mapping[str, object]) -> list[str]:
+        """The names of Datasets that `query` may mean to drop. A name with a dot can be read in several ways."""
         texts = {key: str(value) for key, value in named_params.items() if not isinstance(value, DataFrame)}
         if not any("drop" in text.lower() for text in (query, *texts.values())):
-            return None
+            return []
         try:
             with host.may_refuse():
                 # A statement runs as it is planned, but not under EXPLAIN.
                 (statement,) = SessionContext.sql(context, f"EXPLAIN {query}", **texts).logical_plan().inputs()
         except Declined:  # The query itself will raise the error, if there is one.
-            return None
+            return []
         if not statement.display().startswith(("DropTable:", "DropView:")):
-            return None
+            return []
         readings = (names.quoted(*parts) for parts in names.readings(statement.to_variant().name()))
-        return next((name for name in readings if self._is_dataset(context, name)), None)
+        return [name for name in readings if self._is_dataset(context, name)]
 
     def _is_dataset(self, context: SessionContext, name: str) -> bool:
         try:

@@ -39,6 +39,11 @@ def _is_on_disk(variable: xr.Variable) -> bool:
     return variable.chunks is None and not variable._in_memory
 
 
+def _is_plain(data: Array) -> bool:
+    is_dask = type(data).__module__.startswith("dask.")
+    return isinstance(data._meta if is_dask else data, np.ndarray)
+
+
 @dataclass(eq=False)
 class Table:
     """`dataset` is the user's own object, which may change between runs. `layout` is as it was registered."""
@@ -90,7 +95,9 @@ class Table:
             # With no name, dask would hash the data to make one.
             chunks = {dim: self._chunks(dim) for dim in variable.dims}
             variable = variable.chunk(chunks, from_array_kwargs={"name": f"scan-{uuid.uuid4().hex}"})
-        return variable.data
+        if not _is_plain(data := variable.data):
+            raise Declined(f"{name!r} is not an array of NumPy, nor a dask array of those")
+        return data
 
     def outline(self, name: Hashable) -> Array:
         """What planning needs of `data`. Where that would be a copy, this is zeros that take no memory."""
