@@ -10,7 +10,9 @@ import xarray as xr
 from hypothesis import strategies as st
 
 import xeinfold as xf
-from xeinfold.plan import blocks, geometry, pieces, recent, tasks, threads
+from xeinfold import rounding
+from xeinfold.run import recent
+from xeinfold.schedule import blocks, pieces, tasks, threads
 
 S, T = xf.source, xf.target
 TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
@@ -79,7 +81,7 @@ def many_tasks():
 
 @contextlib.contextmanager
 def short_leaves():
-    with mock.patch.dict(geometry.LEAF_RUNS, {4: 2, 8: 2}), mock.patch.object(recent, "_MOST_VALUES", -1):
+    with mock.patch.dict(rounding.LEAF_RUNS, {4: 2, 8: 2}), mock.patch.object(recent, "_MOST_VALUES", -1):
         yield
 
 

@@ -96,8 +96,6 @@ def test_entries_of_another_version_setting_or_cpu_are_not_read(tmp_path, monkey
 def test_the_key_covers_source_in_any_folder(tmp_path):
     emitter = tmp_path / "kernels" / "nested" / "emitter.py"
     emitter.parent.mkdir(parents=True)
-    (tmp_path / "plan").mkdir()
-    (tmp_path / "plan" / "program.py").touch()
     keys = set()
     for text in "a", "b":
         emitter.write_text(text)

@@ -13,9 +13,13 @@ from hypothesis import strategies as st
 from support import S, T, assert_close, check, no_computing, random, series, watched
 
 import xeinfold as xf
-from xeinfold import calls, ir, reference, rewrite
+from xeinfold import calls, ir, reference
 from xeinfold.kernels import compiler
-from xeinfold.plan import ranges, recent, tiles
+from xeinfold.optimize import rewrite
+from xeinfold.run import recent
+from xeinfold.tiling import ranges
+from xeinfold.tiling import visits as visits_module
+from xeinfold.tiling.visits import plan_visits
 
 
 def bound(ds, aggregate, where=None):
@@ -64,8 +68,8 @@ def test_skipped_tiles_admit_no_pair_and_full_ones_admit_all(mask, labels, data)
     fold = bound(ds, xf.count(T("t") + S("t")), mask)
     axes, edges = (*fold.outputs, *fold.sources), ranges.regular_edges(count, step)
     dense = np.broadcast_to(reference.evaluate(fold.mask, axes), (count, count))
-    with mock.patch.object(tiles, "_FIRST_LEVEL", 1):
-        visits = tiles.plan_visits(
+    with mock.patch.object(visits_module, "_FIRST_LEVEL", 1):
+        visits = plan_visits(
             fold.mask, {v: v.data for v in ir.variables(fold.mask)}, {axes[0]: edges}, {axes[1]: edges}
         )
     for tile in range(len(edges) - 1):
@@ -103,7 +107,7 @@ def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
     assert any(rule(fold) != fold for fold in folds)
     for fold in folds:
         data = {v: v.data for v in ir.variables(*ir.exprs_in(fold))}
-        assert_close(reference.run(rule(fold), data)[0], reference.run(fold, data)[0])
+        assert_close(reference.run(rule(fold), data)[0], reference.run(fold, data))
 
 
 def test_every_rewrite_is_tested():

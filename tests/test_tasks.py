@@ -16,9 +16,9 @@ from support import S, assert_same_bits, chunkings, many_tasks, no_computing, ra
 
 import xeinfold as xf
 from benchmarks import peaks
-from xeinfold.plan import bands, blocks, tasks
-from xeinfold.plan.ranges import extents
 from xeinfold.run.step import Step
+from xeinfold.schedule import bands, blocks, tasks
+from xeinfold.tiling.ranges import extents
 
 FOLDS = {
     "time": lambda x: x.einfold.smooth(xf.gaussian("time", "2D")),
@@ -45,7 +45,7 @@ def test_any_slice_under_any_memory_limit_has_the_same_bits(name, chunks, limit,
     expected = FOLDS[name](X)
     index = tuple(data.draw(st.just(slice(None)) | st.slices(size)) for size in expected.shape)
     with many_tasks(), room_for(limit), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tasks, "SLAB_BYTES", 2**8)
+        patch.setattr(tasks, "PORTION_BYTES", 2**8)
         patch.setattr(tasks, "COLUMNS", 5)
         patch.setattr(blocks, "_WIDE_BYTES", 0)
         lazy = FOLDS[name](X.chunk(chunks))

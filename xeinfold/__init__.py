@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from . import explain
 from .accessor import attention, fold, smooth
-from .aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
-from .operands import Operand, source, target, where
-from .options import set_options
-from .pairs import (
+from .explain.report import Plan
+from .formula.aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
+from .formula.operands import Operand, source, target, where
+from .formula.pairs import (
     causal,
     cressman,
     distance,
@@ -21,7 +21,7 @@ from .pairs import (
     tricube,
     window,
 )
-from .plan.report import Plan
+from .options import set_options
 
 if TYPE_CHECKING:
     from .sql_bridge import Context as Context

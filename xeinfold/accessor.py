@@ -10,9 +10,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 import xarray as xr
 
 from . import calls, explain
-from .aggregates import Aggregate
 from .calls import By, Onto
-from .operands import Dims, OperandLike
+from .formula.aggregates import Aggregate
+from .formula.operands import Dims, OperandLike
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 

@@ -11,15 +11,26 @@ from typing import Any, TypeAlias
 import xarray as xr
 from xarray.groupers import TimeResampler
 
-from . import aggregates
-from .aggregates import Aggregate
 from .bind import attributes, datasets
 from .bind.folds import Bound, bind
 from .bind.groups import resampling_hint
 from .bind.request import Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
-from .operands import Dims, Operand, as_operand, dim_names, flag, nodes, optional_operand, source, target, whole_number
-from .plan.report import Plan
+from .formula import aggregates
+from .formula.aggregates import Aggregate
+from .formula.operands import (
+    Dims,
+    Operand,
+    as_operand,
+    dim_names,
+    flag,
+    nodes,
+    optional_operand,
+    source,
+    target,
+    whole_number,
+)
+from .ir import Chunks, Fold
 from .run import engine
 
 Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
@@ -61,10 +72,11 @@ class Call:
         ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
         return attributes.tidy_dataset(self.request, ds, results.keys())
 
-    def explain(self) -> Plan:
+    def folds(self) -> tuple[list[str], Sequence[tuple[list[Fold], Chunks | None]]]:
+        """The formulas as text, and the arguments of each call that `run` would make to the engine."""
         bounds = self._bind()
         groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
-        return engine.explain([bound.formula for bound in bounds.values()], groups)
+        return [bound.formula for bound in bounds.values()], groups
 
 
 def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:

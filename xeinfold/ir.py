@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import cast as typed
 
 import numpy as np
 
+from .arrays import Array, DType
+from .rounding import MOST_TERMS
+
+if TYPE_CHECKING:
+    from .arrays import LazyArray
+
 Item = TypeVar("Item")
 BOOL, I64, F32, F64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
-MOST_TERMS = 32  # that a sum or a product is taken apart into: squaring n times would give 2ⁿ
 
 
 class Axis(NamedTuple):
@@ -23,25 +30,36 @@ class Axis(NamedTuple):
         return f"{self.name}′" if self.role == "target" else str(self.name)
 
 
+Chunks: TypeAlias = Mapping[Axis, Sequence[int]]
+
+
+class Pending:
+    """An array that does not exist yet, such as the result of an earlier stage."""
+
+
+# A kernel's description holds no data, so there a variable has the number of an argument.
+Data: TypeAlias = "Array | LazyArray | Pending | int"
+
+
 class Expr:
     """An operation on `args`. Equality is structural; `axes` are those that the value varies along."""
 
     op: str
     args: tuple[Expr, ...]
-    dtype: np.dtype[Any]
-    detail: Any
+    dtype: DType
+    detail: object  # Each subclass has typed properties that read it.
     axes: frozenset[Axis]
     _key: Hashable
     _hash: int
 
-    def __init__(self, op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any = None) -> None:
+    def __init__(self, op: str, args: tuple[Expr, ...], dtype: DType, detail: object = None) -> None:
         fields = self.__dict__
         fields.update(op=op, args=args, dtype=dtype, detail=detail)
         key = (op, len(args), dtype, self._identity())
         fields.update(axes=self._axes(), _key=key, _hash=hash((key, args)))
 
     def _identity(self) -> Hashable:
-        return self.detail
+        return typed(Hashable, self.detail)
 
     def _axes(self) -> frozenset[Axis]:
         return self.args[0].axes.union(*[arg.axes for arg in self.args[1:]]) if self.args else frozenset()
@@ -49,10 +67,10 @@ class Expr:
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return self if args == self.args else _restore(type(self), self.op, args, self.dtype, self.detail)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("expressions are frozen")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # A flat list, since pickling nested nodes would overflow the stack.
         numbers = {node: number for number, node in enumerate(children_first(self))}
         return _unflattened, ([(type(n), n.op, [numbers[a] for a in n.args], n.dtype, n.detail) for n in numbers],)
@@ -82,13 +100,13 @@ class Expr:
         return "; ".join(f"{name} = {node._text([names[arg] for arg in node.args])}" for node, name in names.items())
 
 
-def _restore(cls: type[Expr], op: str, args: tuple[Expr, ...], dtype: np.dtype[Any], detail: Any) -> Expr:
+def _restore(cls: type[Expr], op: str, args: tuple[Expr, ...], dtype: DType, detail: object) -> Expr:
     node = cls.__new__(cls)
     Expr.__init__(node, op, args, dtype, detail)
     return node
 
 
-def _unflattened(entries: list[tuple[type[Expr], str, list[int], np.dtype[Any], Any]]) -> Expr:
+def _unflattened(entries: list[tuple[type[Expr], str, list[int], DType, object]]) -> Expr:
     nodes: list[Expr] = []
     for cls, op, args, dtype, detail in entries:
         nodes.append(_restore(cls, op, tuple(nodes[number] for number in args), dtype, detail))
@@ -98,25 +116,34 @@ def _unflattened(entries: list[tuple[type[Expr], str, list[int], np.dtype[Any], 
 class Constant(Expr):
     """Part of a formula's shape. Users' numbers are `parameter`s, so that a new one compiles nothing."""
 
-    def __init__(self, value: float, dtype: np.dtype[Any]) -> None:
+    def __init__(self, value: float, dtype: DType) -> None:
         super().__init__("constant", (), dtype, dtype.type(value).item())
+
+    @property
+    def value(self) -> float:
+        return typed(float, self.detail)
 
     def _identity(self) -> Hashable:
         return repr(self.detail)  # NaN must equal NaN here.
 
 
 class Variable(Expr):
-    """An array along `dims`. Planning may read a `label`, which is in memory however the data is held.
+    """An array along `dims`. Planning may read a `label`, which is in memory however the data is held."""
 
-    `data` is an array, a `Fold` or stage that will produce one, or, in a kernel's description, an argument's number.
-    """
+    detail: tuple[Data, tuple[Axis, ...], bool]
 
-    def __init__(self, data: Any, dims: tuple[Axis, ...], dtype: np.dtype[Any], label: bool = False) -> None:
+    def __init__(self, data: Data, dims: tuple[Axis, ...], dtype: DType, label: bool = False) -> None:
         super().__init__("variable", (), dtype, (data, dims, label))
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Data:
         return self.detail[0]
+
+    @property
+    def values(self) -> Array:
+        """The data of a label, or of another variable that is known to be in memory."""
+        assert isinstance(self.data, np.ndarray), type(self.data)
+        return self.data
 
     @property
     def dims(self) -> tuple[Axis, ...]:
@@ -142,6 +169,8 @@ class Pipeline(Expr):
 
     Unfused, the producer runs first and stores its result. Fused, the consumer computes it tile by tile.
     """
+
+    detail: tuple[tuple[Axis, ...], bool, bool]
 
     def __init__(self, kind: str, body: Expr, over: tuple[Axis, ...], skipna: bool, fused: bool = False) -> None:
         super().__init__(f"inner_{kind}", (body,), body.dtype, (over, skipna, fused))
@@ -184,7 +213,12 @@ def call(op: str, *args: Expr) -> Expr:
     return Expr(op, args, BOOL if op in PREDICATES else args[-1].dtype)
 
 
-def cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
+def greatest_decay(exp: Expr) -> float:
+    """How far below 0 the argument of an `exp` is known to stay; infinite if nothing is known."""
+    return math.inf if exp.detail is None else typed(float, exp.detail)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
     if expr.dtype == dtype:
         return expr
     if expr.op == "gate":
@@ -192,7 +226,7 @@ def cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
     return Expr("cast", (expr,), dtype)
 
 
-def parameter(value: Any, dtype: np.dtype[Any]) -> Variable:
+def parameter(value: object, dtype: DType) -> Variable:
     return Variable(np.array(value, dtype), (), dtype, label=True)
 
 
@@ -304,26 +338,27 @@ def renamed(item: Item, new: Mapping[Axis, Axis]) -> Item:
             return node
         return Variable(node.data, tuple([new.get(axis, axis) for axis in node.dims]), node.dtype, node.label)
 
-    result: Item = map_exprs(item, transformer(rule))
-    return result
+    return map_exprs(item, transformer(rule))
 
 
 def on_target_side(expr: Expr) -> Expr:
     return renamed(expr, {axis: axis._replace(role="target") for axis in expr.axes if axis.role == "source"})
 
 
-def map_exprs(item: Any, function: Callable[[Expr], Expr]) -> Any:
-    """A copy of nested tuples and dataclasses, with `function` applied to the expressions in them."""
+def map_exprs(item: Item, function: Callable[[Expr], Expr], axes: Mapping[Axis, Axis] | None = None) -> Item:
+    """A copy of nested tuples and dataclasses, with `function` applied to expressions, and `axes` renamed."""
     if isinstance(item, Expr):
-        return function(item)
-    if type(item) is tuple:
-        return tuple([map_exprs(part, function) for part in item])
+        return typed(Item, function(item))
+    if axes and isinstance(item, Axis):
+        return typed(Item, axes[item])
+    if isinstance(item, tuple) and not isinstance(item, Axis):
+        return typed(Item, tuple([map_exprs(part, function, axes) for part in item]))
     if hasattr(item, "__dataclass_fields__"):
-        return type(item)(*[part and map_exprs(part, function) for part in vars(item).values()])
+        return type(item)(**{name: part and map_exprs(part, function, axes) for name, part in vars(item).items()})
     return item
 
 
-def exprs_in(item: Any) -> list[Expr]:
+def exprs_in(item: object) -> list[Expr]:
     """The expressions in nested tuples and dataclasses."""
     found: list[Expr] = []
     for part in item if type(item) is tuple else vars(item).values():
@@ -338,8 +373,7 @@ def rewritten(item: Item, rule: Callable[[Expr], Expr], ops: Container[str]) -> 
     """`item` with `rule` applied to its expressions' nodes, children first, if any node is one of `ops`."""
     if not any(node.op in ops for node in walk(*exprs_in(item))):
         return item
-    result: Item = map_exprs(item, transformer(rule))
-    return result
+    return map_exprs(item, transformer(rule))
 
 
 @dataclass(frozen=True)
@@ -348,7 +382,7 @@ class Aggregate:
 
     kind: str
     value: Expr
-    dtype: np.dtype[Any]
+    dtype: DType
     skipna: bool = True
     where: Expr = TRUE
     weight: Expr | None = None
@@ -368,29 +402,31 @@ class Aggregate:
 @dataclass(frozen=True)
 class Grouping:
     axis: Axis
-    code: Expr  # each source's place on `axis`, or a negative number for none
+    group: Expr  # each source's place on `axis`, or a negative number for none
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Aggregates over `sources`, for each position in `outputs`, of the pairs that `mask` admits."""
+    """An aggregate over `sources`, for each position in `outputs`, of the pairs that `mask` admits."""
 
-    aggregates: tuple[Aggregate, ...]
+    aggregate: Aggregate
     sources: tuple[Axis, ...]
     outputs: tuple[Axis, ...]  # with the grouping's axis, and without an aggregate's rank
     targets: frozenset[Axis] = frozenset()  # the outputs that only the target side has
     mask: Expr = TRUE
     grouping: Grouping | None = None
 
-    def result_axes(self, aggregate: Aggregate) -> tuple[Axis, ...]:
-        return self.outputs if aggregate.rank is None else (*self.outputs, aggregate.rank)
+    @property
+    def result_axes(self) -> tuple[Axis, ...]:
+        return self.outputs if self.aggregate.rank is None else (*self.outputs, self.aggregate.rank)
 
 
 def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:
     return tuple(axis.size for axis in axes)
 
 
-def aligned(array: Any, dims: tuple[Axis, ...], axes: tuple[Axis, ...]) -> Any:
+def aligned(array: Array, dims: tuple[Axis, ...], axes: tuple[Axis, ...]) -> Array:
     """A view of an array along `dims` that broadcasts against `axes`."""
     order = sorted(range(len(dims)), key=lambda i: axes.index(dims[i]))
-    return array.transpose(order)[(*(slice(None) if axis in dims else None for axis in axes), ...)]
+    index: list[slice | None] = [slice(None) if axis in dims else None for axis in axes]
+    return array.transpose(order)[(*index, ...)]

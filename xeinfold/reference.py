@@ -43,7 +43,7 @@ def _evaluate(
     node: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] | None, known: dict[Expr, Array]
 ) -> Array:
     if isinstance(node, Variable):
-        array = node.data if data is None else data[node]
+        array: Array = node.data if data is None else data[node]
         return ir.aligned(array if array.dtype == node.dtype else array.astype(node.dtype), node.dims, axes)
     if isinstance(node, Pipeline):
         return _inner(node, evaluate(node.args[0], axes + node.over, data))
@@ -69,9 +69,9 @@ def peak_bytes(fold: Fold) -> int:
     return 96 * max(inner, math.prod(ir.shape_of(fold.outputs + fold.sources)))
 
 
-def run(fold: Fold, data: Mapping[Variable, Array]) -> list[Array]:
+def run(fold: Fold, data: Mapping[Variable, Array]) -> Array:
     with np.errstate(all="ignore"):
-        return [np.array(_Pairs(fold, aggregate, data).result()) for aggregate in fold.aggregates]
+        return np.array(_Pairs(fold, fold.aggregate, data).result())
 
 
 class _Pairs:
@@ -83,7 +83,7 @@ class _Pairs:
         if fold.grouping is not None:
             axis = fold.grouping.axis
             groups = ir.aligned(np.arange(axis.size), (axis,), fold.outputs)[..., None]
-            self.admitted = self.admitted & (self.dense(fold.grouping.code) == groups)
+            self.admitted = self.admitted & (self.dense(fold.grouping.group) == groups)
 
     def dense(self, expr: Expr) -> Array:
         outputs, sources = ir.shape_of(self.fold.outputs), ir.shape_of(self.fold.sources)
@@ -92,7 +92,7 @@ class _Pairs:
 
     def setting(self, expr: Expr | None) -> Array:
         assert expr is not None
-        return evaluate(expr, self.fold.result_axes(self.aggregate), self.data)
+        return evaluate(expr, self.fold.result_axes, self.data)
 
     def taking_part(self, x: Array) -> Array:
         return self.admitted & (x == x) if self.aggregate.skipna else self.admitted

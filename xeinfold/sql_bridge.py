@@ -16,7 +16,7 @@ from datafusion import DataFrame, LogicalPlan, SessionContext, SQLOptions
 from datafusion.catalog import Schema
 from xarray_sql.ds import XarrayDataFrame
 
-from .plan.report import Plan
+from .explain.report import Plan
 from .sql import host, names
 from .sql.catalog import Catalog, as_plain_table
 from .sql.splice import Splicer

@@ -4,43 +4,76 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from . import ir
-from .ir import BOOL, F32, F64, FALSE, I64, TRUE, Aggregate, Axis, Constant, Expr, Fold, Grouping, Variable, call, cast
+from .arrays import Array, DType
+from .ir import (
+    BOOL,
+    F32,
+    F64,
+    FALSE,
+    I64,
+    TRUE,
+    Aggregate,
+    Axis,
+    Constant,
+    Data,
+    Expr,
+    Fold,
+    Grouping,
+    Pending,
+    Variable,
+    call,
+    cast,
+)
+from .rounding import DIGITS, VARIANCE_DIGITS
+
+MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by"]
+Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance"]
 
 
 @dataclass(frozen=True)
 class Tally:
-    """A monoid's total over the pairs that meet `conditions`.
+    """A monoid's total over the pairs that meet `conditions`. `catalog/monoids` says what each one does."""
 
-    | kind | operands | total |
-    |---|---|---|
-    | count | | the number of pairs |
-    | integer | x | the exact sum |
-    | real | factors | the sum of exp(`score`) × their product; a score of −inf is absent |
-    | min, max | x | the extreme of those that are not NaN |
-    | min_by, max_by | key, position, x | x at the best `k` keys that are not NaN |
-    """
-
-    kind: str
+    kind: MonoidName
     conditions: tuple[Expr, ...]
     operands: tuple[Expr, ...] = ()
     score: Expr | None = None
     skip_nan: bool = False  # leave out a NaN score or, with no score, a NaN product
-    dtype: np.dtype[Any] = F32  # the least precision that will do
+    dtype: DType = F32  # the least precision that will do
     digits: int = 3  # of the scaled accumulator
     k: int = 1
 
 
 class Total(Expr):
-    """A reading of tallies, by their numbers: `value`, `wrapped`, `seen`, `nonzero`, `log`, `ratio` or `variance`."""
+    """A reading of one or more tallies, by their numbers.
 
-    def __init__(self, reading: str, tallies: tuple[int, ...], dtype: np.dtype[Any], *args: Expr) -> None:
-        super().__init__(f"total_{reading}", args, dtype, tallies)
+    | Reading | Gives |
+    |---|---|
+    | value, wrapped | The total. An integer sum that overflows is an error, or else wraps around. |
+    | seen, nonzero | Whether an extreme was found; whether a sum differs from 0 |
+    | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
+    | variance | From the tallies Σw, Σwx and Σwx². Its argument, if it has one, is `ddof`. |
+    """
+
+    detail: tuple[Reading, tuple[int, ...]]
+
+    def __init__(self, reading: Reading, tallies: tuple[int, ...], dtype: DType, *args: Expr) -> None:
+        super().__init__("total", args, dtype, (reading, tallies))
+
+    @property
+    def reading(self) -> Reading:
+        return self.detail[0]
+
+    @property
+    def tallies(self) -> tuple[int, ...]:
+        return self.detail[1]
 
 
 @dataclass(frozen=True)
@@ -50,20 +83,17 @@ class Result:
 
 
 class Order:
-    """Where along its one source axis each of a stage's sources is stored."""
+    """Another order of the positions along an axis. The nth in that order is stored at `stored_at[n]`."""
 
-    def __init__(self, stored_at: Any) -> None:
+    def __init__(self, stored_at: Array) -> None:
         self.stored_at = stored_at
 
     @functools.cached_property
-    def rank(self) -> Any:
-        return inverse(self.stored_at)
-
-
-def inverse(order: Any) -> Any:
-    back = np.empty_like(order)
-    back[order] = np.arange(len(order))
-    return back
+    def place_of(self) -> Array:
+        """For each stored position, its place in the order."""
+        places = np.empty_like(self.stored_at)
+        places[self.stored_at] = np.arange(len(places))
+        return places
 
 
 @dataclass(frozen=True)
@@ -79,9 +109,14 @@ class Stage:
     order: Order | None = None
     scattered_targets: bool = False  # Their order then depends on the chunks, so their tiles must decide no bits.
 
+    @property
+    def takes_variance(self) -> bool:
+        nodes = ir.walk(*ir.exprs_in(self.results))
+        return any(isinstance(node, Total) and node.reading == "variance" for node in nodes)
+
 
 @dataclass(frozen=True, eq=False)
-class Produced:
+class Produced(Pending):
     """The array that a stage's result will be."""
 
     stage: Stage
@@ -89,12 +124,29 @@ class Produced:
 
 
 @dataclass(frozen=True, eq=False)
-class Taken:
+class Taken(Pending):
     """The array that `data` will be, with one of its axes put in `order`."""
 
-    data: Any
+    data: Data
     axis: int
-    order: Any
+    order: Array
+
+
+def taken(array: Array, axis: int, order: Array) -> Array:
+    """`array`, which may be lazy, with one of its axes put in `order`. The dimensions of `order` replace that axis."""
+    flat = order.ravel()
+    is_reversal = len(flat) == array.shape[axis] and np.array_equal(flat, np.arange(len(flat))[::-1])
+    picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_reversal else flat)]
+    return picked.reshape((*array.shape[:axis], *order.shape, *array.shape[axis + 1 :]))
+
+
+def makers(arrays: Iterable[Data]) -> Iterator[Stage]:
+    """The stages whose results are among `arrays`."""
+    for data in arrays:
+        while isinstance(data, Taken):
+            data = data.data
+        if isinstance(data, Produced):
+            yield data.stage
 
 
 def reads_labels_only(expr: Expr) -> bool:
@@ -102,7 +154,7 @@ def reads_labels_only(expr: Expr) -> bool:
 
 
 def lower(fold: Fold) -> Stage:
-    (aggregate,) = fold.aggregates
+    aggregate = fold.aggregate
     conditions = ir.conjuncts(fold.mask, aggregate.where)
     planned = [condition for condition in conditions if reads_labels_only(condition)]
     lowering = _Lowering(fold, aggregate, [condition for condition in conditions if condition not in planned])
@@ -124,14 +176,14 @@ class _Lowering:
         shared = {"var": self.mean, "std": self.mean, "max": self.min, "min_by": self.min, "max_by": self.min}
         return cast((shared.get(kind) or getattr(self, kind))(), self.dtype)
 
-    def tally(self, kind: str, conditions: list[Expr], *operands: Expr, **fields: Any) -> int:
+    def tally(self, kind: Any, conditions: list[Expr], *operands: Expr, **fields: Any) -> int:
         tally = Tally(kind, tuple(ir.conjuncts(*self.conditions, *conditions)), operands, **fields)
         if tally not in self.tallies:
             self.tallies.append(tally)
         return self.tallies.index(tally)
 
-    def real(self, conditions: list[Expr], *factors: Expr, dtype: np.dtype[Any], extra: int = 0, **fields: Any) -> int:
-        digits = (3 if self.dtype == F32 else 5) + extra
+    def real(self, conditions: list[Expr], *factors: Expr, dtype: DType, extra: int = 0, **fields: Any) -> int:
+        digits = DIGITS[4 if self.dtype == F32 else 8] + extra
         return self.tally("real", conditions, *(cast(f, dtype) for f in factors), dtype=dtype, digits=digits, **fields)
 
     def how_many(self, *conditions: Expr) -> Expr:
@@ -156,7 +208,7 @@ class _Lowering:
         if self.x.dtype == BOOL:
             return self.how_many(self.x)
         if self.x.dtype.kind != "f":
-            reading = "wrapped" if self.aggregate.wraps else "value"
+            reading: Reading = "wrapped" if self.aggregate.wraps else "value"
             return self.unless_spoiled(Total(reading, (self.tally("integer", [], self.x),), I64), self.x)
         return Total("value", (self.real([], self.x, dtype=self.dtype, skip_nan=self.aggregate.skipna),), F64)
 
@@ -173,7 +225,7 @@ class _Lowering:
         weighs = [call("weighs", w) if skipna else call("not_equal", w, Constant(0, w.dtype)) for w in weights]
         taking_part = [*weighs, self.present(x)]
         dtype = np.result_type(self.dtype, *(w.dtype for w in weights))
-        extra = 0 if aggregate.kind == "mean" else 2
+        extra = 0 if aggregate.kind == "mean" else VARIANCE_DIGITS
 
         def moment(power: int, conditions: list[Expr] = taking_part) -> int:
             if not weights and score is None:

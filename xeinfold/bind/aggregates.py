@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from .. import ir
-from ..aggregates import Aggregate
+from ..formula.aggregates import Aggregate
+from ..formula.operands import Operand
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variable, call, cast, parameter
-from ..operands import Operand
 from . import terms, times
 from .binder import Binder
 from .scope import Read
@@ -64,7 +64,7 @@ def _time_fill(value: Any, term: Term) -> tuple[Term, int]:
     if fill.describe() != term.describe():
         raise TypeError(f"fill_value must be {term.describe()} for this aggregate; found {value!r}")
     assert isinstance(fill.expr, Variable)
-    return term, int(fill.expr.data)
+    return term, int(fill.expr.values)
 
 
 def _widened(dtype: np.dtype[Any], fill: Any) -> np.dtype[Any]:
@@ -132,7 +132,7 @@ def _may_be_nan(expr: Expr) -> bool:
 
     def is_safe(node: Expr) -> bool:
         if isinstance(node, Variable):
-            return node.label and bool(np.isfinite(node.data).all())
+            return node.label and bool(np.isfinite(node.values).all())
         if node.op == "sqrt":
             return all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(node.args[0], "add"))
         return node.op in ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..aggregates import Aggregate, Outcome
+from ..formula.aggregates import Aggregate, Outcome
 from .request import Request
 from .scope import Labelled
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
+from ..formula.operands import Operand
+from ..formula.pairs import KERNELS, RELATIONS
 from ..ir import F64, FALSE, I64, Constant, Pipeline, Variable
-from ..operands import Operand
-from ..pairs import KERNELS, RELATIONS
 from . import frames, packing, relations, terms, times, weights
 from .reader import Reader
 from .scope import Read

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import xarray as xr
 
-from ..operands import Operand, nodes
+from ..formula.operands import Operand, nodes
 from . import attributes, sphere
 from .request import Request
 from .scope import Labelled, look_up

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import ir, reference, rewrite
-from ..aggregates import Aggregate
+from .. import ir, reference
+from ..formula.aggregates import Aggregate
+from ..formula.operands import Operand
 from ..ir import F64, I64, TRUE, Axis, Expr, Fold, parameter
-from ..operands import Operand
+from ..optimize import rewrite
 from . import attributes, hazards, layout, terms
 from .aggregates import AggregateBinder, Setting
 from .binder import Binder
@@ -106,8 +107,8 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
             axis for read in reads if read not in binder.widths for axis in read.axes
         }
         targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group")
-        fold = rewrite.normalized(Fold((aggregate,), sources, outputs, targets, mask, grouping))
-        dims = layout.result_dims(fold.result_axes(aggregate), groups)
+        fold = rewrite.normalized(Fold(aggregate, sources, outputs, targets, mask, grouping))
+        dims = layout.result_dims(fold.result_axes, groups)
         bare = value_reads[0].array if operand._op in ("source", "target") else None
         coords = layout.coordinates(request, reads, dims, groups.labels if groups else {})
         attrs, encoding = (

@@ -34,7 +34,7 @@ class Guard:
 
 def check(scope: Scope, request: Request, fold: Fold) -> list[Guard]:
     """Raise now, or where only lazy values can tell, return guards for the result."""
-    (aggregate,) = fold.aggregates
+    aggregate = fold.aggregate
     conditions = ir.conjuncts(fold.mask, aggregate.where, ir.present(aggregate.value) if aggregate.skipna else None)
     conditions += [call("weighs", factor) for factor in ir.terms(aggregate.weight, "multiply")]
     guards = []

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
-from ..operands import Operand
+from ..formula.operands import Operand
 from . import packing, terms
 from .scope import Read, Scope
 from .terms import Literal, Term

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..formula.operands import Operand, refuse_quantity
 from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
-from ..operands import Operand, refuse_quantity
 from . import frames, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
@@ -73,17 +73,17 @@ def rounding(expr: Expr) -> float:
     """How far from its true place rounding may have put a difference of these labels."""
     if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
         return 0.0
-    size = np.abs(expr.data.astype(expr.dtype, copy=False))
+    size = np.abs(expr.values.astype(expr.dtype, copy=False))
     # Fill values such as 1e20 among ordinary labels would make every window endless.
     largest = size.max(initial=0, where=size < sphere.FILL) or size.max(initial=0, where=np.isfinite(size))
-    return 2 * float(np.finfo(expr.data.dtype).eps) * float(largest)
+    return 2 * float(np.finfo(expr.values.dtype).eps) * float(largest)
 
 
 def evened(expr: Expr) -> Expr:
     """Float labels that are evenly spaced up to their rounding, evenly spaced in float64."""
-    if not (isinstance(expr, Variable) and rounding(expr) and expr.data.ndim == 1):
+    if not (isinstance(expr, Variable) and rounding(expr) and expr.values.ndim == 1):
         return expr
-    labels = expr.data
+    labels = expr.values
     # The shortest decimals that round to the ends are the likeliest true ones.
     first, last = float(str(labels[0])), float(str(labels[-1]))
     if not math.isfinite(last - first):
@@ -133,7 +133,7 @@ def _wrapped(d: Term, period: Any) -> Term:
     if length.describe() != d.describe() if d.clock else not isinstance(period, numbers.Real):
         raise TypeError(f"period must be {'a duration' if d.clock else 'a number'}; found {period!r}")
     assert isinstance(length.expr, Variable)
-    if not 0 < length.expr.data < math.inf:
+    if not 0 < length.expr.values < math.inf:
         raise ValueError(f"period must be positive; found {period!r}")
     if d.clock:
         d, length = terms.same_scale(d, length, "period")

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from ..operands import Operand
+from ..formula.operands import Operand
 from .scope import Labelled
 
 

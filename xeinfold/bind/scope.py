@@ -13,8 +13,8 @@ import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
+from ..formula.operands import refuse_quantity
 from ..ir import Axis, Expr
-from ..operands import refuse_quantity
 from .times import wall_clock
 
 Labelled = xr.Dataset | xr.DataArray

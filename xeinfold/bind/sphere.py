@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ..formula.operands import Operand
 from ..ir import F64, Expr, Variable, call
-from ..operands import Operand
 from . import frames, units
 from .scope import Labelled, Read, Scope
 
@@ -83,7 +83,7 @@ def degrees_per_unit(reads: list[Read], lat: Variable) -> list[float]:
                     "For projected coordinates, use xf.distance."
                 )
             sizes[read] = unit.size
-    if not sizes and reads[0].array.name in _MESH_NAMES["lat"] and not np.any(np.abs(lat.data) > 1.571):
+    if not sizes and reads[0].array.name in _MESH_NAMES["lat"] and not np.any(np.abs(lat.values) > 1.571):
         raise ValueError(
             f"{reads[0].title} has no units, and may be in degrees or in radians. Set its attribute 'units'."
         )
@@ -94,18 +94,18 @@ def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_un
     """Make NaN of what is no place. Often it is a fill value, so it is an error only where it takes part."""
 
     def cleared(labels: Variable, bad: Any) -> Variable:
-        data = np.where(bad, np.nan, labels.data) if bad.any() else labels.data
+        data = np.where(bad, np.nan, labels.values) if bad.any() else labels.values
         return Variable(data, labels.dims, data.dtype, label=True) if bad.any() else labels
 
     pole = "90" if lat_unit == 1 else f"π/2 (its units are {units.stated(read.array) or 'radians'!r})"
-    beyond, nowhere = np.abs(lat.data) > 90 / lat_unit * (1 + 2.0**-22), np.abs(lon.data.astype(F64)) >= FILL
+    beyond, nowhere = np.abs(lat.values) > 90 / lat_unit * (1 + 2.0**-22), np.abs(lon.values.astype(F64)) >= FILL
     problems = (
         (lat, beyond, f"{read.title} has a latitude beyond ±{pole}"),
         (lon, nowhere, "there is a fill value for a longitude"),
     )
     for labels, bad, problem in problems:
         if bad.any():
-            message = f"{problem} on a cell that takes part: {labels.data[bad].flat[0]}"
+            message = f"{problem} on a cell that takes part: {labels.values[bad].flat[0]}"
             scope.hazards.append((read.side, Variable(np.asarray(bad), labels.dims, bad.dtype, label=True), message))
     return cleared(lat, beyond), cleared(lon, nowhere | beyond if lon.dims == lat.dims else nowhere)
 
@@ -134,8 +134,8 @@ def half_unit_vector(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> 
     def table(values: Any, like: Variable) -> Variable:
         return Variable(np.asarray(values), like.dims, F64, label=True)
 
-    sin_lat, cos_lat = _sine_and_cosine(lat.data.astype(F64) * lat_unit)
-    sin_lon, cos_lon = _sine_and_cosine(lon.data.astype(F64) * lon_unit)
+    sin_lat, cos_lat = _sine_and_cosine(lat.values.astype(F64) * lat_unit)
+    sin_lon, cos_lon = _sine_and_cosine(lon.values.astype(F64) * lon_unit)
     z = table(sin_lat / 2, lat)
     if lat.dims == lon.dims:
         return [table(cos_lat / 2 * cos_lon, lat), table(cos_lat / 2 * sin_lon, lat), z]

@@ -195,7 +195,7 @@ def _common_type(a: Term, b: Term, comparing: bool) -> np.dtype[Any]:
         return F64 if comparing and weak.axes else strong.dtype
     if isinstance(weak, Variable) and not weak.axes and weak.dtype == I64 and strong.dtype != BOOL:
         limits = np.iinfo(strong.dtype)
-        if limits.min <= int(weak.data) <= limits.max:
+        if limits.min <= int(weak.values) <= limits.max:
             return strong.dtype
     return np.result_type(weak.dtype, strong.dtype)
 
@@ -260,7 +260,7 @@ def _in_words(term: Term, places: np.ndarray, words: np.ndarray, ranked: bool) -
 
     def recode(node: Expr) -> Expr:
         if isinstance(node, Variable):
-            return Variable(np.asarray(places[node.data]), node.dims, I64, node.label)
+            return Variable(np.asarray(places[node.values]), node.dims, I64, node.label)
         return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
 
     return replace(term, expr=recode(term.expr), words=words, ranked=ranked)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import ir, reference
+from ..formula.operands import Operand
 from ..ir import F64, Constant, Expr, call, cast, parameter
-from ..operands import Operand
 from . import terms, times
 from .reader import Reader
 from .relations import Separation, nearer_than, separation

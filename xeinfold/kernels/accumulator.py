@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir import F64, I64
+from ..rounding import BIN
 from . import elementary
 from .code import Code, Pointer, Value
 from .elementary import two_product, two_sum
 
-BIN = 32
 NO_TOP = -(2**57)
 # From here on, neighbouring scores differ by 256, and the smaller has no weight to speak of.
 HUGE_SCORE = 2.0**60

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir as ll
 
+from ..arrays import DType
 from ..ir import BOOL, F32, F64, I64
 
-DType = np.dtype[Any]
 I8, I32 = np.dtype("int8"), np.dtype("int32")
 ADDRESS = ll.IntType(8).as_pointer()
 _INDEX = ll.IntType(32)

@@ -22,15 +22,22 @@ from llvmlite import ir as ll
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
-from ..plan.program import Program
+from ..tiling.program import Program
+from .emitters import EMITTERS
 from .float_mode import in_default_mode
-from .product import ProductKernel
-from .stream import StreamKernel
 
 Compiled = Callable[[int, int, int, int], int]
 # Calls through CFUNCTYPE release the GIL.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX")  # those of Numba that change the machine code
+_SOURCE = (
+    "kernels/**/*.py",
+    "catalog/monoids.py",
+    "tiling/program.py",
+    "tiling/strategies/*.py",
+    "rounding.py",
+    "tuning.py",
+)
 _loaded: dict[Program, Compiled] = {}
 _libraries: list[Any] = []  # They own the machine code.
 
@@ -66,7 +73,7 @@ def _toolchain() -> bytes:
     settings = [(name, str(getattr(numba.config, name))) for name in _SETTINGS]
     versions = numba.__version__, llvmlite.__version__
     digest = hashlib.sha256(repr((versions, settings, _codegen().magic_tuple())).encode())
-    for path in [*sorted(package.glob("kernels/**/*.py")), package / "plan" / "program.py"]:
+    for path in sorted(path for pattern in _SOURCE for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.digest()
 
@@ -120,10 +127,9 @@ def compiled(program: Program) -> Compiled:
         if program not in _loaded:
             name = "fold_" + hashlib.sha256(_toolchain() + repr(program).encode()).hexdigest()[:32]
             if (library := _read(name)) is None:
-                kind = ProductKernel if program.splits else StreamKernel
 
                 def write(module: ll.Module) -> None:
-                    kind(program, module, f"{name}_body", register_bytes()).write()
+                    EMITTERS[type(program)](program, module, f"{name}_body", register_bytes()).write()
                     in_default_mode(module.get_global(f"{name}_body"), name)
 
                 library = build(name, write)

@@ -11,11 +11,11 @@ import numpy as np
 
 from .. import ir
 from ..ir import BOOL, F32, F64, Axis, Expr, Pipeline, Variable
-from ..plan.program import RUN
+from ..rounding import RUN
 from ..stages import Total
 from . import elementary
-from .arrays import Allocate, Array, Spread
 from .code import Code, Pointer, Value
+from .strided import Allocate, Spread, Strided
 
 
 def _wrap(d: Value, period: Value) -> Value:
@@ -74,10 +74,10 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 @dataclass(frozen=True)
 class Inputs:
     code: Code
-    arrays: Sequence[Array]
+    arrays: Sequence[Strided]
     sizes: Mapping[Axis, Value]
     allocate: Allocate
-    on_vector_load: Callable[[Array, Pointer], None]
+    on_vector_load: Callable[[Strided, Pointer], None]
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,7 @@ class Site:
 
     def _compute(self, expr: Expr) -> Value:
         if isinstance(expr, Variable):
+            assert isinstance(expr.data, int)
             array = self.inputs.arrays[expr.data]
             address = array.at(self.index)
             if self.spread is None or self.spread.axes.isdisjoint(expr.axes):
@@ -134,8 +135,8 @@ class Site:
         if isinstance(expr, Total):
             assert self.totals
             return self.totals(expr, self)
-        if expr.op == "constant":
-            return self.inputs.code.value(expr.detail, expr.dtype)
+        if isinstance(expr, ir.Constant):
+            return self.inputs.code.value(expr.value, expr.dtype)
         if expr.op == "arc":
             return elementary.arc(self.value(expr.args[0]), lambda: self.at().value(expr.args[1]))
         args = [self.value(arg) for arg in expr.args]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..ir import Axis
-from ..plan.program import Program
+from ..tiling.program import Program
 
 RANK, WORD = Axis("rank", "", 0), Axis("word", "", 0)
 HEADER = (
@@ -18,7 +18,7 @@ HEADER = (
     "edges",  # of the cells along the last source axis
     "cells_in_row",
     "leaves",  # each cell's leaf; null if the whole fold is one leaf
-    "origin",  # this block's first group, or a running fold's first source
+    "origin",  # the global position of this block's first group or, if it has no groups, of its first source
     "carried",  # the addresses of states to start from
     "carried_count",
     "exports",  # whether to write the states
@@ -26,7 +26,7 @@ HEADER = (
 )
 
 
-def address(array: Any) -> int:
+def address(array: Array | None) -> int:
     return 0 if array is None else int(array.__array_interface__["data"][0])
 
 
@@ -36,8 +36,8 @@ def pack(
     sizes: Mapping[Axis, int],
     extents: Mapping[Axis, int],
     plan_strides: Mapping[Axis, int],
-    arrays: Sequence[Any],
-) -> Any:
+    arrays: Sequence[Array],
+) -> Array:
     """`arrays` are the inputs, the results and the exported states. The caller keeps them alive."""
     entries = [header[name] for name in HEADER]
     entries += [sizes[axis] for axis in (*program.outputs, *program.sources, *program.inner_axes)]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from ..arrays import DType
+from ..catalog.monoids import state_words
 from ..ir import F32, F64, I64, Expr
-from ..plan.program import state_words
-from ..stages import Tally
+from ..stages import MonoidName, Tally
 from .accumulator import Accumulator, Scaled, State, scale_of
 from .code import Code, Pointer, Value
 from .elementary import two_product, two_sum
@@ -18,7 +17,7 @@ U64 = np.dtype("uint64")
 LAST = 2**63 - 1
 
 
-class Monoid:
+class MonoidCode:
     def __init__(self, tally: Tally) -> None:
         self.tally, self.words = tally, state_words(tally)
 
@@ -47,14 +46,14 @@ class Monoid:
     def scaled(self, state: State) -> Scaled:
         raise NotImplementedError
 
-    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+    def value(self, state: State, rank: Value, dtype: DType) -> Value:
         return self.scaled(state).value().to(dtype)
 
     def seen(self, state: State, rank: Value) -> Value:
         raise NotImplementedError
 
 
-class Count(Monoid):
+class Count(MonoidCode):
     def deposit(self, state: State, admitted: Value, site: Site) -> None:
         state[0] = state[0] + admitted.to(I64)
 
@@ -68,11 +67,11 @@ class Count(Monoid):
         count = state[0].to(F64)
         return Scaled(count, limbs=[count])
 
-    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+    def value(self, state: State, rank: Value, dtype: DType) -> Value:
         return state[0].to(dtype)
 
 
-class IntegerSum(Monoid):
+class IntegerSum(MonoidCode):
     """128 bits wide, so that only the total can overflow."""
 
     def _add(self, state: State, low: Value, high: Value | int) -> None:
@@ -93,7 +92,7 @@ class IntegerSum(Monoid):
         high, rest = two_sum(upper, (low & (2**32 - 1)).to(F64))
         return Scaled(high, rest + error)
 
-    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+    def value(self, state: State, rank: Value, dtype: DType) -> Value:
         return state[0]
 
     def overflows(self, state: State) -> Value:
@@ -105,7 +104,7 @@ def _significant_bits(factor: Expr) -> int:
     return 24 if dtype == F32 or dtype.itemsize <= 2 else 53
 
 
-class RealSum(Monoid):
+class RealSum(MonoidCode):
     """Products are deposited with their rounding errors."""
 
     def __init__(self, tally: Tally) -> None:
@@ -159,11 +158,11 @@ def _as_word(x: Value) -> Value:
     return (x.to(F64) + 0.0).bits(I64) if x.dtype.kind == "f" else x.to(I64)
 
 
-def _from_word(word: Value, dtype: np.dtype[Any]) -> Value:
+def _from_word(word: Value, dtype: DType) -> Value:
     return (word.bits(F64) if dtype.kind == "f" else word).to(dtype)
 
 
-class _Ordered(Monoid):
+class _Ordered(MonoidCode):
     def in_order(self, word: Value) -> Value:
         """Between a key's word and an int64 that is least for the best key. It is its own inverse."""
         dtype = self.tally.operands[0].dtype
@@ -197,7 +196,7 @@ class Extreme(_Ordered):
     def _merge(self, state: State, other: State) -> None:
         state[0], state[1] = state[0].at_most(other[0]), state[1] | other[1]
 
-    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+    def value(self, state: State, rank: Value, dtype: DType) -> Value:
         word = self.in_order(~state[0] if self.tally.kind == "max" else state[0])
         return _from_word(word, self.tally.operands[0].dtype).to(dtype)
 
@@ -240,14 +239,14 @@ class Best(_Ordered):
             with code.when(((other[place] <= state[self.words - 3]) & other[place + 1].differs(LAST)).any()):
                 self._insert(state, *(other[place + word] for word in range(3)))
 
-    def value(self, state: State, rank: Value, dtype: np.dtype[Any]) -> Value:
+    def value(self, state: State, rank: Value, dtype: DType) -> Value:
         return _from_word(state[rank * 3 + 2], dtype)
 
     def seen(self, state: State, rank: Value) -> Value:
         return state[rank * 3 + 1].differs(LAST)
 
 
-_MONOIDS = {
+EMITTERS: dict[MonoidName, type[MonoidCode]] = {
     "count": Count,
     "integer": IntegerSum,
     "real": RealSum,
@@ -258,5 +257,5 @@ _MONOIDS = {
 }
 
 
-def monoid(tally: Tally) -> Monoid:
-    return _MONOIDS[tally.kind](tally)
+def monoid(tally: Tally) -> MonoidCode:
+    return EMITTERS[tally.kind](tally)

@@ -17,15 +17,17 @@ import numpy as np
 from llvmlite import ir as ll
 
 from .. import ir
+from ..arrays import DType
 from ..ir import BOOL, I64, Axis, Expr
-from ..plan.program import MOST_LANES, Program
 from ..stages import Total
+from ..tiling.program import Program
+from ..tuning import MOST_LANES
 from .accumulator import Scaled, State
-from .arrays import Array, Box, Stretch
-from .code import ADDRESS, I8, Code, DType, Local, Pointer, Value
+from .code import ADDRESS, I8, Code, Local, Pointer, Value
 from .expressions import Inputs, Site
 from .frame import HEADER, RANK, WORD
 from .monoids import IntegerSum, RealSum, monoid
+from .strided import Stretch, Strided, TilePositions
 
 _ALIGNMENT = 64
 
@@ -69,8 +71,8 @@ class Kernel:
         program, code = self.program, self.code
         entries = (self._frame[n] for n in itertools.count())
 
-        def array(dims: Sequence[Axis], dtype: DType) -> Array:
-            return Array(code.pointer(next(entries), dtype), {axis: next(entries) for axis in dims})
+        def array(dims: Sequence[Axis], dtype: DType) -> Strided:
+            return Strided(code.pointer(next(entries), dtype), {axis: next(entries) for axis in dims})
 
         self.header = {name: next(entries) for name in HEADER}
         self.sizes = {axis: next(entries) for axis in (*program.outputs, *program.sources, *program.inner_axes)}
@@ -98,8 +100,10 @@ class Kernel:
                 total = total * lengths[axis]
             return total.rounded_up(step)
 
-    def box(self, axes: Sequence[Axis], capacity: int) -> Box:
-        return Box(self.code, axes, [*self.inputs, *self.results, self.exported], capacity, self.width, self.allocate)
+    def box(self, axes: Sequence[Axis], capacity: int) -> TilePositions:
+        return TilePositions(
+            self.code, axes, [*self.inputs, *self.results, self.exported], capacity, self.width, self.allocate
+        )
 
     def write(self) -> None:
         code, program = self.code, self.program
@@ -118,14 +122,14 @@ class Kernel:
                 self.stops[axis] = (place * extent + extent).at_most(self.sizes[axis])
                 self._plan_tile = self._plan_tile + place * self._plan_strides[axis]
             self.lanes.fill(self.starts, self.stops, padding=self.slab - 1)
-            spanned = {*program.lanes, *program.columns, program.swept}
+            spanned = {*program.lanes, *program.columns, program.whole_in_a_tile}
             self.fold_tile(self.root.at({axis: self.starts[axis] for axis in program.outputs if axis not in spanned}))
         code.builder.ret(self.overflowed.get().to(I64).ll)
 
     def fold_tile(self, site: Site) -> None:
         raise NotImplementedError
 
-    def on_vector_load(self, array: Array, address: Pointer) -> None:
+    def on_vector_load(self, array: Strided, address: Pointer) -> None:
         """A chance to fetch what the loop will read later."""
         raise NotImplementedError
 
@@ -135,7 +139,7 @@ class Kernel:
     def computed_ahead(self, site: Site, exprs: Iterable[Expr]) -> Site:
         """Store, once a tile, the largest parts of `exprs` that vary across lanes and with no source."""
         program = self.program
-        varying = {*program.sources, *program.columns, program.swept}
+        varying = {*program.sources, *program.columns, program.whole_in_a_tile}
         found = ir.largest_parts(exprs, lambda e: e.axes.isdisjoint(varying) and not e.axes.isdisjoint(program.lanes))
         return site.storing({expr: self._store_across_lanes(site, expr) for expr in found})
 
@@ -265,14 +269,17 @@ class Totals:
         raise NotImplementedError
 
     def read(self, node: Total, site: Site) -> Value:
-        first = self.scaled(node.detail[0])
-        if node.op == "total_ratio":
-            return first.ratio(self.scaled(node.detail[1]))
-        if node.op == "total_log":
+        first = self.scaled(node.tallies[0])
+        if node.reading == "ratio":
+            return first.ratio(self.scaled(node.tallies[1]))
+        if node.reading == "log":
             return first.log()
-        if node.op == "total_seen":
+        if node.reading == "seen":
             return ~first.high.is_nan()
-        return first.high.differs(0) if node.op == "total_nonzero" else first.value().to(node.dtype)
+        if node.reading == "nonzero":
+            return first.high.differs(0)
+        assert node.reading == "value", node.reading
+        return first.value().to(node.dtype)
 
 
 class _ExactTotals(Totals):
@@ -285,17 +292,17 @@ class _ExactTotals(Totals):
 
     def read(self, node: Total, site: Site) -> Value:
         kernel = self.kernel
-        kind, state = kernel.monoids[node.detail[0]], self.states[node.detail[0]]
-        if node.op == "total_seen":
+        kind, state = kernel.monoids[node.tallies[0]], self.states[node.tallies[0]]
+        if node.reading == "seen":
             return kind.seen(state, site.index[RANK])
-        if node.op in ("total_value", "total_wrapped"):
-            if isinstance(kind, IntegerSum) and node.op == "total_value":
+        if node.reading in ("value", "wrapped"):
+            if isinstance(kind, IntegerSum) and node.reading == "value":
                 kernel.overflowed.set(kernel.overflowed.get() | kind.overflows(state).any())
             return kind.value(state, site.index[RANK], node.dtype)
-        return self._variance(node, site) if node.op == "total_variance" else super().read(node, site)
+        return self._variance(node, site) if node.reading == "variance" else super().read(node, site)
 
     def _variance(self, node: Total, site: Site) -> Value:
-        kernel, (total, first, second) = self.kernel, node.detail
+        kernel, (total, first, second) = self.kernel, node.tallies
         moment, weight = kernel.monoids[first], self.scaled(total)
         assert isinstance(moment, RealSum)
         spare = State(kernel.allocate(I64, 2 * moment.words * kernel.width), kernel.width)

@@ -11,13 +11,13 @@ from llvmlite import ir as ll
 
 from .. import ir
 from ..ir import BOOL, I64, TRUE
-from ..plan.program import Program
+from ..tiling.program import Program
 from .accumulator import NO_TOP, TOP, Batch, State
-from .arrays import Array, Line
 from .code import Pointer, Value
 from .expressions import Site
 from .monoids import Count, RealSum
 from .skeleton import Kernel, Run
+from .strided import Line, Strided
 
 _STEPS_AHEAD = 16
 _BATCH = 512  # sources
@@ -29,10 +29,10 @@ class StreamKernel(Kernel):
         self.width = self.slab = register_bytes // 8 if program.lanes or program.along_sources else 1
         self.exprs = [program.mask, *ir.exprs_in(program.tallies)]
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        groups = self.volume([] if program.code is None or program.swept is None else [program.swept], self.sizes)
+        groups = self.volume([] if program.grouping is None else [program.grouping.axis], self.sizes)
         self.groups, self._states = groups, self.allocate(I64, groups, self.lane_count, self.words)
 
-    def on_vector_load(self, array: Array, address: Pointer) -> None:
+    def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides:
             steps = _STEPS_AHEAD * (4 * self.width if self.program.along_sources else 1)
             address.moved(array.strides[self.last] * steps).prefetch()
@@ -44,23 +44,24 @@ class StreamKernel(Kernel):
         program, code = self.program, self.code
 
         def outputs(at: Value, group: Value) -> Site:
-            index = {} if program.code is None or program.swept is None else {program.swept: group}
+            index = {} if program.grouping is None else {program.grouping.axis: group}
             return site.at(index, self.lanes.vector(at))
 
         with self.vectors() as at, code.loop(0, self.groups) as group:
             states = self.split(self.state(at, group))
             self.clear(states)
             self.carry_in(outputs(at, group), lambda other: self.merge(states, other))
-        if program.stops is not None:
-            self.fold_running(self.computed_ahead(site, self.exprs))
-        elif program.along_sources:
+        self.fold_sources(site)
+        with self.vectors() as at, code.loop(0, self.groups) as group:
+            self.export(outputs(at, group), self.split(self.state(at, group)))
+            if program.carried_along is None:
+                self.finish_states(outputs(at, group), self.split(self.state(at, group)))
+
+    def fold_sources(self, site: Site) -> None:
+        if self.program.along_sources:
             self.fold_along_sources(site)
         else:
             self.fold_across_outputs(self.computed_ahead(site, self.exprs))
-        with self.vectors() as at, code.loop(0, self.groups) as group:
-            self.export(outputs(at, group), self.split(self.state(at, group)))
-            if program.stops is None:
-                self.finish_states(outputs(at, group), self.split(self.state(at, group)))
 
     def deposit(self, site: Site, state: State, live: Value, full: Value) -> None:
         code = self.code
@@ -89,10 +90,10 @@ class StreamKernel(Kernel):
         code, program = self.code, self.program
         with self.runs(site, self.longest_live_length(site)) as run, code.loop(run.start, run.stop) as position:
             source = run.site.at({self.last: position})
-            if program.code is None:
+            if program.grouping is None:
                 self.fold_source(source, run.full)
             else:
-                group = source.value(program.code) - self.header["origin"]
+                group = source.value(program.grouping.group) - self.header["origin"]
                 with code.when((group >= 0) & (group < self.groups)):
                     self.fold_source(source, run.full, group)
 
@@ -165,17 +166,3 @@ class StreamKernel(Kernel):
                 for kind, part in sums:
                     kind.accumulator.level_lanes(part)
             start.set(stop)
-
-    def fold_running(self, site: Site) -> None:
-        """Each target starts from the state of the one before."""
-        code, program = self.code, self.program
-        assert program.swept is not None and program.stops is not None
-        done = code.local(0)
-        with code.loop(0, self.sizes[program.swept]) as position:
-            target = site.at({program.swept: position})
-            stop = target.value(program.stops) - self.header["origin"]
-            with code.loop(done.get(), stop) as source:
-                self.fold_source(target.at({self.last: source}), code.value(True, BOOL))
-            done.set(stop)
-            with self.vectors() as at:
-                self.finish_states(target.at(spread=self.lanes.vector(at)), self.split(self.state(at)))

@@ -2,43 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..ir import I64
 from ..kernels import frame
-from ..plan.geometry import Recipe, Tiling
-from ..plan.program import Program
-from ..plan.ranges import Box, Part, extents, length
-
-Array = Any
-_SHORTEST_ROW = 32
-
-
-def _along_sources(program: Program, arrays: Sequence[Array], sizes: dict[Any, int]) -> bool:
-    """Whether vectors should run along the last source axis, judged by the largest input."""
-    if program.splits and not program.columns:
-        return False
-    if not program.splits and (program.has_targets or program.swept is not None):
-        return False
-    last, across = program.sources[-1], program.columns or program.lanes
-    if math.prod(sizes[axis] for axis in across) < 4 and not program.splits:
-        return True
-    strides = [
-        (array.size, dict(zip(variable.dims, map(abs, array.strides), strict=True)))
-        for variable, array in zip(program.inputs, arrays, strict=True)
-        if last in variable.axes and not variable.axes.isdisjoint(across)
-    ]
-    if not strides or (sizes[last] < _SHORTEST_ROW and not program.splits):
-        return False
-    largest = max(strides, key=lambda entry: entry[0])[1]
-    return (
-        all(largest[last] < largest[axis] for axis in across if axis in largest and sizes[axis] > 1) and sizes[last] > 1
-    )
+from ..tiling.passes import Recipe
+from ..tiling.program import Program
+from ..tiling.ranges import Box, Part, extents, length
+from ..tiling.tiles import Tiling
 
 
 def result_arrays(program: Program, shape: tuple[int, ...]) -> list[Array]:
@@ -47,7 +21,7 @@ def result_arrays(program: Program, shape: tuple[int, ...]) -> list[Array]:
 
 def state_array(recipe: Recipe, shape: tuple[int, ...]) -> Array:
     sizes = dict(zip(recipe.program.outputs, shape, strict=True))
-    return np.empty((recipe.words, *(sizes[axis] for axis in recipe.program.state_axes)), I64)
+    return np.empty((recipe.program.words, *(sizes[axis] for axis in recipe.program.state_axes)), I64)
 
 
 class Block:
@@ -65,14 +39,15 @@ class Block:
         self.sizes |= dict(zip(program.sources, map(length, part), strict=True))
         for variable, array in zip(program.inputs, self.arrays, strict=True):
             self.sizes = dict(zip(variable.dims, array.shape, strict=True)) | self.sizes
-        along = _along_sources(program, self.arrays, self.sizes)
-        self.program = replace(program, along_sources=True) if along else program
-        if whole is None or (whole.program.along_sources != along and not program.splits):
+        self.program = program.for_layout(self.arrays, self.sizes)
+        if whole is None or (
+            whole.program is not self.program and whole.extents != self.program.tile_extents(self.sizes)
+        ):
             labels = dict(zip(program.inputs, self.arrays, strict=True))
             whole = Tiling(self.program, self.sizes, dict(zip(program.sources, part, strict=True)), labels)
         self.tiling = whole
 
-    def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array = None) -> None:
+    def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array | None = None) -> None:
         """Say where to write `results` and `state`, if anywhere, and which states, of equal strides, to start from."""
         from ..kernels.compiler import compiled  # Numba loads on first use.
 
@@ -96,11 +71,10 @@ class Block:
         self._kernel = compiled(program)
 
     def _origin(self) -> int:
+        """The global position of the block's first group or, where states are carried, of its first source."""
         program = self.program
-        if program.swept is None:
-            return 0
-        if program.stops is None:
-            return self.box[program.outputs.index(program.swept)][0]
+        if program.grouping is not None:
+            return self.box[program.outputs.index(program.grouping.axis)][0]
         return self.part[0][0][0] if self.part[0] else np.iinfo(I64).max
 
     def scratch(self) -> Array:

@@ -4,34 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import psutil
 from dask.base import is_dask_collection
 from dask.utils import format_bytes
 
 from .. import ir, reference
-from ..ir import Fold
+from ..arrays import Array
+from ..ir import Chunks, Data, Fold, Pending
+from ..optimize.pipeline import pending_results
 from ..options import OPTIONS
-from ..plan import recent
-from ..plan.folds import Planned, makers, pending_results, planned
-from ..plan.geometry import StagePlan
-from ..plan.ranges import Chunks
-from ..plan.report import Plan
-from ..plan.restructure import taken
-from ..plan.tasks import Schedule
-from ..stages import Produced, Taken
-from . import memory
+from ..schedule.tasks import Schedule
+from ..stages import Produced, Taken, makers, taken
+from ..tiling.passes import Pass, Planned, planned
+from . import memory, recent
 
-Array = Any
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
+
 _SURELY_FITS = 2**28
-
-
-def _lazy() -> Any:
-    from . import lazy  # Importing dask.array is slow, and may load Numba.
-
-    return lazy
 
 
 def _check_fits(size: int, what: str, advice: str) -> None:
@@ -39,58 +32,78 @@ def _check_fits(size: int, what: str, advice: str) -> None:
         raise MemoryError(f"{what} needs {format_bytes(size)}, and this machine has {format_bytes(total)}. {advice}")
 
 
-def _by_reference(fold: Fold) -> Array:
+def _by_reference(fold: Fold) -> AnyArray:
     _check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
-    data = {variable: variable.data for variable in ir.variables(*ir.exprs_in(fold))}
-    return (
-        _lazy().reference_result(fold) if any(map(is_dask_collection, data.values())) else reference.run(fold, data)[0]
-    )
+    variables = ir.variables(*ir.exprs_in(fold))
+    if not any(is_dask_collection(variable.data) for variable in variables):
+        return reference.run(fold, {variable: variable.values for variable in variables})
+    from . import lazy
+
+    return lazy.reference_result(fold)
 
 
 def _run(
     work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()
-) -> tuple[list[Array], list[list[Schedule]]]:
-    made, schedules = dict[int, list[Array]](), []
-    readers = Counter(map(id, makers([*work.pending, *(v.data for plan in work.plans for v in plan.variables)])))
-    for plan in work.plans:
+) -> tuple[list[AnyArray], list[list[Schedule]]]:
+    """The pending arrays, and the schedules of each pass on dask. Results are freed after their last reader."""
+    made: dict[int, Sequence[AnyArray]] = {}
+    schedules: list[list[Schedule]] = []
+    bands: list[Schedule]
+    readers = Counter(map(id, makers([*work.pending, *(v.data for each in work.passes for v in each.variables)])))
+    for pass_ in work.passes:
+        results: Sequence[AnyArray]
         if chunks is None:
-            inputs = [_array(v.data, made, arguments) for v in plan.variables]
-            results = memory.run_stage(plan, inputs)
+            results, bands = (
+                memory.run_pass(pass_, [_array(v.data, made, arguments) for v in pass_.variables]),
+                [],
+            )
         else:
-            inputs = [_array(v.data.data if plan.is_ordered_in_tasks(v) else v.data, made, ()) for v in plan.variables]
-            results, bands = _lazy().run_stage(plan, inputs, chunks)
-            schedules.append(bands)
-        for stage in plan.stages:
+            from . import lazy  # Importing dask.array is slow, and may load Numba.
+
+            stored = [(pass_.ordered_in_tasks(v) or v).data for v in pass_.variables]
+            results, bands = lazy.run_pass(pass_, [_array(data, made, ()) for data in stored], chunks)
+        schedules.append(bands)
+        for stage in pass_.stages:
             made[id(stage)], results = results[: len(stage.results)], results[len(stage.results) :]
-        readers.subtract(map(id, makers([v.data for v in plan.variables])))
-        made, inputs = {key: arrays for key, arrays in made.items() if readers[key]}, []
+        readers.subtract(map(id, makers([v.data for v in pass_.variables])))
+        made = {key: arrays for key, arrays in made.items() if readers[key]}
     return [_array(data, made, arguments) for data in work.pending], schedules
 
 
-def _array(data: Any, made: dict[int, list[Array]], arguments: Sequence[Array]) -> Array:
+def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequence[Array]) -> AnyArray:
     if isinstance(data, Taken):
         return taken(_array(data.data, made, arguments), data.axis, data.order)
     if isinstance(data, recent.Argument):
         return arguments[data.number]
-    return made[id(data.stage)][data.number] if isinstance(data, Produced) else data
+    if isinstance(data, Produced):
+        return made[id(data.stage)][data.number]
+    assert not isinstance(data, Pending | int), data
+    return data
 
 
-def run_pending(pending: Sequence[Any], chunks: Chunks | None) -> list[Array]:
-    """The arrays that `pending` stands for, each stage behind them run once."""
+def run_pending(pending: Sequence[Data], chunks: Chunks | None) -> list[AnyArray]:
+    """The arrays that `pending` stands for. Each stage behind them runs once."""
     return _run(planned(pending), chunks)[0]
 
 
-def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
+def scheduled_passes(pending: Sequence[Data], chunks: Chunks | None) -> list[tuple[Pass, Sequence[Schedule]]]:
+    """What `run_pending` would run. In memory a pass has no schedule."""
+    work = planned(pending)
+    return list(zip(work.passes, [()] * len(work.passes) if chunks is None else _run(work, chunks)[1], strict=True))
+
+
+def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[AnyArray]:
     """Each fold's result: a dask array if the fold has `chunks`, which lists them along the axes that have any."""
-    axes = [fold.result_axes(fold.aggregates[0]) for fold in folds]
+    axes = [fold.result_axes for fold in folds]
     if chunks is None:
         size = sum(
-            fold.aggregates[0].dtype.itemsize * math.prod(ir.shape_of(own))
-            for fold, own in zip(folds, axes, strict=True)
+            fold.aggregate.dtype.itemsize * math.prod(ir.shape_of(own)) for fold, own in zip(folds, axes, strict=True)
         )
         _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
     else:
-        folds = _lazy().with_own_copies(folds)
+        from . import lazy
+
+        folds = lazy.with_own_copies(folds)
     if OPTIONS["engine"] == "reference":
         results = [_by_reference(fold) for fold in folds]
     elif chunks is None:
@@ -98,17 +111,4 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[Array]:
         results = _run(work, None, arguments)[0]
     else:
         results = run_pending(pending_results(folds, chunks), chunks)
-    return results if chunks is None else [_lazy().chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]
-
-
-def explain(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Fold], Chunks | None]]) -> Plan:
-    """`groups` are the arguments of the calls to `compute` that would run."""
-    return explain_pending(formulas, [(pending_results(folds, chunks), chunks) for folds, chunks in groups])
-
-
-def explain_pending(formulas: Sequence[str], groups: Sequence[tuple[Sequence[Any], Chunks | None]]) -> Plan:
-    stages: list[tuple[StagePlan, Sequence[Schedule]]] = []
-    for pending, chunks in groups:
-        work = planned(pending)
-        stages += zip(work.plans, [()] * len(work.plans) if chunks is None else _run(work, chunks)[1], strict=True)
-    return Plan(formulas, stages)
+    return results if chunks is None else [lazy.chunked(*pair, chunks) for pair in zip(results, axes, strict=True)]

@@ -13,23 +13,23 @@ import hashlib
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
 
-from ..plan.pieces import Chunked, Gather, Piece
-from ..plan.ranges import Part
-from ..plan.sweep import Sweep
-from ..plan.tasks import Job, Schedule
+from ..arrays import Array
+from ..schedule.pieces import Chunked, Gather, Piece
+from ..schedule.sweep import Sweep
+from ..schedule.tasks import Job, Schedule
+from ..tiling.ranges import Part
 from .step import Step, cut_out, gathered
 
-Array = Any
-Place = tuple[int, ...]
-_RANK_SHIFT = 12  # so that a rank outweighs a block's real ancestors
+ChunkIndex = tuple[int, ...]
+_TURN_SHIFT = 12  # so that a block's turn counts for more than its real ancestors
 _GATE_ROOTS = 4  # more than the chunks that the first block of a row needs
 
 
@@ -48,17 +48,17 @@ def _without_collections() -> Iterator[None]:
 class _Tasks:
     def __init__(self, layer: FoldLayer, schedule: Schedule) -> None:
         self.layer, self.schedule, self.program, self.token = layer, schedule, schedule.recipe.program, layer.token
-        self.graph: dict[Any, Any] = {}
+        self.graph: dict[Key, Task | DataNode] = {}
         self.sweep = Sweep(schedule)
         self.rungs: list[TaskRef] = []
         self.recipe = self.data(f"fold-recipe-{self.token}", schedule.recipe)
-        self.is_one_array = len(layer.names) == 1 and self.program.stops is None
+        self.is_one_array = len(layer.names) == 1 and self.program.carried_along is None
 
-    def data(self, key: Any, value: Any) -> TaskRef:
+    def data(self, key: Key, value: object) -> TaskRef:
         self.graph[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def task(self, key: Any, function: Any, *args: Any) -> TaskRef:
+    def task(self, key: Key, function: Callable[..., object], *args: object) -> TaskRef:
         if key not in self.graph:
             self.graph[key] = Task(key, function, *args)
         return TaskRef(key)
@@ -77,7 +77,7 @@ class _Tasks:
         return replace(gather, pieces=pieces), [self.cut(ref, piece) if is_cut else ref for is_cut, piece, ref in each]
 
     def step(
-        self, key: Any, job: Job, part: Part, carried: Sequence[TaskRef], finishes: bool, exports: bool
+        self, key: Key, job: Job, part: Part, carried: Sequence[TaskRef], finishes: bool, exports: bool
     ) -> TaskRef:
         gathers, arguments = [], []
         for chunked, gather in zip(self.schedule.inputs, self.schedule.gathers(job, part, finishes), strict=True):
@@ -92,16 +92,17 @@ class _Tasks:
         ]
         step = Step(job.box, part, tuple(gathers), finishes, exports, (self.token, *masked, part))
         return self.task(
-            key, step, self.recipe, List(*arguments), List(*carried), List(*self.rank(job), *self.gates(job))
+            key, step, self.recipe, List(*arguments), List(*carried), List(*self.rungs_of(job), *self.gates(job))
         )
 
-    def rank(self, job: Job) -> list[TaskRef]:
+    def rungs_of(self, job: Job) -> list[TaskRef]:
         """Empty tasks to depend on, which make dask sweep through the blocks and so hold few halos at a time.
 
-        Dask orders tasks by their number of ancestors, counted along every path. Rung n has 2ⁿ, so some rungs spell
-        any number.
+        Dask orders tasks by how many ancestors they have, counted along every path. In a ladder of empty tasks
+        each rung depends on all below it, so rung n counts as 2ⁿ ancestors. A block depends on the rungs that are the
+        binary digits of its turn, and so has about that many.
         """
-        number = self.sweep.rank(job.place) << _RANK_SHIFT
+        number = self.sweep.turn(job.place) << _TURN_SHIFT
         while len(self.rungs) < number.bit_length():
             self.rungs.append(self.task((f"fold-order-{self.token}", len(self.rungs)), len, List(*self.rungs)))
         return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
@@ -113,15 +114,15 @@ class _Tasks:
         """
         if self.sweep.panels == 1:
             return []
-        panel, row = self.sweep.panel(job.place), self.sweep.rank(job.place) // self.sweep.width
+        panel, row = self.sweep.panel(job.place), self.sweep.turn(job.place) // self.sweep.width
         roots = [("row", row, n) for n in range(_GATE_ROOTS)] + [("panel", panel, n) for n in range(2 * _GATE_ROOTS)]
         return [self.task((f"fold-gate-{self.token}", *root), int) for root in roots]
 
-    def key(self, kind: str, *meaning: Any) -> tuple[str, str]:
+    def key(self, kind: str, *meaning: object) -> tuple[str, str]:
         """Short, since a worker spills a value to a file that is named after its key."""
         return f"{kind}-{self.token}", hashlib.blake2b(repr(meaning).encode(), digest_size=12).hexdigest()
 
-    def add_job(self, job: Job, key: Any) -> None:
+    def add_job(self, job: Job, key: Key) -> None:
         numbers, ends = itertools.count(), list[TaskRef]()
         # Blocks that a slice has cut may be chained otherwise, so a state's key says what it holds.
         states = self.key("fold-state", job.box, job.chains, self.schedule.fan_in)
@@ -138,9 +139,9 @@ class _Tasks:
             groups = [ends[n : n + self.schedule.fan_in] for n in range(0, len(ends), self.schedule.fan_in)]
             ends = [step(((),) * len(self.program.sources), group, last=len(groups) == 1) for group in groups]
 
-    def add_running(self, place: Place) -> None:
-        """The block, and those before it that are not yet there."""
-        along, pending = self.program.outputs.index(self.program.swept), list[Job]()
+    def add_carried(self, place: ChunkIndex) -> None:
+        """The block, and the earlier ones whose state it needs and that have no task yet."""
+        along, pending = self.program.outputs.index(self.program.carried_along), list[Job]()
         carried: list[TaskRef] = []
         for number in range(place[along], -1, -1):
             job = self.job((*place[:along], number, *place[along + 1 :]))
@@ -155,22 +156,22 @@ class _Tasks:
     def state_after(self, job: Job) -> TaskRef:
         return self.task(self.key("fold-state", job.box), operator.getitem, TaskRef(self.key("fold", job.box)), -1)
 
-    def job(self, place: Place) -> Job:
+    def job(self, place: ChunkIndex) -> Job:
         return self.schedule.job(dict(zip(self.program.outputs, place, strict=True)))
 
-    def block(self, place: Place, number: int, key: Any = None) -> TaskRef:
+    def block(self, place: ChunkIndex, number: int, key: Key | None = None) -> TaskRef:
         """One result of a block, under `key` if that is given."""
         box = self.schedule.box(dict(zip(self.program.outputs, place, strict=True)))
         made = key if key and self.is_one_array else self.key("fold", box)
-        if made not in self.graph and self.program.stops is not None:
-            self.add_running(place)
+        if made not in self.graph and self.program.carried_along is not None:
+            self.add_carried(place)
         elif made not in self.graph:
             self.add_job(self.job(place), made)
         if self.is_one_array:
             return TaskRef(made)
         return self.task(key or self.key("fold-block", box, number), operator.getitem, TaskRef(made), number)
 
-    def add_results(self, number: int, places: Collection[Place]) -> None:
+    def add_results(self, number: int, places: Collection[ChunkIndex]) -> None:
         name, result = self.layer.names[number], self.program.results[number]
         ranks = [np.array([0, result.ranks])] * bool(result.ranks)
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
@@ -188,13 +189,13 @@ class _Tasks:
                 patched[key] = gather, [block(piece.chunk) for piece in gather.pieces]
         self.add_patched(blocks, patched)
 
-    def add_patched(self, blocks: Chunked, chunks: Mapping[Any, tuple[Gather, list[TaskRef]]]) -> None:
+    def add_patched(self, blocks: Chunked, chunks: Mapping[Key, tuple[Gather, list[TaskRef]]]) -> None:
         """Chunks of a result that are made of parts of blocks.
 
         Dask would cut a part only when its chunk's turn comes, and bring the block back from disk for each. So a chunk
         waits until its blocks are all cut up.
         """
-        fetched, cuts = {}, defaultdict[Any, list[TaskRef]](list)
+        fetched, cuts = {}, defaultdict[Key, list[TaskRef]](list)
         for key, (gather, made) in chunks.items():
             fetched[key] = _, parts = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
             for block, part in zip(made, parts, strict=True):
@@ -216,24 +217,24 @@ class FoldLayer(Layer):
         self.bands, self.token, self.in_memory = bands, token, in_memory
         self.names = [f"fold-{number}-{token}" for number in range(len(bands[0].recipe.program.results))]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_everything"}
 
-    def _keys(self) -> Iterator[tuple[Any, ...]]:
+    def _keys(self) -> Iterator[Key]:
         for name, result in zip(self.names, self.bands[0].recipe.program.results, strict=True):
             along = (range(len(edges) - 1) for edges in self.bands[0].results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
     @_without_collections()
-    def _tasks(self, keys: Collection[Any]) -> dict[Any, Any]:
-        graph: dict[Any, Any] = {}
+    def _tasks(self, keys: Collection[Key]) -> dict[Key, Task | DataNode]:
+        graph: dict[Key, Task | DataNode] = {}
         places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         for band in self.bands:
             if any(own := [band.result_chunks(wanted) for wanted in places]):
                 graph |= self._band_tasks(band, own)
         return graph
 
-    def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[Place]]) -> dict[Any, Any]:
+    def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[ChunkIndex]]) -> dict[Key, Task | DataNode]:
         """The tasks for some chunks of each result."""
         blocks = dict(schedule.blocks)
         for n, (axis, edges) in enumerate(schedule.results.items()):
@@ -247,13 +248,13 @@ class FoldLayer(Layer):
         return tasks.graph
 
     @functools.cached_property
-    def _everything(self) -> dict[Any, Any]:
+    def _everything(self) -> dict[Key, Task | DataNode]:
         return self._tasks(list(self._keys()))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Task | DataNode:
         return self._everything[key]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Key]:
         return iter(self._everything)
 
     def __len__(self) -> int:
@@ -262,10 +263,10 @@ class FoldLayer(Layer):
     def is_materialized(self) -> bool:
         return "_everything" in vars(self)
 
-    def get_output_keys(self) -> set[Any]:
+    def get_output_keys(self) -> set[Key]:
         return set(self._keys())
 
-    def cull(self, keys: set[Any], all_hlg_keys: Collection[Any]) -> tuple[Layer, Mapping[Any, set[Any]]]:
+    def cull(self, keys: set[Key], all_hlg_keys: Collection[Key]) -> tuple[Layer, Mapping[Key, set[Key]]]:
         tasks = self._tasks([key for key in keys if isinstance(key, tuple)])
         needs = {key: set(task.dependencies) for key, task in tasks.items()}
         return MaterializedLayer(tasks, annotations=self.annotations), needs

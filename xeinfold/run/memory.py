@@ -1,4 +1,4 @@
-"""Running a stage on data in memory, on a pool of threads that lasts for the call."""
+"""Running a pass on data in memory, on a pool of threads that lasts for the call."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from .. import ir
+from ..arrays import Array
+from ..ir import Axis
 from ..options import OPTIONS
-from ..plan import tasks
-from ..plan.geometry import StagePlan
-from ..plan.ranges import Box, Part, boxes
-from ..plan.threads import PIECE_WORK, source_parts, threads_and_pieces
+from ..schedule.threads import PIECE_WORK, source_parts, threads_and_pieces
+from ..tiling.passes import Pass
+from ..tiling.ranges import Box, Part, boxes, view
 from .block import Block, result_arrays, state_array
 
-Array = Any
 Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 PATIENCE = 0.5  # seconds before a progress bar shows
 _RUNNING_TERMS = 2**23  # in one tile
 
 
 @contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[], Any]]:
+def _progress(total: int) -> Iterator[Callable[[], object]]:
     if not OPTIONS["progress"]:
         yield lambda: None
         return
@@ -36,8 +37,11 @@ def _progress(total: int) -> Iterator[Callable[[], Any]]:
 
 
 def _share(
-    items: Sequence[Item], threads: int, work: Callable[[Iterator[Item]], Any], cancel: Callable[[], None] | None = None
-) -> list[Any]:
+    items: Sequence[Item],
+    threads: int,
+    work: Callable[[Iterator[Item]], Outcome],
+    cancel: Callable[[], None] | None = None,
+) -> list[Outcome]:
     """Call `work` on each thread, with the items that the thread gets to take.
 
     This thread is one of them, unless items are so long that it must listen for Ctrl-C and `cancel` them.
@@ -51,7 +55,7 @@ def _share(
             yield item
             advance()
 
-    def stopping_the_rest(action: Callable[[], Any]) -> Any:
+    def stopping_the_rest(action: Callable[[], Returned]) -> Returned:
         try:
             return action()
         except BaseException:
@@ -60,7 +64,7 @@ def _share(
                 cancel()
             raise
 
-    def worker() -> Any:
+    def worker() -> Outcome:
         return stopping_the_rest(lambda: work(take()))
 
     own = 0 if cancel else 1
@@ -86,10 +90,10 @@ def _run_tiles(block: Block) -> None:
     )
 
 
-class _Stage:
-    def __init__(self, plan: StagePlan, arrays: Sequence[Array]) -> None:
-        self.plan, self.program, self.arrays = plan, plan.program, arrays
-        self.shape = ir.shape_of(plan.stage.outputs)
+class _InMemory:
+    def __init__(self, pass_: Pass, arrays: Sequence[Array]) -> None:
+        self.pass_, self.program, self.arrays = pass_, pass_.program, arrays
+        self.shape = pass_.shape
         self.box = tuple((0, size) for size in self.shape)
         self.results = result_arrays(self.program, self.shape)
 
@@ -99,35 +103,35 @@ class _Stage:
             axis: ranges[0] if ranges else (0, 0) for axis, ranges in zip(self.program.sources, part, strict=True)
         }
         views = [
-            array[(*(slice(*bounds.get(axis, (None,))) for axis in variable.dims), ...)]
+            view(array, (slice(*bounds.get(axis, (None,))) for axis in variable.dims))
             for variable, array in zip(self.program.inputs, self.arrays, strict=True)
         ]
-        return Block(self.plan.recipe, box, part, views)
+        return Block(self.pass_.recipe, box, part, views)
 
-    def run_running(self) -> None:
+    def run_carrying(self, axis: Axis) -> None:
         program, carried = self.program, list[Array]()
-        along = program.outputs.index(program.swept)
-        lanes = math.prod(self.plan.tiling.extents[axis] for axis in program.lanes)
+        along = program.outputs.index(axis)
+        lanes = math.prod(self.pass_.tiling.extents[axis] for axis in program.lanes)
         targets = _RUNNING_TERMS // max(lanes, 8)
         steps = [targets if n == along else max(size, 1) for n, size in enumerate(self.shape)]
         for box in boxes(self.shape, steps):
-            block = self.block(box, tasks.running_part(program, self.plan.labels, box))
-            state = None if box[along][1] == self.shape[along] else state_array(self.plan.recipe, self.shape)
+            block = self.block(box, program.sources_added(self.pass_.labels, box))
+            state = None if box[along][1] == self.shape[along] else state_array(self.pass_.recipe, self.shape)
             block.prepare([result[tuple(slice(*bounds) for bounds in box)] for result in self.results], carried, state)
             _run_tiles(block)
-            carried = [state]
+            carried = [] if state is None else [state]
 
     def run(self) -> None:
-        plan = self.plan
-        whole = Block(plan.recipe, self.box, tuple(plan.everything.values()), self.arrays, plan.tiling)
-        parts = source_parts(plan, whole.tiling)
+        pass_ = self.pass_
+        whole = Block(pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, pass_.tiling)
+        parts = source_parts(pass_, whole.tiling)
         if len(parts) == 1:
             whole.prepare(self.results)
             _run_tiles(whole)
             return
 
         def step(carried: list[Array], part: Part) -> list[Array]:
-            block, state = self.block(self.box, part), state_array(plan.recipe, self.shape)
+            block, state = self.block(self.box, part), state_array(pass_.recipe, self.shape)
             block.prepare([], carried, state)
             block.run_all()
             return [state]
@@ -143,10 +147,10 @@ class _Stage:
         last.run_all()
 
 
-def run_stage(plan: StagePlan, arrays: Sequence[Array]) -> list[Array]:
-    stage = _Stage(plan, arrays)
-    if plan.program.stops is not None:
-        stage.run_running()
+def run_pass(pass_: Pass, arrays: Sequence[Array]) -> list[Array]:
+    running = _InMemory(pass_, arrays)
+    if pass_.program.carried_along is not None:
+        running.run_carrying(pass_.program.carried_along)
     else:
-        stage.run()
-    return stage.results
+        running.run()
+    return running.results

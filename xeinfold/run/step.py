@@ -6,18 +6,17 @@ import functools
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from ..arrays import Array, DType
 from ..ir import Axis
-from ..plan.geometry import Recipe, Tiling
-from ..plan.pieces import Gather
-from ..plan.ranges import Box, Part, Ranges, boxes, extents, shifted
-from ..plan.tasks import slab_extents
+from ..schedule.pieces import Gather
+from ..schedule.tasks import portion_extents
+from ..tiling.passes import Recipe
+from ..tiling.ranges import Box, Part, Ranges, boxes, extents, shifted, view
+from ..tiling.tiles import Tiling
 from .block import Block, result_arrays, state_array
-
-Array = Any
 
 
 def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tuple[slice, slice]]:
@@ -32,14 +31,14 @@ def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tupl
 class _Input:
     """Windows of a gathered array. Copies share one buffer, since fresh memory costs as much as filling it."""
 
-    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: np.dtype[Any]) -> None:
+    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: DType) -> None:
         self.gather, self.dtype, self.chunks = gather, dtype, list[Array](map(np.asarray, chunks))
         for chunk, piece in zip(self.chunks, gather.pieces, strict=True):
             if chunk.shape != piece.chunk_shape:  # The kernel would read out of bounds.
                 raise ValueError(
                     f"a chunk has the shape {chunk.shape}, where its dask array promises {piece.chunk_shape}"
                 )
-        self._buffer: Array = None
+        self._buffer: Array | None = None
         self._last: tuple[Box, Array] | None = None
 
     def within(self, window: Box) -> Array:
@@ -54,7 +53,7 @@ class _Input:
         for chunk, piece in zip(self.chunks, self.gather.pieces, strict=True):
             along = (_overlaps(r, corner, *w) for r, corner, w in zip(piece.ranges, piece.corner, window, strict=True))
             for pairs in itertools.product(*along):
-                stretches.append((chunk[(*(pair[0] for pair in pairs), ...)], tuple(pair[1] for pair in pairs)))
+                stretches.append((view(chunk, (pair[0] for pair in pairs)), tuple(pair[1] for pair in pairs)))
         if not stretches:
             return np.broadcast_to(np.zeros((), self.dtype), shape)
         if stretches[0][0].shape == shape:
@@ -69,7 +68,7 @@ class _Input:
         return whole
 
 
-def gathered(gather: Gather, chunks: Sequence[Array], *awaited: Any) -> Array:
+def gathered(gather: Gather, chunks: Sequence[Array], *awaited: object) -> Array:
     return _Input(gather, chunks, chunks[0].dtype).within(tuple((0, size) for size in gather.shape))
 
 
@@ -81,7 +80,7 @@ def cut_out(gather: Gather, chunk: Array) -> Array:
 
 @functools.lru_cache(maxsize=2)
 def _tilings(pairs: Hashable) -> dict[tuple[int, ...], Tiling]:
-    """By a slab's shape. On a sphere, planning is a sixth of a task, and the next task often has the same pairs."""
+    """By a portion's shape. On a sphere, planning is a sixth of a task, and the next task often has the same pairs."""
     return {}
 
 
@@ -96,25 +95,26 @@ class Step:
     exports: bool
     pairs: Hashable  # the same for steps whose masks read the same labels
 
-    def __call__(self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], rank: Any) -> Any:
+    def __call__(
+        self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], order: object
+    ) -> Array | list[Array]:
         program, shape = recipe.program, extents(self.box)
         inputs = [_Input(g, own, v.dtype) for g, own, v in zip(self.gathers, chunks, program.inputs, strict=True)]
         results = result_arrays(program, shape) if self.finishes else []
         state = [state_array(recipe, shape)] if self.exports else []
         carried = [np.ascontiguousarray(each) for each in carried]
         tilings = _tilings(self.pairs)
-        for slab in boxes(shape, slab_extents(program, shape, self.gathers)) if all(shape) else ():
-            bounds = dict[Axis, tuple[int, int]](zip(program.outputs, slab, strict=True))
+        for portion in boxes(shape, portion_extents(program, shape, self.gathers)) if all(shape) else ():
+            bounds = dict[Axis, tuple[int, int]](zip(program.outputs, portion, strict=True))
             arrays = [
                 own.within(tuple(bounds.get(axis, (0, n)) for axis, n in zip(v.dims, own.gather.shape, strict=True)))
                 for v, own in zip(program.inputs, inputs, strict=True)
             ]
-            block = Block(recipe, shifted(slab, self.box), self.part, arrays, tilings.get(extents(slab)))
-            tilings[extents(slab)] = block.tiling
-            of_results = (*(slice(*pair) for pair in slab), ...)
+            block = Block(recipe, shifted(portion, self.box), self.part, arrays, tilings.get(extents(portion)))
+            tilings[extents(portion)] = block.tiling
             of_states = (slice(None), *(slice(*bounds[axis]) for axis in program.state_axes))
             block.prepare(
-                [result[of_results] for result in results],
+                [view(result, (slice(*pair) for pair in portion)) for result in results],
                 [each[of_states] for each in carried],
                 state[0][of_states] if state else None,
             )

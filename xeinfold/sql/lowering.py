@@ -12,7 +12,7 @@ from dask.base import is_dask_collection
 
 from .. import ir
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
-from ..plan.folds import pending_results
+from ..optimize.pipeline import pending_results
 from . import means
 from .arrays import Arrays
 from .inputs import Traits
@@ -40,7 +40,7 @@ class Nullable:
 
 
 @dataclass(eq=False)
-class Deferred:
+class Deferred(ir.Pending):
     fold: Fold
     pending: Any = None
 
@@ -165,10 +165,10 @@ class Lowering:
         def is_total(node: Expr) -> bool:
             divisor = node.args[1] if node.op == "divide" else None
             if isinstance(divisor, Variable) and not divisor.dims:
-                return bool(1e-9 < abs(divisor.data) < np.inf)
+                return bool(1e-9 < abs(divisor.values) < np.inf)
             if isinstance(node, Variable):
                 return not isinstance(node.data, Deferred) and (
-                    not node.label or bool(np.all(np.abs(node.data) < 1e50))
+                    not node.label or bool(np.all(np.abs(node.values) < 1e50))
                 )
             return node.op in _TOTAL
 
@@ -213,7 +213,7 @@ class Lowering:
         own = self.axes(free, "shared")
         x, mask = self._inside(value, own | sources)
         if kind == "count" and mask in (TRUE, FALSE):
-            return Constant(math.prod(sizes) * mask.detail, I64)
+            return Constant(math.prod(sizes) * (mask == TRUE), I64)
         x = TRUE if kind == "count" else x
         if kind == "count" and any(c.axes.isdisjoint(sources.values()) for c in ir.conjuncts(mask)):
             # Without the conditions that no source changes, it is likely a count that is already known.
@@ -238,7 +238,7 @@ class Lowering:
         nothing = Constant(np.nan if dtype.kind == "f" else 0, dtype)
         aggregate = ir.Aggregate(kind, x, dtype, False, fill=nothing, missing=nothing if spoils else None, wraps=True)
         beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
-        return Fold((aggregate,), over, outputs, frozenset(outputs) - beside_sources, mask)
+        return Fold(aggregate, over, outputs, frozenset(outputs) - beside_sources, mask)
 
     def _result(self, fold: Fold, outer: Mapping[Axis, Axis]) -> Variable:
         """The array that `fold` will give, along `outer` axes. Equal folds give the same one."""
@@ -248,7 +248,7 @@ class Lowering:
             ir.renamed(fold, new), outputs=tuple(new.values()), targets=frozenset(map(new.__getitem__, fold.targets))
         )
         pending = self._pending.setdefault(numbered, Deferred(numbered))
-        return Variable(pending, tuple(outer[axis] for axis in fold.outputs), fold.aggregates[0].dtype)
+        return Variable(pending, tuple(outer[axis] for axis in fold.outputs), fold.aggregate.dtype)
 
     def _producer(self, expr: Expr) -> Fold | None:
         return expr.data.fold if isinstance(expr, Variable) and isinstance(expr.data, Deferred) else None
@@ -285,7 +285,7 @@ class Lowering:
         over = tuple(inner.values())
         if kind == "count":
             if mask in (TRUE, FALSE):
-                return Constant(math.prod(ir.shape_of(over)) * mask.detail, I64)
+                return Constant(math.prod(ir.shape_of(over)) * (mask == TRUE), I64)
             kind, x, mask = "sum", cast(mask, I64), TRUE
         if mask != TRUE:
             limits = (np.inf, -np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)

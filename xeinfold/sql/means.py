@@ -23,7 +23,7 @@ def _beside(fold: Fold, result: Expr, kind: str, producer: Producer) -> Fold | N
     differences = set(ir.conjuncts(fold.mask)) ^ set(ir.conjuncts(other.mask))
     same_pairs = other.sources == fold.sources and ir.axes_of(differences).isdisjoint(fold.sources)
     is_no_stricter = differences <= set(ir.conjuncts(fold.mask))
-    return other if same_pairs and is_no_stricter and other.aggregates[0].kind == kind else None
+    return other if same_pairs and is_no_stricter and other.aggregate.kind == kind else None
 
 
 def _mean(fold: Fold, weight: Expr, x: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
@@ -34,9 +34,9 @@ def _mean(fold: Fold, weight: Expr, x: Expr, producer: Producer, is_finite: Call
     if (shifted := weight.args[0]).op == "subtract" and is_finite(score := shifted.args[0]):
         shift = shifted.args[1]
         shift = shift.args[0] if shift.op == "maximum" and isinstance(shift.args[1], Constant) else shift
-        if (peak := _beside(fold, shift, "max", producer)) is not None and peak.aggregates[0].value == score:
+        if (peak := _beside(fold, shift, "max", producer)) is not None and peak.aggregate.value == score:
             mean = replace(mean, weight=None, log_weight=score)
-    return replace(fold, aggregates=(mean,))
+    return replace(fold, aggregate=mean)
 
 
 def _orders(product: Expr) -> list[tuple[Expr, ...]]:
@@ -45,19 +45,19 @@ def _orders(product: Expr) -> list[tuple[Expr, ...]]:
 
 def divided_after(total: Fold, divisor: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
     """Σ w·x / Σ w. `divisor` is in `total`'s axes."""
-    if total.aggregates[0].kind == "sum" and (norm := _beside(total, divisor, "sum", producer)) is not None:
-        for weight, x in _orders(total.aggregates[0].value):
-            if weight == norm.aggregates[0].value:
+    if total.aggregate.kind == "sum" and (norm := _beside(total, divisor, "sum", producer)) is not None:
+        for weight, x in _orders(total.aggregate.value):
+            if weight == norm.aggregate.value:
                 return _mean(total, weight, x, producer, is_finite)
     return None
 
 
 def divided_within(total: Fold, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
     """Σ (w / Σ w)·x, for shifted weights. Unshifted ones could overflow in w·x and not here."""
-    for share, x in _orders(total.aggregates[0].value) if total.aggregates[0].kind == "sum" else []:
+    for share, x in _orders(total.aggregate.value) if total.aggregate.kind == "sum" else []:
         if share.op == "divide":
-            weighted = replace(total.aggregates[0], value=ir.call("multiply", share.args[0], x))
-            mean = divided_after(replace(total, aggregates=(weighted,)), share.args[1], producer, is_finite)
-            if mean is not None and mean.aggregates[0].log_weight is not None:
+            weighted = replace(total.aggregate, value=ir.call("multiply", share.args[0], x))
+            mean = divided_after(replace(total, aggregate=weighted), share.args[1], producer, is_finite)
+            if mean is not None and mean.aggregate.log_weight is not None:
                 return mean
     return None

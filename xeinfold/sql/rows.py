@@ -14,11 +14,10 @@ from dask.base import compute, is_dask_collection
 from datafusion import LogicalPlan
 
 from .. import ir, reference
+from ..explain.report import Plan
 from ..ir import FALSE, TRUE, Axis, Variable
-from ..plan.geometry import box_extents
-from ..plan.ranges import Box, boxes, edges_of, every, extents, longest, shifted
-from ..plan.report import Plan
 from ..run import engine
+from ..tiling.ranges import Box, box_extents, boxes, edges_of, every, extents, longest, shifted
 from . import arrays, inputs, pruning
 from .algebra import Translator
 from .catalog import Catalog
@@ -93,10 +92,10 @@ class FusedRows:
     def plan(self) -> Plan:
         """As it is for data with no NULL."""
         formulas = [
-            f"{fold.aggregates[0].kind} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
+            f"{fold.aggregate.kind} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
             for fold in self._planned.lowering.folds
         ]
-        return engine.explain_pending(formulas, [(list(self._planned.pending.values()), self._planned.chunks)])
+        return Plan(formulas, engine.scheduled_passes(list(self._planned.pending.values()), self._planned.chunks))
 
     def batches(self, names: Sequence[str], filters: Sequence[RawExpr]) -> Iterator[pa.RecordBatch]:
         """The columns of those names. Rows that `filters` refuse may be left out."""

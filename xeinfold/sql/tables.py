@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..plan.ranges import edges_of
+from ..tiling.ranges import edges_of
 from .host import Partitions
 from .values import Declined, Labels
 

@@ -1,0 +1,16 @@
+"""The types of arrays. Their shapes and element types are known only at run time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, DType]
+
+if TYPE_CHECKING:  # Importing dask.array is slow, and may load Numba.
+    import dask.array
+
+    LazyArray: TypeAlias = dask.array.Array
+    AnyArray: TypeAlias = Array | LazyArray

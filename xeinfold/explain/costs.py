@@ -1,0 +1,83 @@
+"""How many tasks a stage has, and the most memory that one of them holds."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .. import ir
+from ..ir import Pending
+from ..schedule.pieces import CUT_SHARE
+from ..schedule.tasks import Job, Schedule
+from ..schedule.threads import source_parts, threads_and_pieces
+from ..tiling.passes import Pass, Recipe
+from ..tiling.ranges import extents, length, longest, positions
+from ..tiling.tiles import Tiling
+from ..tiling.visits import BATCH
+
+_MARGIN = 1.03
+_OVERHEAD = 2**16  # Python's own objects
+
+
+def _planning_bytes(tiling: Tiling) -> int:
+    mask = tiling.program.mask
+    labels = sum(math.prod(tiling.sizes[axis] for axis in v.dims) for v in ir.variables(mask))
+    cells = math.prod(map(len, tiling.cells.values()))
+    bounds = 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(mask))) * bool(mask.axes)
+    return _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes + bounds
+
+
+def _scratch_bytes(recipe: Recipe, tiling: Tiling) -> int:
+    return recipe.program.scratch_bytes(tiling.sizes, tiling.extents, recipe.leaf is not None)
+
+
+def in_memory(pass_: Pass) -> int:
+    """Beyond the caller's arrays: the results, what earlier stages left or was reordered, and each thread's room."""
+    program, tiling, threads = pass_.program, pass_.tiling, threads_and_pieces(pass_.tiling.work)[0]
+    arrays = math.prod(pass_.shape) * program.result_bytes
+    for variable in pass_.variables:
+        copies = int(isinstance(variable.data, Pending) or variable.values.dtype != variable.dtype)
+        if variable.label and pass_.order is not None:
+            copies += 3  # as bound, as sorted, and the keys that sorted it
+        arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
+    if (parts := len(source_parts(pass_, tiling))) > 1:
+        arrays += min(2 * threads, parts) * pass_.recipe.state_bytes(pass_.sizes)
+    scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(pass_.recipe, tiling)
+    return int(_MARGIN * (arrays + _planning_bytes(tiling) + scratch))
+
+
+def _tiling(schedule: Schedule, job: Job) -> Tiling:
+    program = schedule.recipe.program
+    sources = dict(zip(program.sources, job.largest_part, strict=True))
+    ranges = sources | {axis: (bounds,) for axis, bounds in zip(program.outputs, job.box, strict=True)}
+    labels = {variable: schedule.labels[variable] for variable in ir.variables(program.mask)}
+    for variable in labels:
+        for place, axis in enumerate(variable.dims):
+            labels[variable] = labels[variable].take(positions(ranges[axis]), place)
+    sizes = {**schedule.sizes, **dict(zip(program.outputs, extents(job.box), strict=True))}
+    return Tiling(program, sizes | {axis: length(own) for axis, own in sources.items()}, sources, labels)
+
+
+def _moving_bytes(schedule: Schedule) -> int:
+    """The largest task that only moves data: it cuts a chunk, or makes a chunk of results from blocks."""
+    program, found = schedule.recipe.program, [0]
+    for job in schedule.widest_jobs:
+        for chunked, gather in zip(schedule.inputs, schedule.gathers(job, job.largest_part, True), strict=True):
+            if any(map(chunked.is_cut, gather.pieces)):
+                found.append(int((1 + CUT_SHARE) * chunked.itemsize * math.prod(map(longest, chunked.edges))))
+    if not all(np.isin(schedule.blocks[axis], edges).all() for axis, edges in schedule.results.items()):
+        chunk, block = (math.prod(map(longest, edges.values())) for edges in (schedule.results, schedule.blocks))
+        nested = all(np.isin(edges, schedule.blocks[axis]).all() for axis, edges in schedule.results.items())
+        found.append(program.result_bytes * (2 * chunk + (not nested) * max(block, chunk)))
+    return max(found)
+
+
+def on_dask(schedule: Schedule) -> tuple[int, int]:
+    """The tasks that fold or merge, and the bytes of the largest task, with its inputs."""
+    count = arrays = 0
+    for job, repeats in schedule.distinct_jobs():
+        count, arrays = count + repeats * schedule.task_count(job), max(arrays, schedule.task_bytes(job))
+    tilings = (_tiling(schedule, job) for job in schedule.widest_jobs)
+    working = max(_planning_bytes(tiling) + _scratch_bytes(schedule.recipe, tiling) for tiling in tilings)
+    return count, int(_MARGIN * max(arrays + working, _moving_bytes(schedule) + _OVERHEAD))

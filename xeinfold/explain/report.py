@@ -1,0 +1,93 @@
+"""What `explain` gives."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from ..arrays import Array
+from ..ir import Axis
+from ..schedule.tasks import Schedule
+from ..tiling.passes import Pass
+from . import costs, picture
+
+
+@dataclass(frozen=True)
+class _Summary:
+    strategy: str
+    tiles_total: int
+    tiles_visited: int
+    tiles_partial: int
+    tasks: int
+    peak_bytes: int
+    squares: Array
+
+
+def _strategy(pass_: Pass) -> str:
+    def names(axes: Sequence[Axis]) -> str:
+        return ", ".join(str(pass_.axes[axis]) for axis in axes)
+
+    return pass_.program.description(names, pass_.recipe.leaf)
+
+
+def _summary(pass_: Pass, bands: Sequence[Schedule]) -> _Summary:
+    counts, peaks = zip(*[costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_))], strict=True)
+    tiling, count, peak = pass_.tiling, sum(counts), max(peaks)
+    segments = tiling.visits.segments
+    lengths = segments[:, 1] - segments[:, 0]
+    partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
+    return _Summary(
+        _strategy(pass_), tiling.tiles_total, tiling.tiles_visited, partial, count, peak, picture.squares(tiling)
+    )
+
+
+class Plan:
+    """How a fold will run. Making one compiles and computes nothing.
+
+    A tile pairs up to 256 targets with a run of sources. `tiles_total` and `tiles_visited` are exact, and so is
+    `tasks`, which counts those that fold or merge. `peak_bytes` estimates, from above, what the largest task holds,
+    its chunks included. Data in memory is one task for each pass, which threads share. Its arrays do not count.
+
+    >>> x = xr.DataArray(np.zeros(640), dims="t")
+    >>> pass_ = x.einfold.explain.smooth(xf.window("t", 10))
+    >>> pass_.tiles_visited, pass_.tiles_total
+    (28, 100)
+    """
+
+    def __init__(self, formulas: Sequence[str], passes: Sequence[tuple[Pass, Sequence[Schedule]]]) -> None:
+        self._formulas = list(formulas)
+        self._passes = [_summary(each, bands) for each, bands in passes]
+        self.tiles_total: int = sum(each.tiles_total for each in self._passes)
+        self.tiles_visited: int = sum(each.tiles_visited for each in self._passes)
+        self.tasks: int = sum(each.tasks for each in self._passes)
+        self.peak_bytes: int = max((each.peak_bytes for each in self._passes), default=0)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        partial = sum(each.tiles_partial for each in self._passes)
+        share = self.tiles_visited / max(self.tiles_total, 1)
+        tiles = f"{self.tiles_visited:,} of {self.tiles_total:,} visited ({share:.1%})"
+        return [
+            *(("fold", formula) for formula in self._formulas),
+            *(("strategy", each.strategy) for each in self._passes),
+            ("tiles", f"{tiles}: {self.tiles_visited - partial:,} full, {partial:,} partial"),
+            ("tasks", f"{self.tasks:,}"),
+            ("memory", f"up to {format_bytes(self.peak_bytes)} a task"),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<9} {text}" for name, text in self._rows())
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f'<tr><th>{name}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
+            for name, text in self._rows()
+        )
+        pictures = " ".join(picture.svg(each.squares) for each in self._passes)
+        legend = " ".join(f'<span style="color:{colour}">■</span> {name}' for name, colour in picture.COLOURS.items())
+        drawn = (
+            f'<tr><th></th><td style="text-align:left">{pictures}<br>Targets down, sources across: {legend}</td></tr>'
+        )
+        return f"<table>{''.join(rows)}{drawn}</table>"

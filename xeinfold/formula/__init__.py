@@ -1,0 +1,1 @@
+"""Formulas as users write them: operands, pair helpers and aggregates. They hold no data yet."""

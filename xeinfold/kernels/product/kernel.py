@@ -1,0 +1,200 @@
+"""The product kernel: a tile of weights, computed once, times many columns of values.
+
+Lanes run across targets. A run of up to 64 sources is added in the data's type, the runs of a leaf in float64, and
+leaves go into the monoids.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from llvmlite import ir as ll
+
+from ... import ir
+from ...ir import F64, I64, Expr, Pipeline
+from ...rounding import RUN
+from ...tiling.strategies.product import Product
+from ...tuning import REGISTER_ROWS
+from ..accumulator import Scaled, State
+from ..code import Pointer, Value
+from ..expressions import Site, inner_fold
+from ..skeleton import Run, Totals
+from ..strided import Line
+from .semiring import TallyProduct
+from .slabs import SlabKernel, Span
+from .weights import Weights
+
+
+class _LeafTotals(Totals):
+    """The totals of a fold that is one leaf, which needs no accumulator."""
+
+    def __init__(self, kernel: ProductKernel, at: Value, column: Value) -> None:
+        super().__init__()
+        self.kernel, self.at, self.column = kernel, at, column
+        self.levels: dict[object, Value] = {}
+
+    def compute(self, number: int) -> Scaled:
+        product = self.kernel.products[number]
+        total, peak = product.leaf(self.at, self.column)
+        if peak is None:
+            return Scaled(total)
+        same_peaks = product.weights, product.side.conditions, product.side.score
+        return Scaled(total, level=self.levels.setdefault(same_peaks, peak.to(F64)))
+
+
+class ProductKernel(SlabKernel):
+    def __init__(self, program: Product, module: ll.Module, name: str, register_bytes: int) -> None:
+        super().__init__(program, module, name, register_bytes)
+        shared: dict[object, Weights] = {}
+        self.products = []
+        for split in program.splits:
+            alike = split.weights, split.plus == "sum", split.times, split.skip_nan, split.values.score
+            if alike not in shared:
+                shared[alike] = Weights(self, split)
+            self.products.append(TallyProduct(self, split, shared[alike]))
+        self.weights = list(shared.values())
+        self.exprs = list(ir.exprs_in(tuple(weights.side for weights in self.weights)))
+        with self.code.at_entry():
+            self.exact = self.header["leaves"].differs(0)
+            needed = self.exact.to(I64)
+        self.states = []
+        for product, kind in zip(self.products, self.monoids, strict=True):
+            self.states.append(self.allocate(I64, needed, product.capacity, self.lane_count, kind.words))
+
+    def state(self, number: int, at: Value, column: Value) -> State:
+        place = column * self.lane_count + at if self.products[number].wide else at
+        return State(self.states[number] + place * self.monoids[number].words, self.width)
+
+    def each_state(self, action: Callable[[int, Value, Value], None]) -> None:
+        for number, product in enumerate(self.products):
+            with self.code.loop(0, product.columns) as column, self.vectors() as at:
+                action(number, at, column)
+
+    def fold_tile(self, site: Site) -> None:
+        code = self.code
+        self.columns.fill(self.starts, self.stops, padding=REGISTER_ROWS - 1)
+        site = self.computed_ahead(site, [self.program.mask, *self.exprs])
+
+        def output(at: Value, column: Value) -> Site:
+            return site.at(self.columns.index(column), self.lanes.vector(at))
+
+        with code.when(self.exact):
+            self.each_state(lambda number, at, column: self.monoids[number].clear(self.state(number, at, column)))
+            with self.vectors() as at, code.loop(0, self.columns.count) as column:
+                self.carry_in(output(at, column), lambda other: self.merge_carried(other, at, column))
+        for product in self.products:
+            product.clear_padding()
+        self.clear_leaf()
+        leaf = code.local(-1)
+        with self.runs(site, self.longest_live_length(site)) as run:
+            with code.when(self.exact):
+                with code.when((leaf.get() >= 0) & leaf.get().differs(self.table("leaves")[run.cell])):
+                    self.each_state(self.deposit_leaf)
+                    self.clear_leaf()
+                leaf.set(self.table("leaves")[run.cell])
+            self.fold_run(run)
+        with code.branch(self.exact) as (several_leaves, one_leaf):
+            with several_leaves:
+                self.each_state(self.deposit_leaf)
+                with self.vectors() as at, code.loop(0, self.columns.count) as column:
+                    states = [self.state(number, at, column) for number in range(len(self.products))]
+                    self.export(output(at, column), states)
+                    self.finish_states(output(at, column), states)
+            with one_leaf, self.vectors() as at, code.loop(0, self.columns.count) as column:
+                self.finish(output(at, column), _LeafTotals(self, at, column))
+
+    def merge_carried(self, other: State, at: Value, column: Value) -> None:
+        for number, part in enumerate(self.split(other)):
+            with self.code.when(column < self.products[number].columns):
+                self.monoids[number].merge(self.state(number, at, column), part)
+
+    def clear_leaf(self) -> None:
+        for product in self.products:
+            product.clear()
+        for weights in self.weights:
+            if weights.scored:
+                with self.vectors(self.slab) as at:
+                    (weights.peaks + at).store(-np.inf, self.slab)
+
+    def deposit_leaf(self, number: int, at: Value, column: Value) -> None:
+        self.monoids[number].deposit_leaf(self.state(number, at, column), *self.products[number].leaf(at, column))
+
+    def fold_run(self, run: Run) -> None:
+        code = self.code
+        run.site.prepare([self.program.mask, *self.exprs])
+        if self.next_run:
+            self.next_run.restart()
+        self.test_pairs(run)
+        first, end = code.local(RUN), code.local(0)
+        with self.vectors() as at:
+            first.set(first.get().at_most(self.firsts[at]))
+            end.set(end.get().at_least(self.ends[at]))
+        whole = Span(run, code.value(0, I64), first.get(), end.get())
+        with code.when(whole.first < whole.end):
+            self.pack_values(whole)
+            with self.vectors(self.slab) as at:
+                span = self.span(run, at)
+                with code.when(span.first < span.end):
+                    tiles = self.produce(span)
+                    for weights in self.weights:
+                        weights.compute(span, tiles)
+                    for product in self.products:
+                        product.multiply(span)
+
+    def pack_values(self, span: Span) -> None:
+        """Evaluate each column's values for the run, with refused ones made harmless."""
+        code, run = self.code, span.run
+        packing = [product for product in self.products if not product.is_plain and product.side.score is None]
+        for product in packing:
+            product.start_packing()
+        for wide in (False, True):
+            if not (products := [product for product in packing if product.wide == wide]):
+                continue
+            columns = products[0].columns
+            if products[0].by_column:
+                with code.loop(0, columns) as column:
+                    line = run.site.at(self.columns.index(column) if wide else {})
+                    with code.loop(span.first, span.end, self.width) as row:
+                        site = line.at(spread=Line(self.last, run.start + row, run.start + span.end, self.width))
+                        for product in products:
+                            product.pack(site, row, column)
+            else:
+                with code.loop(span.first, span.end) as row, code.loop(0, columns, self.width) as column:
+                    site = run.site.at({self.last: run.start + row}, self.columns.vector(column))
+                    for product in products:
+                        product.pack(site, row, column)
+
+    def produce(self, span: Span) -> dict[Expr, Pointer]:
+        """Run each fused producer for the span, a register block of sources at a time."""
+        code, tiles = self.code, dict[Expr, Pointer]()
+        for node in ir.walk(*self.exprs):
+            is_pairwise = self.last in node.axes and not node.axes.isdisjoint(self.program.lanes)
+            if isinstance(node, Pipeline) and is_pairwise and node.axes.isdisjoint(self.program.inner_axes):
+                # Scores that are the only reader overwrite it in place, which keeps a slab's tiles in the cache.
+                (weights, *others), first = self.weights, not tiles
+                in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
+                tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
+                with code.loop(span.first, span.end, REGISTER_ROWS) as row:
+                    self.fetch_next_rows(span, row)
+                    self.in_blocks(span.end - row, functools.partial(self.produce_block, node, tiles[node], span, row))
+        return tiles
+
+    def fetch_next_rows(self, span: Span, row: Value) -> None:
+        """A run serves each slab in turn, so each slab fetches one cache line of each source of the next run."""
+        for array in self.inputs:
+            if (
+                self.last in array.strides
+                and len(array.strides) > 1
+                and array.strides.keys().isdisjoint(self.program.lanes)
+            ):
+                for number in range(REGISTER_ROWS):
+                    source = array.at({**span.run.site.index, self.last: span.run.start + row + (RUN + number)})
+                    source.moved(span.at // self.slab * 64).prefetch(level=2)
+
+    def produce_block(self, node: Pipeline, tile: Pointer, span: Span, row: Value, size: int) -> None:
+        rows = [{self.last: span.run.start + (row + number).at_most(span.end - 1)} for number in range(size)]
+        sites = [span.run.site.at(index, lanes) for index in rows for lanes in self.lanes.slab(span.at, self.slab)]
+        for number, value in enumerate(inner_fold(node, sites)):
+            (tile + row * self.slab + number * self.width).store(value)

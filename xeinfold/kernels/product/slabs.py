@@ -1,0 +1,88 @@
+"""What the parts of the product kernel share: slabs of lanes, columns, and the pairs of a run that the mask admits."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from llvmlite import ir as ll
+
+from ...ir import BOOL, I64, TRUE
+from ...rounding import RUN
+from ...tiling.strategies.product import Product
+from ...tuning import COLUMNS, MOST_LANES, PADDING, REGISTER_ROWS
+from ..code import I32, Pointer, Value
+from ..skeleton import Kernel, Run
+from ..strided import ReadAhead, Strided
+
+_LAST_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Span:
+    """The slab of lanes from `at`, and the part of the run, from `first` to `end`, that any of them admits."""
+
+    run: Run
+    at: Value
+    first: Value
+    end: Value
+
+
+class SlabKernel(Kernel):
+    program: Product
+
+    def __init__(self, program: Product, module: ll.Module, name: str, register_bytes: int) -> None:
+        super().__init__(program, module, name)
+        self.width = register_bytes // program.dtype.itemsize
+        # AVX-512 has 32 registers for the block, and AVX2 has 16.
+        self.slab = self.width * (4 if register_bytes == 64 else 2)
+        self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
+        self.columns = self.box(program.columns, COLUMNS + PADDING)
+        # With a fused producer, `fetch_next_rows` does this job for less.
+        self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
+        self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
+        self.mask_bits = self.allocate(I32, RUN * MOST_LANES // self.width)
+
+    def on_vector_load(self, array: Strided, address: Pointer) -> None:
+        if self.last in array.strides and self.next_run:
+            # Within a reach on a grid, the sources that are new next are those of the next row.
+            rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
+            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
+
+    def admitted(self, run: Run, at: Value, row: Value) -> Value:
+        if self.program.mask == TRUE:
+            return self.code.value(True, BOOL)
+        return run.full.select(-1, self.mask_bits[at // self.width * RUN + row]).unpacked(self.width)
+
+    def test_pairs(self, run: Run) -> None:
+        """Note the mask, and for each vector of lanes the first source that it admits and the end."""
+        code, length = self.code, run.stop - run.start
+        with code.loop(0, self.lanes.count.rounded_up(self.slab), self.width) as at:
+            live = at < self.lanes.count
+            first, end = (
+                code.local((live & run.full).select(0, RUN, I64)),
+                code.local((live & run.full).select(length, 0)),
+            )
+            if self.program.mask != TRUE:
+                with code.when(live & ~run.full):
+                    lanes = run.site.at(spread=self.lanes.vector(at))
+                    with code.loop(0, length) as row:
+                        admitted = lanes.at({self.last: run.start + row}).value(self.program.mask).spread(self.width)
+                        self.mask_bits[at // self.width * RUN + row] = admitted.packed().to(I32)
+                        first.set(admitted.any().select(first.get().at_most(row), first.get()))
+                        end.set(admitted.any().select(row + 1, end.get()))
+            self.firsts[at], self.ends[at] = first.get(), end.get()
+
+    def span(self, run: Run, at: Value) -> Span:
+        vectors = range(0, self.slab, self.width)
+        first = functools.reduce(Value.at_most, (self.firsts[at + within] for within in vectors))
+        return Span(run, at, first, functools.reduce(Value.at_least, (self.ends[at + within] for within in vectors)))
+
+    def in_blocks(self, left: Value, block: Callable[[int], None]) -> None:
+        """Write a register block twice: whole, and shorter for the end. Powers of two then leave nothing over."""
+        with self.code.branch(left > _LAST_BLOCK, likely=True) as (whole, short):
+            with whole:
+                block(REGISTER_ROWS)
+            with short:
+                block(_LAST_BLOCK)

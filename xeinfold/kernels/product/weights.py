@@ -1,0 +1,95 @@
+"""One side of the product kernel: a tile of weights, from masks, factors and scores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...ir import BOOL, F64, Expr
+from ...rounding import RUN
+from ...tiling.strategies.product import Split
+from ...tuning import MOST_LANES, REGISTER_ROWS
+from .. import elementary
+from ..code import Pointer, Value
+from .slabs import SlabKernel, Span
+
+
+class Weights:
+    """A tile of weights for one slab, by source and lane, shared by the tallies that weigh alike.
+
+    A refused pair has the score −inf, or with no score the weight −0; for extremes, NaN.
+    """
+
+    def __init__(self, kernel: SlabKernel, split: Split) -> None:
+        self.kernel, self.side, self.split = kernel, split.weights, split
+        self.dtype, self.size = kernel.program.dtype, (RUN + REGISTER_ROWS) * kernel.slab
+        self.tile = kernel.allocate(self.dtype, self.size)
+        score = split.weights.score or split.values.score
+        self.scored = score is not None
+        if score is not None:
+            self.scores = kernel.allocate(score.dtype, self.size)
+            self.factors = kernel.allocate(self.dtype, self.size) if self.side.value is not None else None
+            self.peaks, self.peaks_before = (kernel.allocate(score.dtype, MOST_LANES) for _ in range(2))
+            self.rescale = kernel.allocate(F64, MOST_LANES)
+
+    def compute(self, span: Span, produced: dict[Expr, Pointer]) -> None:
+        kernel, code = self.kernel, self.kernel.code
+        with code.loop(0, kernel.slab, kernel.width) as within:
+            at = span.at + within
+            first = kernel.firsts[at].at_most(span.end)
+            end = kernel.ends[at].at_least(first)
+            for start, stop in (span.first, first), (end, span.end):
+                with code.loop(start, stop) as row:
+                    self._store(row * kernel.slab + within, code.value(False, BOOL), None, None)
+            lanes = span.run.site.at(spread=kernel.lanes.vector(at))
+            peak = code.local((self.peaks + at).load(kernel.width)) if self.scored else None
+            with code.loop(first, end) as row:
+                place = row * kernel.slab + within
+                site = lanes.at({kernel.last: span.run.start + row})
+                site.known.update({node: (tile + place).load(kernel.width) for node, tile in produced.items()})
+                admitted = kernel.admitted(span.run, at, row) & site.holds(self.side.conditions)
+                value, score = (None if x is None else site.value(x) for x in (self.side.value, self.side.score))
+                if (score := self._store(place, admitted, value, score)) is not None and peak is not None:
+                    peak.set(peak.get().at_least(score))
+            if peak is not None:
+                before = (self.peaks + at).load(kernel.width)
+                (self.peaks_before + at).store(before)
+                (self.peaks + at).store(peak.get())
+                (self.rescale + at).store(rescaling(before, peak.get()))
+        if self.scored and self.split.values.score is None:
+            shift = finite_peak((self.peaks + span.at).load(kernel.slab))
+            with code.loop(span.first, span.end) as row:
+                weight = self.weight(row, (self.scores + row * kernel.slab).load(kernel.slab) - shift)
+                (self.tile + row * kernel.slab).store(weight)
+
+    def _store(self, place: Value, admitted: Value, value: Value | None, score: Value | None) -> Value | None:
+        code, width, split = self.kernel.code, self.kernel.width, self.split
+        value = code.value(1 if split.times == "multiply" else 0, self.dtype) if value is None else value
+        if not self.scored:
+            refused = -0.0 if split.plus == "sum" else np.nan
+            (self.tile + place).store(admitted.select(value + 0.0, refused), width)
+            return None
+        score = code.value(0, self.scores.dtype) if score is None else score
+        if split.skip_nan:
+            admitted = admitted & (score > -np.inf)
+        score = admitted.select(score, -np.inf).spread(width)
+        (self.scores + place).store(score)
+        if self.factors is not None:
+            (self.factors + place).store(score.differs(-np.inf).select(value, 0), width)
+        return score
+
+    def factor(self, row: Value) -> Value:
+        slab = self.kernel.slab
+        return self.kernel.code.value(1, self.dtype) if self.factors is None else (self.factors + row * slab).load(slab)
+
+    def weight(self, row: Value, relative_score: Value) -> Value:
+        weight = elementary.decay(relative_score.to(self.dtype))
+        return weight if self.factors is None else weight * self.factor(row)
+
+
+def finite_peak(peak: Value) -> Value:
+    return peak.equals(-np.inf).select(0, peak)
+
+
+def rescaling(before: Value, after: Value) -> Value:
+    """What brings a sum from one peak to a higher one."""
+    return before.equals(-np.inf).select(1, elementary.decay(before.to(F64) - after.to(F64)))

@@ -1,0 +1,219 @@
+"""Reading and writing strided arrays in place, a vector at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..arrays import DType
+from ..ir import BOOL, I64, Axis
+from .code import Code, Local, Pointer, Value
+
+Allocate = Callable[[DType, Value | int], Pointer]
+
+
+@dataclass(frozen=True, eq=False)
+class Strided:
+    address: Pointer
+    strides: Mapping[Axis, Value]  # in bytes
+
+    def at(self, index: Mapping[Axis, Value], address: Pointer | None = None) -> Pointer:
+        """The address at `index`, and at 0 along the axes that it leaves out."""
+        address = address or self.address
+        for axis, stride in self.strides.items():
+            if axis in index:
+                address = address.moved(index[axis] * stride)
+        return address
+
+
+class Spread(Protocol):
+    """What the lanes of a vector stand for."""
+
+    @property
+    def axes(self) -> frozenset[Axis]: ...
+
+    @property
+    def width(self) -> int: ...
+
+    def last(self, array: Strided, address: Pointer) -> Pointer:
+        """The address of the last lane. A vector may start in a cache line that the one before it has fetched."""
+
+    def load(self, array: Strided, address: Pointer) -> Value: ...
+
+
+def _one_of(
+    dense: Value, contiguous: Callable[[], Value], lanes: Callable[[int], Value], dtype: DType, width: int
+) -> Value:
+    code = dense.code
+    result = code.local(0, dtype, width)
+    with code.branch(dense) as (then, otherwise):
+        with then:
+            result.set(contiguous())
+        with otherwise:
+            result.set(code.vector([lanes(lane) for lane in range(width)]))
+    return result.get()
+
+
+@dataclass(frozen=True)
+class Line:
+    """Consecutive positions along one axis, from `start`. Those from `stop` on are dead, and are not read."""
+
+    axis: Axis
+    start: Value
+    stop: Value
+    width: int
+    whole: bool = False  # known to have no dead lane
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset({self.axis})
+
+    @property
+    def live(self) -> Value:
+        return self.start.code.first_lanes(self.stop - self.start, self.width)
+
+    def last(self, array: Strided, address: Pointer) -> Pointer:
+        return address.moved((self.start + (self.width - 1)) * array.strides[self.axis])
+
+    def load(self, array: Strided, address: Pointer) -> Value:
+        stride = array.strides[self.axis]
+        return _one_of(
+            stride.equals(address.dtype.itemsize),
+            lambda: (address + self.start).load(self.width, None if self.whole else self.live),
+            lambda lane: address.moved((self.start + lane).at_most(self.stop - 1) * stride).load(),
+            address.dtype,
+            self.width,
+        )
+
+
+class TilePositions:
+    """A tile's positions along some axes, in C order, as tables of indices and of each array's offsets.
+
+    Entries past `count` repeat the last, so that dead lanes read real data and need no mask.
+    """
+
+    def __init__(
+        self, code: Code, axes: Sequence[Axis], arrays: Sequence[Strided], capacity: int, width: int, allocate: Allocate
+    ) -> None:
+        self.code, self.axes, self.width = code, tuple(axes), width
+        self.indices = {axis: allocate(I64, capacity) for axis in axes}
+        along = [array for array in arrays if not array.strides.keys().isdisjoint(axes)]
+        self.offsets = {array: allocate(I64, capacity) for array in along}
+        self.dense = {array: allocate(BOOL, capacity) for array in along}
+        self._capacity = capacity
+        self._spare = allocate(I64, width)
+        self.count = code.value(1, I64)
+
+    def fill(self, starts: Mapping[Axis, Value], stops: Mapping[Axis, Value], padding: int) -> None:
+        """Make the tables, with at least `padding` dead entries if there is room."""
+        code, width = self.code, self.width
+        filled = code.local(0)
+        with ExitStack() as loops:
+            index = {axis: loops.enter_context(code.loop(starts[axis], stops[axis])) for axis in self.axes}
+            for axis, table in self.indices.items():
+                table[filled.get()] = index[axis]
+            filled.set(filled.get() + 1)
+        self.count = filled.get()
+        end = (self.count + padding).rounded_up(width).at_most(self._capacity)
+        with code.loop(self.count, end) as dead:
+            for table in self.indices.values():
+                table[dead] = table[self.count - 1]
+        with code.loop(0, end, width) as at:
+            index = {axis: (table + at).load(width) for axis, table in self.indices.items()}
+            for array, table in self.offsets.items():
+                offsets = code.value(0, I64, width)
+                for axis in self.axes:
+                    offsets = offsets + index[axis] * array.strides[axis] if axis in array.strides else offsets
+                (table + at).store(offsets)
+                regular = offsets.lane(0) + code.iota(width) * array.address.dtype.itemsize
+                self.dense[array][at] = offsets.equals(regular).all()
+
+    def index(self, place: Value) -> dict[Axis, Value]:
+        return {axis: table[place] for axis, table in self.indices.items()}
+
+    def vector(self, at: Value) -> Stretch:
+        return Stretch(self, at)
+
+    def slab(self, at: Value, lanes: int) -> list[Stretch]:
+        """The vectors of the `lanes` entries from `at`, which is a multiple of `lanes`."""
+        return [Stretch(self, at + within, (at, within)) for within in range(0, lanes, self.width)]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One vector of a box's entries, from `at`."""
+
+    box: TilePositions
+    at: Value
+    in_slab: tuple[Value, int] | None = None
+
+    def slab_and_lane(self, slab: int) -> tuple[Value, Value | int]:
+        return self.in_slab or (self.at & -slab, self.at & (slab - 1))
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset(self.box.axes)
+
+    @property
+    def width(self) -> int:
+        return self.box.width
+
+    def last(self, array: Strided, address: Pointer) -> Pointer:
+        return address.moved(self.box.offsets[array][self.at + (self.width - 1)])
+
+    def load(self, array: Strided, address: Pointer) -> Value:
+        if array not in self.box.offsets:
+            return address.load().spread(self.width)
+        offsets = self.box.offsets[array] + self.at
+        if self.width == 1:
+            return address.moved(offsets[0]).load()
+        return _one_of(
+            self.box.dense[array][self.at],
+            lambda: address.moved(offsets[0]).load(self.width),
+            lambda lane: address.moved(offsets[lane]).load(),
+            address.dtype,
+            self.width,
+        )
+
+    def store(self, array: Strided, address: Pointer, value: Value) -> None:
+        box, code = self.box, self.box.code
+        if array not in box.offsets:
+            address.store(value.lane(0))
+            return
+        offsets, spare = box.offsets[array] + self.at, box._spare.of(address.dtype)
+        with code.branch(box.dense[array][self.at]) as (contiguous, scattered):
+            with contiguous:
+                address.moved(offsets[0]).store(value, self.width)
+            with scattered:
+                spare.store(value, self.width)
+                with code.loop(0, (box.count - self.at).at_most(self.width)) as lane:
+                    address.moved(offsets[lane]).store(spare[lane])
+
+
+class ReadAhead:
+    """Addresses to be read soon. Fetched one by one amid arithmetic, they cost no waiting."""
+
+    _CAPACITY = 4096
+
+    def __init__(self, code: Code, allocate: Allocate) -> None:
+        self.code, self.addresses = code, allocate(I64, self._CAPACITY)
+        self.noted, self.fetched = (
+            Local(code.value(0, I64), from_entry=True),
+            Local(code.value(0, I64), from_entry=True),
+        )
+
+    def restart(self) -> None:
+        self.noted.set(0)
+        self.fetched.set(0)
+
+    def note(self, address: Pointer) -> None:
+        self.addresses[self.noted.get() & (self._CAPACITY - 1)] = address.as_number()
+        self.noted.set(self.noted.get() + 1)
+
+    def take(self, count: Value) -> Pointer:
+        """The next `count` addresses. Past the last they are old ones, which does no harm."""
+        first = self.fetched.get().at_most(self.noted.get()).at_most(self._CAPACITY - count)
+        self.fetched.set(first + count)
+        return self.addresses + first

@@ -1,0 +1,1 @@
+"""Equations that turn a fold into stages with the same result and less work."""

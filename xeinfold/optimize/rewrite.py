@@ -1,0 +1,149 @@
+"""Equations on the IR. Each rule takes a fold of one aggregate, and changes it only where its side condition holds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import filterfalse
+
+from .. import ir
+from ..ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
+from ..rounding import MOST_TERMS, SAFE_DECAY
+
+_FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    """The factors of a product, also where exponentials are cast, divided, negated or chosen over 0."""
+    known: dict[Expr, list[Expr]] = {}
+    for node in ir.children_first(expr, stop=lambda node: node.op not in _FACTORABLE):
+        parts = _own_factors(node, known)
+        known[node] = parts if len(parts) <= MOST_TERMS else _condensed(parts)
+    return known[expr]
+
+
+def _own_factors(expr: Expr, known: Mapping[Expr, list[Expr]]) -> list[Expr]:
+    def with_exp(arg: Expr) -> list[Expr]:
+        return known[arg] if any(map(_is_exp, known[arg])) else []
+
+    one: Expr = ir.Constant(1, expr.dtype)
+    if expr.op == "cast" and expr.args[0].dtype.kind == "f" and (parts := with_exp(expr.args[0])):
+        return [cast(part, expr.dtype) for part in parts]
+    if expr.op == "divide" and (parts := with_exp(expr.args[0])):
+        return [*parts, ir.call("divide", one, expr.args[1])]
+    if expr.op == "negative" and (parts := with_exp(expr.args[0])):
+        return [*parts, ir.Constant(-1, expr.dtype)]
+    if expr.op == "where":
+        condition, yes, no = expr.args
+        for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
+            if _is_zero(other) and (parts := with_exp(kept)):
+                rest = functools.reduce(functools.partial(ir.call, "multiply"), filterfalse(_is_exp, parts), one)
+                return [*filter(_is_exp, parts), ir.call("where", inside, rest, other)]
+    return [part for arg in expr.args for part in known[arg]] if expr.op == "multiply" else [expr]
+
+
+def _condensed(factors: list[Expr]) -> list[Expr]:
+    """The same product in two factors at most: one exponential, and the rest."""
+    power = ir.chain("add", (cast(_uncast(factor).args[0], F64) for factor in factors if _is_exp(factor)))
+    exp = None if power is None else cast(ir.call("exp", power), factors[0].dtype)
+    return [part for part in (exp, ir.chain("multiply", filterfalse(_is_exp, factors))) if part is not None]
+
+
+def _uncast(expr: Expr) -> Expr:
+    while expr.op == "cast":
+        expr = expr.args[0]
+    return expr
+
+
+def _is_exp(expr: Expr) -> bool:
+    return _uncast(expr).op == "exp"
+
+
+def _is_zero(expr: Expr) -> bool:
+    number = _uncast(expr)
+    return isinstance(number, ir.Variable) and number.label and not number.dims and bool(number.values == 0)
+
+
+def mask_from_reach(fold: Fold) -> Fold:
+    """Σ gate(m, x) = Σ x over the pairs where m, and likewise for a weight, of which 0 is absent.
+
+    With `skipna`, a boolean factor of a weight is a mask too: 0 × NaN is then as absent as 0.
+    """
+    aggregate = fold.aggregate
+    field = "value" if aggregate.kind == "sum" else "weight"
+    expr, masks = getattr(aggregate, field), []
+    if expr is not None and expr.op == "gate":
+        masks.append(expr.args[0])
+        expr = expr.args[1]
+    if field == "weight" and expr is not None:
+        factors = ir.terms(expr, "multiply")
+        if aggregate.skipna or len(factors) == 1:
+            masks += [_uncast(factor) for factor in factors if _uncast(factor).dtype == BOOL]
+            expr = ir.chain("multiply", (factor for factor in factors if _uncast(factor).dtype != BOOL))
+    return replace(fold, aggregate=replace(aggregate, **{field: expr}), mask=ir.all_of([fold.mask, *masks]))
+
+
+def weights_to_logs(fold: Fold) -> Fold:
+    """In a mean, the weight w·exp(x) is w with the log-weight x. Cut kernels stay while they cannot underflow."""
+    aggregate = fold.aggregate
+    if aggregate.weight is None:
+        return fold
+    factors = _factors(aggregate.weight)
+    powers = [_uncast(factor) for factor in factors if _is_exp(factor)]
+    if sum(map(ir.greatest_decay, powers)) <= SAFE_DECAY:
+        return fold
+    dtype = F32 if all(power.dtype == F32 for power in powers) else F64
+    log_weight = ir.chain("add", (cast(power.args[0], dtype) for power in powers))
+    weight = ir.chain("multiply", (factor for factor in factors if not _is_exp(factor)))
+    return replace(fold, aggregate=replace(aggregate, weight=weight, log_weight=log_weight))
+
+
+def fuse(fold: Fold) -> Fold:
+    """A producer runs inside its consumer if its groups are the consumer's targets paired with a folded dimension.
+
+    Stored, its result would be as large as the pairs. A producer that reads one side alone is cheaper run once.
+    """
+    enclosing = {axis for node in ir.walk(*ir.exprs_in(fold)) if isinstance(node, Pipeline) for axis in node.over}
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Pipeline):
+            return node
+        largest = max(len(variable.axes & node.axes) for variable in ir.variables(node))
+        if largest == len(node.axes) and not node.axes & enclosing:
+            return node
+        return Pipeline(node.kind, node.args[0], node.over, node.skipna, fused=True)
+
+    return ir.rewritten(fold, rule, ir.PIPELINES)
+
+
+def narrow(fold: Fold) -> Fold:
+    """Where a product of exponentials or arcs ends as float32, compute them in float32."""
+
+    def narrowed(expr: Expr) -> Expr:
+        costly: dict[Expr, Expr] = {}
+        for node in ir.children_first(expr, stop=lambda node: node.op not in ("exp", "arc", "multiply", "negative")):
+            if node.op in ("exp", "arc") or (node.op in ("multiply", "negative") and costly.keys() & node.args):
+                args = tuple(costly.get(arg) or cast(arg, F32) for arg in node.args)
+                costly[node] = Expr(node.op, args, F32, node.detail)
+        return costly.get(expr) or cast(expr, F32)
+
+    def rule(node: Expr) -> Expr:
+        is_narrowing = node.op == "cast" and node.dtype == F32 and node.args[0].dtype == F64
+        return narrowed(node.args[0]) if is_narrowing else node
+
+    return ir.rewritten(fold, rule, ("exp", "arc"))
+
+
+Rule = Callable[[Fold], Fold]
+# These settle what a fold means (a weight that never underflows), so both engines get them.
+NORMALIZING: tuple[Rule, ...] = (mask_from_reach, weights_to_logs)
+OPTIMIZING: tuple[Rule, ...] = (fuse, narrow)
+
+
+def normalized(fold: Fold) -> Fold:
+    return functools.reduce(lambda done, rule: rule(done), NORMALIZING, fold)
+
+
+def optimized(fold: Fold) -> Fold:
+    return functools.reduce(lambda done, rule: rule(done), OPTIMIZING, fold)

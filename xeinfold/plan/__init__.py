@@ -1,1 +1,0 @@
-"""Planning: from folds to stages, kernel descriptions, tiles and tasks. It reads labels and shapes, never data."""

@@ -1,0 +1,34 @@
+"""The constants that decide the order of adding, and so the bits of a result.
+
+Changing one changes users' results in the last place. Those that only tune are in `tuning`, or beside their use.
+"""
+
+# Adding in the product kernel
+
+RUN = 64  # sources that are added in the data's own type
+# Runs that are added in plain float64, by the size of the data's type. Float32 leaves float64 far more room to spare.
+LEAF_RUNS = {4: 256, 8: 64}
+LOCAL_RUNS = {4: 2**16, 8: 2**7}  # If no tile reaches more runs than this, the whole fold is one leaf.
+LEAF_BYTES = 2**27  # A leaf is shortened until its features fit in this, since a task must hold them all.
+SMALLEST_MATRIX = 16  # With fewer rows or columns, a product of two arrays stays an exact reduction.
+
+# The shape of a tile under a window or a taper, whose reach is compared with LOCAL_RUNS
+
+REACH_TILE_LANES = 64
+REACH_TILE_ROW = 16  # targets along the last axis of a grid
+MANY_COLUMNS = 64  # From here on a tile on a grid has twice the lanes, since packing columns costs the most.
+
+# The scaled accumulator
+
+BIN = 32  # bits in a digit
+DIGITS = {4: 3, 8: 5}  # by the size of the result's type
+VARIANCE_DIGITS = 2  # more, since squares have twice the range and then cancel
+
+# Rewriting
+
+MOST_TERMS = 32  # that a sum or a product is taken apart into: squaring n times would give 2ⁿ
+SAFE_DECAY = 60  # Weights down to exp(−60) fit in float32 with room for other factors, and need no logarithms.
+WORTH_GROUPING = 1000  # sources, from which those with one label are summed first
+WORTH_ORDERING = 128  # scattered points, above which they are summed along a curve
+CURVE_BITS = 13  # of each coordinate on that curve
+SCATTERED_JUMP = 1 / 32  # Points are scattered if the mean step between them is over this share of their extent.

@@ -1,0 +1,83 @@
+"""The plans of recent small folds, which take longer to plan than to run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from .. import ir
+from ..arrays import Array
+from ..ir import Expr, Fold, Pending, Variable
+from ..optimize.pipeline import pending_results
+from ..tiling.passes import Planned, planned
+
+_MOST_VALUES = 2**14  # in a variable
+
+
+@dataclass(frozen=True, eq=False)
+class Argument(Pending):
+    """Stands in a kept plan for an array that each call brings."""
+
+    number: int
+
+
+class _Signature:
+    """All that a plan depends on: the folds' formulas, shapes and labels, but not the values of their data."""
+
+    def __init__(self) -> None:
+        self.parts: list[object] = []
+        self.arrays: dict[int, tuple[int, Array]] = {}
+        self._nodes: dict[Expr, int] = {}
+
+    def add(self, item: object) -> None:
+        if isinstance(item, Expr):
+            self.parts.append((Expr, self._node(item)))
+        elif type(item) is tuple or hasattr(item, "__dataclass_fields__"):
+            members = item if type(item) is tuple else vars(item).values()
+            self.parts.append((type(item), len(members)))
+            for member in members:
+                self.add(member)
+        else:
+            self.parts.append(item)
+
+    def _node(self, expr: Expr) -> int:
+        for node in ir.children_first(expr, self._nodes):
+            detail = node.detail
+            if isinstance(node, Variable):
+                data, dims, is_label = node.values, node.dims, node.label
+                place = self.arrays.setdefault(id(data), (len(self.arrays), data))[0]
+                detail = place, dims, is_label and (data.dtype, data.tobytes())
+            elif node.op == "constant":
+                detail = repr(detail)
+            self.parts.append((node.op, node.dtype, detail, *[self._nodes[arg] for arg in node.args]))
+            self._nodes[node] = len(self._nodes)
+        return self._nodes[expr]
+
+
+@functools.lru_cache(maxsize=64)
+def kept(signature: Hashable) -> list[Planned]:
+    """Empty until the first call fills it."""
+    return []
+
+
+def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
+    """The folds' plans, and the arrays that the `Argument`s in them stand for."""
+    variables = ir.variables(*ir.exprs_in(tuple(folds)))
+    if any(variable.values.size > _MOST_VALUES for variable in variables):
+        return planned(pending_results(folds, None)), []
+    signature = _Signature()
+    signature.add(tuple(folds))
+    if not (plans := kept(tuple(signature.parts))):
+        arguments = {key: Argument(number) for key, (number, _) in signature.arrays.items()}
+        copies = {id(variable.data): variable.values.copy() for variable in variables if variable.label}
+
+        def detached(node: Expr) -> Expr:
+            if not isinstance(node, Variable):
+                return node
+            return Variable(
+                copies[id(node.data)] if node.label else arguments[id(node.data)], node.dims, node.dtype, node.label
+            )
+
+        plans.append(planned(pending_results(ir.map_exprs(tuple(folds), ir.transformer(detached)), None)))
+    return plans[0], [array for _, array in signature.arrays.values()]

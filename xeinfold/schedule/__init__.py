@@ -1,0 +1,1 @@
+"""Dividing a pass among threads or dask tasks. Nothing here changes a bit of the result."""

@@ -1,0 +1,52 @@
+"""Rows of blocks that all read much the same sources, as around a pole.
+
+Such a row is better joined, and split along an axis that shares no sources: its sources then travel once.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..ir import Axis
+from ..tiling.ranges import Edges, length, longest, ranges_of
+from ..tuning import COLUMNS
+from .tasks import Schedule
+
+_CROWDED = 4  # times that a row's blocks read each of its sources
+
+
+def _joined(schedule: Schedule, axis: Axis) -> Schedule:
+    """With one block for each row along `axis`. No neighbour shares its pieces, so they need no seams."""
+    whole = {other: schedule.blocks[other][[0, -1]] for other in schedule.reach.axes if other != axis}
+    return replace(schedule.with_blocks(whole), inputs=tuple(replace(chunked, seams={}) for chunked in schedule.inputs))
+
+
+def _crowded_rows(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool]:
+    reach, found = schedule.reach, []
+    others = [other for other in reach.axes if other != axis]
+    columns = math.prod(longest(schedule.blocks[column]) for column in schedule.recipe.program.columns)
+    for row, widths in enumerate(np.moveaxis(reach.widths(), reach.axes.index(axis), 0)):
+        widest = dict(zip(others, np.unravel_index(widths.argmax(), widths.shape), strict=True))
+        lengths = list(map(length, joined.reach.of({axis: row} | dict.fromkeys(others, 0))))
+        is_shared = widths.size * reach.volume({axis: row} | widest) >= _CROWDED * math.prod(lengths) > 0
+        # Sources may fill half a task. Each part of the columns computes the weights anew, so none should be thin.
+        parts = 2 * joined.source_bytes(lengths) // schedule.limit + 1
+        found.append(is_shared and columns >= parts * COLUMNS)
+    return found
+
+
+def in_bands(schedule: Schedule, chunks: Edges) -> list[Schedule]:
+    """`schedule` for its ordinary rows, and another for its crowded ones. None of the result's `chunks` spans both."""
+    if len(schedule.reach.axes) < 2 or 2 * schedule.largest_task_bytes() <= schedule.limit:
+        return [schedule]  # Sources this small stay in a worker's memory, however often they are read.
+    for axis in schedule.reach.axes:
+        edges, joined = schedule.blocks[axis], _joined(schedule, axis)
+        if np.isin(edges, chunks[axis]).all() and any(crowded := _crowded_rows(schedule, joined, axis)):
+            bands = (schedule, np.flatnonzero(np.logical_not(crowded))), (joined, np.flatnonzero(crowded))
+            return [
+                own.sharing_reach(replace(own, rows=(axis, ranges_of(rows, edges)))) for own, rows in bands if len(rows)
+            ]
+    return [schedule]

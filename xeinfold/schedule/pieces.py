@@ -1,0 +1,110 @@
+"""Which pieces of which chunks make up the part of an array that a task reads."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..tiling.ranges import Ranges, by_interval, length, positions, ranges_of
+
+# A task of its own cuts a small share out of a large chunk, so that the chunk need neither travel nor stay.
+CUT_BYTES = 2**17
+CUT_SHARE = 0.6
+
+
+class Piece(NamedTuple):
+    chunk: tuple[int, ...]  # its place among the array's chunks
+    chunk_shape: tuple[int, ...]
+    ranges: tuple[Ranges, ...]  # within the chunk
+    shape: tuple[int, ...]
+    corner: tuple[int, ...]  # within the gathered array
+
+    def as_cut(self) -> Piece:
+        """The same piece, once it is an array of its own."""
+        return self._replace(chunk_shape=self.shape, ranges=tuple(((0, size),) for size in self.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """An array that is made of `pieces`. What none of them covers takes no part in the fold."""
+
+    shape: tuple[int, ...]
+    pieces: tuple[Piece, ...] = ()
+    has_gaps: bool = False
+    then_take: tuple[Array, int] | None = None  # positions, and their axis
+
+    @property
+    def copies(self) -> bool:
+        """Whether the array is more than a view of one chunk."""
+        stretches = sum(math.prod(map(len, piece.ranges)) for piece in self.pieces[:2])
+        return stretches > 1 or self.has_gaps or self.then_take is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Chunked:
+    """An array in a graph. One in memory enters it once, as one chunk."""
+
+    name: str
+    edges: tuple[Array, ...]
+    itemsize: int
+    is_lazy: bool = True
+    order: tuple[Array, int] | None = None  # where each position along an axis is stored, and that axis
+    is_converted: bool = False  # to a type or byte order that kernels read
+    seams: Mapping[int, Array] = field(default_factory=dict)  # where pieces end, by axis
+
+    def is_cut(self, piece: Piece) -> bool:
+        if piece.shape == piece.chunk_shape:
+            return False
+        whole = math.prod(piece.chunk_shape)
+        return self.is_lazy and whole * self.itemsize >= CUT_BYTES and math.prod(piece.shape) <= CUT_SHARE * whole
+
+    def held(self, gather: Gather) -> dict[Hashable, int]:
+        """The bytes of each array that a task holds to make `gather`."""
+        found: dict[Hashable, int] = {}
+        for piece in gather.pieces:
+            ranges, shape = (piece.ranges, piece.shape) if self.is_cut(piece) else (None, piece.chunk_shape)
+            found[self.name, piece.chunk, ranges] = self.itemsize * math.prod(shape)
+        return found
+
+    def gather(self, wanted: Sequence[Ranges], cells: Mapping[int, Array] | None = None) -> Gather:
+        """If `cells` between the seams are listed, by their numbers along each axis, it takes those alone."""
+        if self.order is None or not all(wanted):
+            return self._as_stored(wanted, cells or {})
+        stored_at, axis = self.order
+        places, edges = stored_at[positions(wanted[axis])], self.edges[axis]
+        stored = ranges_of(np.unique(edges.searchsorted(places, "right") - 1), edges)
+        gather = self._as_stored((*wanted[:axis], stored, *wanted[axis + 1 :]), {})
+        return replace(gather, then_take=(positions(stored).searchsorted(places), axis))
+
+    def _as_stored(self, wanted: Sequence[Ranges], cells: Mapping[int, Array]) -> Gather:
+        if not wanted:
+            return Gather((), (Piece((), (), (), (), ()),))
+        found = [
+            tuple(zip(*each, strict=True))
+            for each in itertools.product(*(_along(self, *pair) for pair in enumerate(wanted)))
+        ]
+        needed = set(zip(*(numbers.tolist() for numbers in cells.values()), strict=True))
+        pieces = [Piece(*fields) for *fields, cell in found if not cells or tuple(cell[n] for n in cells) in needed]
+        return Gather(tuple(map(length, wanted)), tuple(pieces), has_gaps=len(pieces) < len(found))
+
+
+@functools.lru_cache(maxsize=64)  # Neighbouring tasks differ along one axis.
+def _along(array: Chunked, axis: int, wanted: Ranges) -> list[tuple[int, int, Ranges, int, int, int]]:
+    """The fields of pieces along one axis, and the cell of each."""
+    edges, corner, found = array.edges[axis], 0, []
+    for chunk, in_chunk in by_interval(wanted, edges).items():
+        low, high = edges[chunk : chunk + 2].tolist()
+        for cell, within in (
+            by_interval(in_chunk, array.seams[axis]) if axis in array.seams else {0: in_chunk}
+        ).items():
+            ranges, size = tuple([(start - low, stop - low) for start, stop in within]), length(within)
+            found.append((chunk, high - low, ranges, size, corner, cell))
+            corner += size
+    return found

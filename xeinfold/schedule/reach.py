@@ -1,0 +1,121 @@
+"""The sources that the mask can admit for each block of outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .. import ir
+from ..arrays import Array
+from ..ir import I64, TRUE, Axis, Variable, call
+from ..rounding import RUN
+from ..stages import Order
+from ..tiling.program import Program
+from ..tiling.ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split, whole
+from ..tiling.visits import plan_visits
+
+Place = Mapping[Axis, int]
+_CELLS_A_CHUNK = 32  # On a line, a halo is taken to within one cell.
+_TILES_A_BLOCK = 3  # along each axis of a grid, as the bounds of a large patch of a sphere are loose
+
+
+def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: int) -> dict[Axis, Array]:
+    """The edges of the cells of sources that reach is told in.
+
+    On a grid, a chunk has three along each axis: its middle, and a rim of 1/`rim` on each side. Tasks that take
+    whole cells can share them, where halos of their own would add up to several times the chunk.
+    """
+    cells = {}
+    for axis in program.sources:
+        edges = np.unique(chunks.get(axis, [0, sizes[axis]]))
+        if len(program.sources) == 1:
+            step = min(max(1, longest(edges) // _CELLS_A_CHUNK), max(RUN, sizes[axis] >> 20))
+            edges = np.union1d(edges, regular_edges(sizes[axis], step))
+        elif len(edges) > 2 and axis in program.mask.axes:
+            width = -(-np.diff(edges) // rim)
+            edges = np.unique(np.concatenate([edges, edges[:-1] + width, edges[1:] - width]))
+        cells[axis] = edges
+    return cells
+
+
+class BlockReach:
+    """Blocks that differ only along axes other than `axes` have the same sources."""
+
+    def __init__(
+        self, program: Program, sizes: Mapping[Axis, int], labels: Mapping[Variable, Array], cells: Edges, blocks: Edges
+    ) -> None:
+        mask, labels = program.mask, dict(labels)
+        if program.grouping is not None and len(blocks[program.grouping.axis]) > 2:
+            groups = Variable(-1, (program.grouping.axis,), I64)
+            mask = ir.all_of([mask, call("equal", program.grouping.group, groups)])
+            labels[groups] = np.arange(sizes[program.grouping.axis])
+        self.everything = tuple(whole(sizes[axis]) for axis in program.sources)
+        self.cells, self.visits = list(cells.values()), None
+        self.axes = () if 0 in sizes.values() else tuple(axis for axis in blocks if axis in mask.axes)
+        self.counts = tuple(len(blocks[axis]) - 1 for axis in self.axes)
+        if mask != TRUE and 0 not in sizes.values():
+            parts = _TILES_A_BLOCK if len(cells) > 1 and 1 < len(self.axes) <= 3 else 1
+            tiles = {axis: split(blocks[axis], -(-longest(blocks[axis]) // parts)) for axis in self.axes}
+            self.first_tiles = [tiles[axis].searchsorted(blocks[axis]) for axis in self.axes]
+            self.visits = plan_visits(mask, labels, tiles, cells)
+
+    def widths(self) -> Array:
+        """A rough measure of the sources in reach of each block."""
+        assert self.visits is not None
+        reached = self.visits.cells_per_tile().reshape([firsts[-1] for firsts in self.first_tiles])
+        for n, firsts in enumerate(self.first_tiles):
+            reached = np.add.reduceat(reached, firsts[:-1], n)
+        return reached
+
+    def by_width(self) -> list[Place]:
+        """The places, from those with the most sources in reach down."""
+        if self.visits is None:
+            return [{}]
+        order = np.argsort(-self.widths().ravel(), kind="stable")
+        places = np.indices(self.counts).reshape(len(self.axes), len(order)).T[order]
+        return [dict(zip(self.axes, place, strict=True)) for place in places.tolist()]
+
+    def admitted(self, place: Place) -> tuple[Array, ...]:
+        """The cells in reach, as their numbers along each axis."""
+        assert self.visits is not None
+        tiles, offsets = np.zeros(1, I64), self.visits.offsets
+        for axis, firsts in zip(self.axes, self.first_tiles, strict=True):
+            tiles = (tiles[:, None] * firsts[-1] + np.arange(firsts[place[axis]], firsts[place[axis] + 1])).ravel()
+        segments = self.visits.segments[counting(offsets[tiles], offsets[tiles + 1] - offsets[tiles])]
+        flat = np.unique(counting(segments[:, 0], segments[:, 1] - segments[:, 0]))
+        return np.unravel_index(flat, [len(edges) - 1 for edges in self.cells])
+
+    def volume(self, place: Place) -> int:
+        lengths = [np.diff(edges)[cells] for edges, cells in zip(self.cells, self.admitted(place), strict=True)]
+        return int(np.prod(lengths, axis=0).sum())
+
+    def of(self, place: Place) -> Part:
+        """The box around the cells in reach. Near a pole it has whole rows, of which those cover only the cap."""
+        if self.visits is None:
+            return self.everything
+        return tuple(ranges_of(np.unique(c), e) for c, e in zip(self.admitted(place), self.cells, strict=True))
+
+
+class ScatteredReach(BlockReach):
+    """Of the sources in reach in the stage's order, those that are also in reach in their stored order."""
+
+    def __init__(
+        self,
+        program: Program,
+        sizes: Mapping[Axis, int],
+        labels: Mapping[Variable, Array],
+        cells: Edges,
+        blocks: Edges,
+        order: Order,
+    ) -> None:
+        super().__init__(program, sizes, labels, cells, blocks)
+        self.place_of, (axis,) = order.place_of, program.sources
+        stored = {v: x.take(self.place_of, v.dims.index(axis)) if axis in v.dims else x for v, x in labels.items()}
+        self.stored = BlockReach(program, sizes, stored, cells, blocks)
+
+    def of(self, place: Place) -> Part:
+        (ranges,), (stored,) = super().of(place), self.stored.of(place)
+        if length(stored) == len(self.place_of):
+            return (ranges,)
+        return (ranges_of(np.intersect1d(positions(ranges), self.place_of[positions(stored)], assume_unique=True)),)

@@ -1,0 +1,59 @@
+"""The order to take a schedule's blocks in, so that few chunks wait for their neighbours."""
+
+from __future__ import annotations
+
+import math
+
+from ..tiling.ranges import Edges, longest
+from .reach import Place
+from .tasks import Schedule
+
+_NARROWEST_PANEL = 3  # blocks
+
+
+def _other_chunks(schedule: Schedule) -> Edges:
+    others = (axis for axis in schedule.blocks if axis in schedule.chunks and axis not in schedule.reach.axes)
+    return {axis: schedule.chunks[axis] for axis in others}
+
+
+def _panel_width(schedule: Schedule) -> int:
+    """In blocks: as many as fill half a task with their own sources, or the whole row if that has few more."""
+    *rows, row = schedule.reach.counts or (1,)
+    if math.prod(rows) <= 2:
+        return row
+    sizes = {**schedule.sizes, **{axis: longest(edges) for axis, edges in _other_chunks(schedule).items()}}
+    block_bytes = schedule.recipe.program.source_bytes(sizes) / math.prod(schedule.reach.counts)
+    width = max(_NARROWEST_PANEL, int(schedule.limit / 2 / block_bytes))
+    return width if 2 * width <= row else row
+
+
+class Sweep:
+    """Along the mask's axes, chunk after chunk of the others.
+
+    On a grid a whole row of chunks waits for the next. Where that is too much, the sweep goes down one panel of the
+    grid at a time, and only the panel's edge waits.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.reach = schedule, schedule.reach
+        self.others, self.width = _other_chunks(schedule), _panel_width(schedule)
+
+    @property
+    def panels(self) -> int:
+        return -(-self.reach.counts[-1] // self.width) if self.reach.axes else 1
+
+    def panel(self, place: Place) -> int:
+        number = 0
+        for axis, chunks in self.others.items():
+            start = self.schedule.blocks[axis][place[axis]]
+            number = number * len(chunks) + int(chunks.searchsorted(start, "right")) - 1
+        return number * self.panels + place[self.reach.axes[-1]] // self.width
+
+    def turn(self, place: Place) -> int:
+        """The block's place in the sweep."""
+        if math.prod(self.reach.counts) <= 2:
+            return 0
+        turn = self.panel(place)
+        for axis, count in zip(self.reach.axes, (*self.reach.counts[:-1], self.width), strict=True):
+            turn = turn * count + place[axis] % count
+        return turn

@@ -1,0 +1,42 @@
+"""How threads share a stage whose data is in memory."""
+
+from __future__ import annotations
+
+import math
+
+from ..options import thread_count
+from ..tiling.passes import Pass
+from ..tiling.ranges import Part, regular_edges
+from ..tiling.tiles import Tiling
+from . import tasks
+
+# Work is handed out in pieces of a few hundredths of a second, so that Ctrl-C is heard and threads end together.
+PIECE_WORK = 2**30
+THREAD_WORK = 2**24  # less is not worth a second thread
+_PIECES_A_THREAD = 16
+_FEW_TILES = 4  # a thread
+
+
+def threads_and_pieces(work: float) -> tuple[int, int]:
+    """How many of each so much work deserves."""
+    threads = max(1, min(thread_count(), int(work // THREAD_WORK)))
+    return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
+
+
+def source_parts(pass_: Pass, tiling: Tiling) -> list[Part]:
+    """Where there are too few tiles to share out, threads share the sources and merge their states."""
+    program, everything = pass_.program, tuple(pass_.everything.values())
+    if not pass_.recipe.divisible:
+        return [everything]
+    tiles, sources, wanted = max(tiling.tiles, 1), math.prod(pass_.sizes[axis] for axis in program.sources), 1
+    if tiles <= _FEW_TILES * thread_count():
+        wanted = max(threads_and_pieces(tiling.work)[1] // tiles, int(tiling.work // PIECE_WORK))
+    if program.grouping is not None:
+        wanted = min(wanted, sources // (16 * pass_.sizes[program.grouping.axis] + 1))
+    cuts = {}
+    for axis in program.sources if wanted >= 4 else ():
+        cuts[axis] = regular_edges(pass_.sizes[axis], max(1, -(-pass_.sizes[axis] // wanted)))
+        wanted = max(1, wanted // max(pass_.sizes[axis], 1))
+    if not cuts and sources <= tasks.MOST_SOURCES:
+        return [everything]
+    return tasks.parts_of(everything, tasks.source_cuts(pass_.recipe, pass_.sizes, cuts))

@@ -1,0 +1,95 @@
+"""From stages to passes. A pass runs one kernel, for one stage or for several that visit the same pairs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from .. import ir
+from ..ir import Data, Variable
+from ..stages import Stage, Taken, makers
+from .program import Leaf, Program, Sizes, anonymous, feature_count, volume
+from .ranges import whole
+from .strategies import choose
+from .tiles import Tiling
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to know of a pass, beside its arrays."""
+
+    program: Program
+    leaf: Leaf | None
+
+    def state_bytes(self, sizes: Sizes) -> int:
+        return 8 * self.program.words * volume(self.program.state_axes, sizes)
+
+    @property
+    def divisible(self) -> bool:
+        """Whether tasks may share the sources of one output."""
+        return self.program.carried_along is None and (self.leaf is not None or self.program.adds_exactly)
+
+
+class Pass:
+    """The anonymous program of `stages`, what its numbers stand for, and its tiling as one block."""
+
+    def __init__(self, stages: Sequence[Stage], programs: Sequence[Program]) -> None:
+        self.stages, self.order = stages, stages[0].order
+        self.program, self.axes, self.variables = anonymous(functools.reduce(type(programs[0]).merged, programs))
+        self.sizes = {number: axis.size for number, axis in self.axes.items()}
+        self.shape = tuple(self.sizes[axis] for axis in self.program.outputs)
+        self.labels = {slot: v.values for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
+        self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
+        self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels)
+        leaf = self.program.leaf(self.sizes, feature_count(programs[0]), self._most_runs_reached)
+        self.recipe = Recipe(self.program, leaf)
+
+    def _most_runs_reached(self) -> int | None:
+        """By any one tile. It is unknown for scattered targets, whose tiles depend on the chunks."""
+        return None if self.stages[0].scattered_targets else int(self.tiling.visits.cells_per_tile().max(initial=0))
+
+    def ordered_in_tasks(self, variable: Variable) -> Taken | None:
+        """The variable's data, if dask tasks put it in order themselves. A shuffle would tie each to all chunks."""
+        data = variable.data
+        return data if isinstance(data, Taken) and self.order and data.order is self.order.stored_at else None
+
+
+@dataclass(frozen=True)
+class Planned:
+    """Arrays that are `pending`, and the passes that make them, each after those that it reads."""
+
+    pending: Sequence[Data]
+    passes: Sequence[Pass]
+
+
+def _earlier(stage: Stage) -> list[Stage]:
+    return list(makers(variable.data for variable in ir.variables(*ir.exprs_in(stage))))
+
+
+def _add_in_order(stages: Iterable[Stage], found: dict[int, Stage]) -> None:
+    for stage in stages:
+        if id(stage) not in found:
+            _add_in_order(_earlier(stage), found)
+            found[id(stage)] = stage
+
+
+def _company(stage: Stage, program: Program, is_final: bool) -> Hashable:
+    """Stages with the same key share one pass. The key has all that decides rounding, so sharing changes no bit."""
+    # What a stage with targets hands to the next is as large as the input. Sharing would hold many such at once.
+    if not program.can_share_a_pass() or _earlier(stage) or len(stage.targets) > (1 if is_final else 0):
+        return id(stage)
+    has_scores = any(tally.score is not None for tally in stage.tallies)
+    return program.without_tallies(), has_scores, feature_count(program), stage.order, stage.scattered_targets
+
+
+def planned(pending: Sequence[Data]) -> Planned:
+    stages: dict[int, Stage] = {}
+    _add_in_order(makers(pending), stages)
+    final = set(map(id, makers(pending)))
+    companies: dict[Hashable, list[tuple[Stage, Program]]] = {}
+    for key, stage in stages.items():
+        program = choose(stage)
+        company = _company(stage, program, key in final) if len(stages) > 1 else key
+        companies.setdefault(company, []).append((stage, program))
+    return Planned(pending, [Pass(*zip(*members, strict=True)) for members in companies.values()])

@@ -1,0 +1,16 @@
+"""The strategies: the ways that a kernel can run a stage. `kernels/emitters` has an emitter for each."""
+
+from __future__ import annotations
+
+from ...stages import Stage
+from ..program import Program
+from .product import Product
+from .running import Running
+from .stream import Stream
+
+# The first that applies is taken. The last applies to any stage.
+STRATEGIES: tuple[type[Program], ...] = (Running, Product, Stream)
+
+
+def choose(stage: Stage) -> Program:
+    return next(program for strategy in STRATEGIES if (program := strategy.of(stage)) is not None)

@@ -1,0 +1,94 @@
+"""What the strategies that visit each pair have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ... import ir
+from ...arrays import Array
+from ...ir import Axis, Expr
+from ...optimize.labels import is_ascending, labels_along
+from ...stages import Stage
+from ...tuning import FEWEST_LANES
+from ..program import Names, Program, Sizes, volume
+
+_OUTPUT_WORK = 64  # to finish and write one
+
+
+def _ragged_limit(stage: Stage) -> Expr | None:
+    """A condition that sorted labels on the last source axis are less than a length, which differs from row to row."""
+    common = [c for c in stage.tallies[0].conditions if all(c in tally.conditions for tally in stage.tallies)]
+    for condition in ir.conjuncts(*common, stage.mask):
+        if condition.op in ("less", "less_equal"):
+            along, bound = condition.args
+            is_length = bound.axes and not bound.axes & {*stage.sources, *stage.targets}
+            labels = labels_along(along) if is_length and along.axes == {stage.sources[-1]} else None
+            if labels is not None and is_ascending(labels):
+                return condition
+    return None
+
+
+def in_output_order(stage: Stage, axes: Collection[Axis]) -> tuple[Axis, ...]:
+    return tuple(axis for axis in stage.outputs if axis in axes)
+
+
+@dataclass(frozen=True)
+class Pairwise(Program):
+    @classmethod
+    def across_outputs(cls, stage: Stage) -> Self:
+        """With lanes across the targets or, if there are none, across the outputs other than groups."""
+        limit, masks, tallies = _ragged_limit(stage), ir.conjuncts(stage.mask), stage.tallies
+        if limit in masks:  # The loop ends at the limit, so tiles need not be planned around it.
+            masks.remove(limit)
+            tallies = tuple(replace(tally, conditions=(limit, *tally.conditions)) for tally in tallies)
+        targets = in_output_order(stage, stage.targets)
+        lanes = targets or tuple(a for a in stage.outputs if stage.grouping is None or a != stage.grouping.axis)
+        return cls(
+            tallies,
+            stage.results,
+            stage.sources,
+            stage.outputs,
+            lanes,
+            targets,
+            mask=ir.all_of(masks),
+            limit=limit,
+            grouping=stage.grouping,
+        )
+
+    def sources_lie_closest(self, across: Sequence[Axis], arrays: Sequence[Array], sizes: Sizes) -> bool:
+        """Whether, in the largest input, neighbours along the last source axis lie closer than those `across`."""
+        last = self.sources[-1]
+        both = [
+            (array.size, dict(zip(variable.dims, map(abs, array.strides), strict=True)))
+            for variable, array in zip(self.inputs, arrays, strict=True)
+            if last in variable.axes and not variable.axes.isdisjoint(across)
+        ]
+        if not both or sizes[last] <= 1:
+            return False
+        strides = max(both, key=lambda entry: entry[0])[1]
+        return all(strides[last] < strides[axis] for axis in across if axis in strides and sizes[axis] > 1)
+
+    def work_at(self, pair_work: int, sizes: Sizes, share_visited: Callable[[], float]) -> float:
+        groups = None if self.grouping is None else self.grouping.axis
+        weighed = [axis for axis in (*self.state_axes, *self.sources) if axis not in self.columns and axis != groups]
+        per_pair = pair_work + volume(self.inner_axes, sizes) + volume(self.columns, sizes)
+        return volume(weighed, sizes) * share_visited() * per_pair + _OUTPUT_WORK * volume(self.outputs, sizes)
+
+    def padded_lanes(self, extents: Sizes) -> int:
+        return volume(self.lanes, extents) + FEWEST_LANES - 1
+
+    def features_bytes(self, sizes: Sizes, extents: Sizes) -> int:
+        """Of the values that a tile computes once for its lanes, such as its queries."""
+        return 8 * self.padded_lanes(extents) * volume(self.inner_axes, sizes)
+
+    def remarks(self, names: Names) -> list[str]:
+        remarks = [
+            self.lanes and f"lanes across {names(self.lanes)}",
+            self.columns and f"weights shared by {names(self.columns)}",
+            self.inner_axes and f"fused with an inner fold over {names(self.inner_axes)}",
+            self.grouping and "scattered into groups",
+            self.limit and "rows end at their length",
+        ]
+        return [remark for remark in remarks if isinstance(remark, str)]

@@ -1,0 +1,80 @@
+"""A block's tiles of outputs, its cells of sources, and which cells each tile visits."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..arrays import Array
+from ..ir import I64, Axis, Variable
+from .program import Leaf, Program, Sizes
+from .ranges import Ranges, counting, regular_edges
+from .visits import Visits, plan_visits
+
+
+def _cell_starts(ranges: Ranges, step: int) -> tuple[Array, Array]:
+    """Where the cells of gathered `ranges` start, locally and globally, if they are cut at multiples of `step`."""
+    firsts, stops = np.array(ranges, I64).reshape(-1, 2).T
+    counts = (stops - 1) // step - firsts // step + 1
+    starts = np.maximum(counting(firsts // step, counts) * step, np.repeat(firsts, counts))
+    local = starts + np.repeat(np.cumsum(stops - firsts) - stops, counts)
+    opens = np.diff(starts // step, prepend=-1) > 0  # A gap inside a run does not end it.
+    return local[opens], starts[opens]
+
+
+class Tiling:
+    """`ranges` are the block's sources, by their global positions. `sizes` are its own."""
+
+    def __init__(
+        self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Mapping[Variable, Array]
+    ) -> None:
+        self.program, self.sizes, self.ranges, self.labels = program, sizes, ranges, labels
+        self.extents = program.tile_extents(sizes)
+        self.counts = {axis: -(-sizes[axis] // self.extents[axis]) for axis in program.outputs}
+        self.tiles = math.prod(self.counts.values())
+
+    @functools.cached_property
+    def _starts(self) -> dict[Axis, tuple[Array, Array]]:
+        *others, last = self.program.sources
+        steps = dict.fromkeys(others, 1) | {last: self.program.cell_length()}
+        return {axis: _cell_starts(self.ranges[axis], step) for axis, step in steps.items()}
+
+    @functools.cached_property
+    def cells(self) -> dict[Axis, Array]:
+        """Their edges along each source axis."""
+        return {axis: np.append(local, self.sizes[axis]) for axis, (local, _) in self._starts.items()}
+
+    @functools.cached_property
+    def visits(self) -> Visits:
+        mask = self.program.mask
+        tiles = {a: regular_edges(self.sizes[a], self.extents[a]) for a in self.program.outputs if a in mask.axes}
+        return plan_visits(mask, self.labels, tiles, self.cells)
+
+    @property
+    def plan_strides(self) -> dict[Axis, int]:
+        axes = self.visits.axes
+        return {axis: math.prod(self.counts[later] for later in axes[n + 1 :]) for n, axis in enumerate(axes)}
+
+    @property
+    def tiles_total(self) -> int:
+        return self.tiles * math.prod(len(edges) - 1 for edges in self.cells.values())
+
+    @functools.cached_property
+    def tiles_visited(self) -> int:
+        repeats = math.prod(count for axis, count in self.counts.items() if axis not in self.visits.axes)
+        return repeats * int(self.visits.cells_per_tile().sum())
+
+    @functools.cached_property
+    def work(self) -> float:
+        return self.program.work(self.sizes, lambda: self.tiles_visited / max(self.tiles_total, 1))
+
+    def leaves(self, leaf: Leaf) -> Array:
+        """A number for each cell's leaf, which grows in C order."""
+        numbers = np.zeros((), I64)
+        for (_, starts), extent in zip(self._starts.values(), leaf, strict=True):
+            places = starts // extent
+            numbers = numbers[..., None] * (places.max(initial=0) + 1) + places
+        return np.append(numbers, 0)  # Never empty, as a null address would mean that there are no leaves.

@@ -1,0 +1,182 @@
+"""Which cells of sources each tile of targets must visit, found by descending a tree of label bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import ir
+from ..arrays import Array
+from ..ir import I64, Axis, Expr, Variable
+from . import intervals
+from .intervals import Bounds
+from .ranges import counting
+
+_FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
+BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
+
+
+@dataclass(frozen=True)
+class Visits:
+    """For tile t, `segments[offsets[t]:offsets[t + 1]]` are rows: first cell, end cell, whether all are full.
+
+    Tiles count in C order over `axes`, and cells over the sources.
+    """
+
+    axes: tuple[Axis, ...]
+    offsets: Array
+    segments: Array
+
+    def cells_per_tile(self) -> Array:
+        running = np.zeros(len(self.segments) + 1, I64)
+        np.cumsum(np.subtract(self.segments[:, 1], self.segments[:, 0], out=running[1:]), out=running[1:])
+        return np.diff(running[self.offsets])
+
+
+def _one_sided(expr: Expr, sides: Sequence[Collection[Axis]]) -> list[Expr]:
+    """The largest parts of `expr` that read one side alone."""
+    return ir.largest_parts([expr], lambda node: not node.args or any(map(node.axes.issubset, sides)))
+
+
+def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
+    if len(starts) == bounds.low.shape[axis]:
+        return bounds
+    gaps = bounds.gaps is not False and np.logical_or.reduceat(bounds.gaps, starts, axis)
+    return Bounds(np.fmin.reduceat(bounds.low, starts, axis), np.fmax.reduceat(bounds.high, starts, axis), gaps)
+
+
+class _Descent:
+    """Boxes are `2 ** shift` cells long on each axis, and named by their index at that size.
+
+    What reads only tiles, or only cells, is bounded once for each of those, and not for each pair of them.
+    """
+
+    def __init__(
+        self, mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
+    ) -> None:
+        self.mask, self.edges = mask, {**tiles, **cells}
+        self.axes, self.cells = list(self.edges), [len(edge) - 1 for edge in self.edges.values()]
+        self.dims = {part: tuple(a for a in self.axes if a in part.axes) for part in _one_sided(mask, (tiles, cells))}
+        self.finest = {part: self._per_cell(part, data) for part in self.dims}
+        self.coarse: dict[tuple[Expr, int], Bounds] = {}
+        self.found: list[Array] = []
+
+    def _of_labels(self, values: Array, variable: Variable, dims: tuple[Axis, ...]) -> Bounds:
+        values = ir.aligned(values, variable.dims, dims)
+        gaps = np.isnan(values) if values.dtype.kind == "f" else np.False_
+        bounds = Bounds(values, values, gaps if gaps.any() else False)
+        for axis in reversed(variable.dims):
+            bounds = _reduced(bounds, dims.index(axis), self.edges[axis][:-1])
+        return bounds
+
+    def _per_cell(self, part: Expr, data: Mapping[Variable, Array]) -> Bounds:
+        dims = self.dims[part]
+        found = intervals.bounds(part, {v: self._of_labels(data[v], v, dims) for v in ir.variables(part)})
+        if not dims or isinstance(part, Variable):
+            return found
+        low, high, gaps = (np.broadcast_to(x, [len(self.edges[axis]) - 1 for axis in dims]) for x in found)
+        return Bounds(low, high, gaps if gaps.any() else False)
+
+    def _shifts(self, level: int) -> list[int]:
+        return [
+            level if axis in self.mask.axes else count.bit_length()
+            for axis, count in zip(self.axes, self.cells, strict=True)
+        ]
+
+    def _counts(self, level: int) -> list[int]:
+        return [-(-count >> shift) for count, shift in zip(self.cells, self._shifts(level), strict=True)]
+
+    def _bounds(self, part: Expr, level: int, boxes: list[Array]) -> Bounds:
+        if not self.dims[part]:
+            return self.finest[part]
+        if (part, level) not in self.coarse:
+            bounds = self.finest[part]
+            for place, count in enumerate(bounds.low.shape):
+                bounds = _reduced(bounds, place, np.arange(0, count, 1 << level))
+            self.coarse[part, level] = Bounds(*(x is not False and np.ascontiguousarray(x) for x in bounds))  # for take
+        bounds = self.coarse[part, level]
+        index = tuple(boxes[self.axes.index(axis)] for axis in self.dims[part])
+        flat = np.ravel_multi_index(index, bounds.low.shape) if len(index) > 1 else index[0]
+        return Bounds(
+            bounds.low.take(flat), bounds.high.take(flat), bounds.gaps is not False and bounds.gaps.take(flat)
+        )
+
+    def run(self) -> Array:
+        """The stretches of cells that the mask may admit, sorted."""
+        level = 0
+        while math.prod(self._counts(level)) > _FIRST_LEVEL:
+            level += 1
+        self._visit(level, list(np.indices(self._counts(level), np.int32).reshape(len(self.axes), -1)))
+        stretches, self.found = np.concatenate(self.found), []
+        stretches.sort()
+        return stretches
+
+    def _visit(self, level: int, boxes: list[Array]) -> None:
+        if len(boxes[0]) > BATCH:
+            for start in range(0, len(boxes[0]), BATCH):
+                self._visit(level, [index[start : start + BATCH] for index in boxes])
+            return
+        verdict = intervals.bounds(self.mask, {part: self._bounds(part, level, boxes) for part in self.finest})
+        full, partial = (np.broadcast_to(x, boxes[0].shape) for x in (verdict.low, verdict.high & ~verdict.low))
+        if full.any() or not self.found:
+            self._keep(level, [index[full] for index in boxes], full=True)
+        boxes = [index[partial] for index in boxes]
+        if level == 0:
+            self._keep(level, boxes, full=False)
+            return
+        for place, (coarse, fine) in enumerate(zip(self._counts(level), self._counts(level - 1), strict=True)):
+            if fine > coarse:
+                second = boxes[place] * 2 + 1 < fine
+                boxes = [
+                    np.concatenate([index * 2, index[second] * 2 + 1] if i == place else [index, index[second]])
+                    for i, index in enumerate(boxes)
+                ]
+        if len(boxes[0]):
+            self._visit(level - 1, boxes)
+
+    def _keep(self, level: int, boxes: list[Array], full: bool) -> None:
+        """Note boxes as stretches of cells, each one number: its start in C order, its shift, whether it is full."""
+        flat = np.zeros(len(boxes[0]), I64)
+        for place, (count, shift) in enumerate(zip(self.cells, self._shifts(level), strict=True)):
+            first = boxes[place].astype(I64) << shift
+            flat = flat * count + first
+            if shift and place < len(boxes) - 1:
+                length = np.minimum(count - first, 1 << shift)
+                flat, boxes = counting(flat, length), [np.repeat(index, length) for index in boxes]
+        self.found.append(flat << 7 | shift << 1 | full)
+
+
+def _segments(stretches: Array, cells_in_row: int, cell_count: int) -> tuple[Array, Array]:
+    """Sorted stretches, joined where they touch, as segments and the tile of each."""
+    starts, fulls = stretches >> 7, stretches & 1
+    ends = starts + np.minimum(cells_in_row - starts % cells_in_row, 1 << (stretches >> 1 & 63))
+    opens = np.ones(len(starts), bool)
+    opens[1:] = (starts[1:] != ends[:-1]) | (fulls[1:] != fulls[:-1]) | (starts[1:] % cell_count == 0)
+    starts, ends, fulls = starts[opens], ends[np.roll(opens, -1)], fulls[opens]
+    tiles, first = np.divmod(starts, cell_count)
+    return np.stack([first, first + ends - starts, fulls], axis=1), tiles
+
+
+def plan_visits(
+    mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
+) -> Visits:
+    """`tiles` has the edges of the tiles along each output axis, and `cells` those of the cells along each source."""
+    axes = tuple(axis for axis in tiles if axis in mask.axes)
+    tile_count = math.prod(len(tiles[axis]) - 1 for axis in axes)
+    cell_count = math.prod(len(edges) - 1 for edges in cells.values())
+    if cell_count == 0 or tile_count == 0:
+        return Visits(axes, np.zeros(tile_count + 1, I64), np.zeros((0, 3), I64))
+    if mask == ir.TRUE:
+        return Visits(axes, np.arange(2), np.array([[0, cell_count, 1]]))
+    descent = _Descent(mask, data, {axis: tiles[axis] for axis in axes}, cells)
+    stretches = descent.run()
+    # In batches, since a fine grid has many and the temporaries would outweigh its data.
+    segments, offsets, count = np.empty((len(stretches), 3), I64), np.zeros(tile_count + 1, I64), 0
+    for start in range(0, len(stretches), 8 * BATCH):
+        joined, owners = _segments(stretches[start : start + 8 * BATCH], descent.cells[-1], cell_count)
+        segments[count : count + len(joined)], count = joined, count + len(joined)
+        offsets[owners[0] + 1 : owners[-1] + 2] += np.bincount(owners - owners[0])
+    return Visits(axes, np.cumsum(offsets), segments[:count])
