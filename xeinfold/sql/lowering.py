@@ -69,7 +69,7 @@ class Lowering:
         self.huge = any(found.huge for found in traits.values())
         self.finite = not self.huge and not any(found.infinite for found in traits.values())
         self.folds: list[Fold] = []  # those that will run
-        self._pending: dict[Fold, Deferred] = {}
+        self._pending: dict[Fold, Deferred] = {}  # under each spelling of the axes, since renaming is slow
         self.chunks: dict[Axis, tuple[int, ...]] = {}
         self._literals: dict[Hashable, Variable] = {}
         self._lowered: dict[Hashable, Nullable] = {}
@@ -244,10 +244,10 @@ class Lowering:
         """The array that `fold` will give, along `outer` axes. Equal folds give the same one."""
         new = {axis: Axis(f"t{n}", "shared", axis.size) for n, axis in enumerate(fold.outputs)}
         self.chunks = {new[axis]: self.chunks[axis] for axis in new if axis in self.chunks} | self.chunks
-        numbered = replace(
-            ir.renamed(fold, new), outputs=tuple(new.values()), targets=frozenset(map(new.__getitem__, fold.targets))
-        )
-        pending = self._pending.setdefault(numbered, Deferred(numbered))
+        if (pending := self._pending.get(fold)) is None:
+            targets = frozenset(map(new.__getitem__, fold.targets))
+            numbered = replace(ir.renamed(fold, new), outputs=tuple(new.values()), targets=targets)
+            pending = self._pending[fold] = self._pending.setdefault(numbered, Deferred(numbered))
         return Variable(pending, tuple(outer[axis] for axis in fold.outputs), fold.aggregates[0].dtype)
 
     def _producer(self, expr: Expr) -> Fold | None:
