@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,11 +31,11 @@ class Nullable:
     expr: Expr
     null: Expr = FALSE
 
-    @property
+    @functools.cached_property
     def holds(self) -> Expr:
         return ir.all_of([self.expr, self.is_known])
 
-    @property
+    @functools.cached_property
     def is_known(self) -> Expr:
         return ir.all_of(map(ir.negation, ir.terms(self.null, "bitwise_or")))
 

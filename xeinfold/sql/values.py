@@ -51,7 +51,7 @@ class Index:
 
 
 def roots(indices: Iterable[Index]) -> tuple[Index, ...]:
-    return tuple(dict.fromkeys(index.root for index in indices))
+    return tuple({index.root: None for index in indices})
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +76,10 @@ class Value:
 
     @functools.cached_property
     def _mentioned(self) -> tuple[Index, ...]:
-        inside = (index for arg in self.args for index in arg._mentioned)
+        inside = [index for arg in self.args for index in arg._mentioned]
         if self.op == "aggregate":  # Folded indices are never unified again.
-            return tuple(index for index in roots(inside) if index not in roots(self.indices))
+            folded = roots(self.indices)
+            return tuple(index for index in roots(inside) if index not in folded)
         return roots((*self.indices, *inside))
 
     @property
