@@ -34,6 +34,11 @@ class _Node:
         self.may_fold: bool = (self.kind in _FOLDS and self.has_join) or any(child.may_fold for child in self.inputs)
 
 
+def _all_true(count: int) -> pa.Array:
+    """Made a byte at a time, where `pa.repeat` sets one bit after another."""
+    return pa.Array.from_buffers(pa.bool_(), count, [None, pa.py_buffer(b"\xff" * -(-count // 8))])
+
+
 class _Reader:
     """Fused rows as the host reads them, with one more column, the `flag`, which is always true.
 
@@ -48,7 +53,7 @@ class _Reader:
 
     def batches(self, wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for batch in self.rows.batches([name for name in wanted if name != self.flag], self.filters):
-            yield batch.append_column(self.flag, pa.repeat(True, batch.num_rows)).select(wanted)
+            yield batch.append_column(self.flag, _all_true(batch.num_rows)).select(wanted)
 
 
 class FusedFrame(DataFrame):
