@@ -78,8 +78,8 @@ def _widened(dtype: np.dtype[Any], fill: Any) -> np.dtype[Any]:
     return F32 if dtype.itemsize <= 2 and dtype != BOOL else F64
 
 
-def _look_up_words(words: Any, codes: Any) -> Any:
-    return np.asarray(words)[codes.ravel()].reshape(codes.shape)
+def _look_up_texts(texts: Any, codes: Any) -> Any:
+    return np.asarray(texts)[codes.ravel()].reshape(codes.shape)
 
 
 def _blockwise(function: Callable[..., Any], *args: Any) -> Callable[[Any], Any]:
@@ -94,17 +94,17 @@ def _blockwise(function: Callable[..., Any], *args: Any) -> Callable[[Any], Any]
     return apply
 
 
-def _look_up_lazily(words: Any, extra: Any, places: Any) -> Any:
+def _look_up_lazily(texts: Any, extra: Any, places: Any) -> Any:
     import dask.array as da
 
     table = (
-        words
+        texts
         if extra is None
-        else da.concatenate([words.astype(np.result_type(words.dtype, extra)), da.from_array(extra, -1)])
+        else da.concatenate([texts.astype(np.result_type(texts.dtype, extra)), da.from_array(extra, -1)])
     )
     index = tuple(range(places.ndim))
     return da.blockwise(
-        _look_up_words,
+        _look_up_texts,
         index,
         table,
         (-1,),
@@ -166,9 +166,9 @@ class AggregateBinder:
             )
         places = Variable(np.arange(data.size).reshape(data.shape), read.axes, I64)
         if not self.binder.skipna or data.dtype.kind not in "Ocf":
-            return Term(places, words=data.ravel())
+            return Term(places, texts=data.ravel())
         is_missing = np.asarray(pd.isna(data)) if read.chunks is None else data.map_blocks(pd.isna, dtype=bool)
-        return Term(places, words=data.ravel(), missing=Variable(is_missing, read.axes, BOOL))
+        return Term(places, texts=data.ravel(), missing=Variable(is_missing, read.axes, BOOL))
 
     def bind(self) -> BoundAggregate:
         if self.kind in ("mean", "var", "std"):
@@ -256,16 +256,16 @@ class AggregateBinder:
                 NAT,
                 self._restore_time(value),
             )
-        elif value.words is not None:
-            words, extra = value.words, None
-            x, dtype, fill, missing = value.expr, I64, words.size, -1
+        elif value.texts is not None:
+            texts, extra = value.texts, None
+            x, dtype, fill, missing = value.expr, I64, texts.size, -1
             if can_be_empty or value.missing != FALSE:
-                fits = isinstance(setting.fill_value, str) and words.dtype.kind == "U" and (skipna or not gaps)
-                extra = np.array([setting.fill_value] * 2) if fits else _fill_and_nan(setting.fill_value, words.dtype)
-            if isinstance(words, np.ndarray):
-                restore = _blockwise(_look_up_words, words if extra is None else np.concatenate([words, extra]))
+                fits = isinstance(setting.fill_value, str) and texts.dtype.kind == "U" and (skipna or not gaps)
+                extra = np.array([setting.fill_value] * 2) if fits else _fill_and_nan(setting.fill_value, texts.dtype)
+            if isinstance(texts, np.ndarray):
+                restore = _blockwise(_look_up_texts, texts if extra is None else np.concatenate([texts, extra]))
             else:
-                restore = functools.partial(_look_up_lazily, words, extra)
+                restore = functools.partial(_look_up_lazily, texts, extra)
         else:
             x, dtype, fill, missing, restore = (
                 value.expr,

@@ -109,7 +109,7 @@ class Binder(Reader):
         kind, dims, skipna = (node._options[name] for name in ("kind", "dims", "skipna"))
         with self.scope.inner(dims) as role:
             term = self.term(node._args[0])
-        if term.words is not None or (term.clock and kind == "sum" and term.clock.is_date):
+        if term.texts is not None or (term.clock and kind == "sum" and term.clock.is_date):
             raise TypeError(f"an inner .{kind}() takes numbers; found {term.describe()}")
         body, term = term.expr, replace(term, nullable=term.nullable and kind != "sum")
         found = {axis.name: axis for axis in body.axes if axis.role == role}

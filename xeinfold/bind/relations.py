@@ -110,8 +110,8 @@ def _period(reader: Reader, node: Operand, source: Term) -> Any:
 def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
     target, source = _sides(reader, node)
     period = _period(reader, node, source)
-    if target.words is not None or source.words is not None:
-        side, labels = ("source", source) if source.words is not None else ("target", target)
+    if target.texts is not None or source.texts is not None:
+        side, labels = ("source", source) if source.texts is not None else ("target", target)
         found = f"{reader.scope.home_title(side)} has {labels.describe()}"
         raise TypeError(f"{node!r} needs numbers or times; {found}. Convert it, or count with xf.steps.")
     slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32

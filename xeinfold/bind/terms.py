@@ -19,33 +19,33 @@ _FLIPPED = {"greater": "less", "greater_equal": "less_equal"}
 _SIGNS = {"bitwise_and": "&", "bitwise_or": "|"}
 _FLOAT_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh")
 _UNROLLED_POWERS = range(2, 5)
-_WORD_KINDS: dict[type, str] = {pd.Period: "periods", pd.Interval: "intervals", tuple: "tuples"}
+_TEXT_KINDS: dict[type, str] = {pd.Period: "periods", pd.Interval: "intervals", tuple: "tuples"}
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A number; or, with `clock`, ticks of time; or, with `words`, places in that sorted list of strings."""
+    """A number; or, with `clock`, ticks of time; or, with `texts`, places in that sorted list of strings."""
 
     expr: Expr
     weak: bool = False  # does not widen the type of what it meets
     clock: Clock | None = None
-    words: Any = None
+    texts: Any = None
     missing: Expr = FALSE  # for times and text, whose integers have no NaN
-    ranked: bool = False  # `words` are in the order of a categorical's ranks, not sorted
+    ranked: bool = False  # `texts` are in the order of a categorical's ranks, not sorted
     nullable: bool = False  # booleans with gaps, held as 0, 1 and NaN
 
     @property
     def is_number(self) -> bool:
-        return self.clock is None and self.words is None
+        return self.clock is None and self.texts is None
 
     def describe(self) -> str:
-        if self.words is None:
+        if self.texts is None:
             return self.clock.describe() if self.clock else str(self.expr.dtype)
-        return _WORD_KINDS.get(type(_first_word(self)), "text")
+        return _TEXT_KINDS.get(type(_first_text(self)), "text")
 
 
-def _first_word(term: Term) -> object:
-    return term.words[0] if isinstance(term.words, np.ndarray) and term.words.size else None
+def _first_text(term: Term) -> object:
+    return term.texts[0] if isinstance(term.texts, np.ndarray) and term.texts.size else None
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ def from_pandas(data: pd.api.extensions.ExtensionArray, axes: tuple[Axis, ...], 
     return from_array(data.to_numpy(), axes, label, title)
 
 
-def _from_codes(codes: np.ndarray, words: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
+def _from_codes(codes: np.ndarray, texts: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
     variable = Variable(codes.astype(I64), axes, I64, label)
     missing = call("less", variable, Constant(0, I64)) if np.any(codes < 0) else FALSE
-    return Term(variable, words=words, missing=missing)
+    return Term(variable, texts=texts, missing=missing)
 
 
 def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
@@ -104,10 +104,10 @@ def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) 
     if valid.size and times.is_cftime(valid[0]):
         return _from_ticks(*times.cftime_ticks(values, title), axes, label)
     try:
-        codes, words = pd.factorize(values.ravel(), sort=True)
+        codes, texts = pd.factorize(values.ravel(), sort=True)
     except TypeError as error:
         raise TypeError(f"{title} has dtype object, with values that cannot be ordered: {error}") from None
-    return _from_codes(codes.reshape(values.shape), np.asarray(words, values.dtype), axes, label)
+    return _from_codes(codes.reshape(values.shape), np.asarray(texts, values.dtype), axes, label)
 
 
 def _from_nullable_booleans(values: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
@@ -133,8 +133,8 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
         return item
     value = item.value
     is_number = isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)
-    if isinstance(value, str) and beside and isinstance(_first_word(beside), pd.Period):
-        return _from_objects(np.array(pd.Period(value, beside.words[0].freq)), (), True, repr(value))
+    if isinstance(value, str) and beside and isinstance(_first_text(beside), pd.Period):
+        return _from_objects(np.array(pd.Period(value, beside.texts[0].freq)), (), True, repr(value))
     if isinstance(value, str | bytes) and not (beside and beside.clock):
         return _from_objects(np.array(value), (), True, repr(value))
     if not is_number or (beside and beside.clock):
@@ -156,9 +156,9 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
 
 
 def naming_hint(term: Term) -> str:
-    if term.words is None or term.expr.axes or len(term.words) != 1:
+    if term.texts is None or term.expr.axes or len(term.texts) != 1:
         return ""
-    name = repr(str(term.words[0]))
+    name = repr(str(term.texts[0]))
     return f". For a variable, write xf.source({name}) or xf.target({name})."
 
 
@@ -212,18 +212,18 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
         tick = min(a.clock.tick, b.clock.tick)
         unit = min(a.clock.unit, b.clock.unit, key=times.NANOSECONDS.__getitem__)
         return _in_ticks(a, tick, unit), _in_ticks(b, tick, unit)
-    if a.words is not None and b.words is not None:
+    if a.texts is not None and b.texts is not None:
         for ranks, other in (a, b), (b, a):
-            if ranks.ranked and (placed := _in_ranks(other, ranks.words)):
+            if ranks.ranked and (placed := _in_ranks(other, ranks.texts)):
                 return (a, placed) if other is b else (placed, b)
-        kinds = {a.words.dtype.kind, b.words.dtype.kind}
-        lists = [words.astype(str) if "S" in kinds and len(kinds) > 1 else words for words in (a.words, b.words)]
+        kinds = {a.texts.dtype.kind, b.texts.dtype.kind}
+        lists = [texts.astype(str) if "S" in kinds and len(kinds) > 1 else texts for texts in (a.texts, b.texts)]
         try:
-            words = np.union1d(*lists)
+            texts = np.union1d(*lists)
         except TypeError as error:
             raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}: {error}") from None
-        first, second = (np.searchsorted(words, own) for own in lists)
-        return _in_words(a, first, words, ranked=False), _in_words(b, second, words, ranked=False)
+        first, second = (np.searchsorted(texts, own) for own in lists)
+        return _in_texts(a, first, texts, ranked=False), _in_texts(b, second, texts, ranked=False)
     raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
 
 
@@ -247,15 +247,15 @@ def _in_ticks(term: Term, tick: int, unit: str) -> Term:
 
 
 def _in_ranks(term: Term, ranks: np.ndarray) -> Term | None:
-    """None if a word has no rank, or if the term ranks its words otherwise."""
-    places = pd.Index(ranks).get_indexer(term.words)
+    """None if a text has no rank, or if the term ranks its texts otherwise."""
+    places = pd.Index(ranks).get_indexer(term.texts)
     if np.any(places < 0) or (term.ranked and np.any(np.diff(places) < 0)):
         return None
-    return _in_words(term, places, ranks, ranked=True)
+    return _in_texts(term, places, ranks, ranked=True)
 
 
-def _in_words(term: Term, places: np.ndarray, words: np.ndarray, ranked: bool) -> Term:
-    """`places` has the place in `words` of each of the term's own words."""
+def _in_texts(term: Term, places: np.ndarray, texts: np.ndarray, ranked: bool) -> Term:
+    """`places` has the place in `texts` of each of the term's own texts."""
     places = np.append(places, -1)
 
     def recode(node: Expr) -> Expr:
@@ -263,7 +263,7 @@ def _in_words(term: Term, places: np.ndarray, words: np.ndarray, ranked: bool) -
             return Variable(np.asarray(places[node.values]), node.dims, I64, node.label)
         return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
 
-    return replace(term, expr=recode(term.expr), words=words, ranked=ranked)
+    return replace(term, expr=recode(term.expr), texts=texts, ranked=ranked)
 
 
 def _pair(a: Term | Literal, b: Term | Literal, as_date: bool | None = None) -> tuple[Term, Term]:
@@ -278,7 +278,7 @@ def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
     if a.is_number and b.is_number:
         dtype = _common_type(a, b, comparing=True)
         return Term(call(op, cast(a.expr, dtype), cast(b.expr, dtype)))
-    ranks = a.words if a.ranked else b.words if b.ranked else None
+    ranks = a.texts if a.ranked else b.texts if b.ranked else None
     a, b = same_scale(a, b, "a comparison")
     if ranks is not None and not a.ranked and op not in ("equal", "not_equal"):
         raise ValueError(

@@ -62,7 +62,7 @@ def _forgiving(d: Separation, radius: Expr) -> Expr:
 def window(reader: Reader, node: Operand) -> Term:
     with reader.planning():
         d = separation(reader, node._args[0], even=True)
-    if d.term.words is not None or (d.term.clock and d.term.clock.is_date):
+    if d.term.texts is not None or (d.term.clock and d.term.clock.is_date):
         raise TypeError(f"xf.window takes an offset or a distance; found {d.term.describe()}")
     before = _width(reader, node._args[1], d, "window")
     after = before if node._args[1] is node._args[2] else _width(reader, node._args[2], d, "window")
@@ -118,7 +118,7 @@ def kernel(reader: Reader, node: Operand) -> Term:
     else:
         with reader.planning():
             d = separation(reader, node._args[0], even=True)
-    if d.term.words is not None or (d.term.clock and d.term.clock.is_date):
+    if d.term.texts is not None or (d.term.clock and d.term.clock.is_date):
         raise TypeError(f"xf.{kind} takes an offset or a distance; found {d.term.describe()}")
     width = _width(reader, node._args[1], d, kind)
     message = f"the width of xf.{kind} must be positive; found {node._args[1]!r}"
