@@ -10,13 +10,18 @@ import xarray as xr
 from hypothesis import strategies as st
 
 import xeinfold as xf
-from xeinfold import rounding
+from xeinfold import calls, rounding
 from xeinfold.run import recent
 from xeinfold.schedule import blocks, pieces, tasks, threads
 
 S, T = xf.source, xf.target
 TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e-310, 1e300, -1e300, 1.7e308]
+
+
+def bound(ds, aggregate, where=None):
+    """The IR of a fold over `t`."""
+    return calls.fold(ds, aggregate, "t", where, None, None, True, np.nan)._bind()[None].fold
 
 
 def random(*shape, dtype="float64", seed=0, gaps=0.0):

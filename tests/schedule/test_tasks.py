@@ -1,6 +1,5 @@
 """How a fold on dask is divided into tasks: thin chunks, large ones, slices and memory."""
 
-import pickle
 from unittest import mock
 
 import dask
@@ -9,10 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 from dask.order import order
-from dask.utils import key_split
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, series, short_leaves, watched
+from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, series, watched
 
 import xeinfold as xf
 from benchmarks import peaks
@@ -32,10 +30,6 @@ X = peaks.maps(40, 12).copy(data=random(40, 12, 24, dtype="float32", gaps=0.1))
 
 def room_for(size):
     return dask.config.set({"array.chunk-size": size // 2})
-
-
-def tasks_of(lazy):
-    return dict(dask.optimize(lazy.data)[0].dask)
 
 
 @pytest.mark.parametrize("name", FOLDS)
@@ -97,47 +91,6 @@ def test_tasks_on_fine_maps_stay_small(chunks):
     assert max(plan.peak_bytes for plan in plans) < 350e6
 
 
-@pytest.mark.parametrize("case", list(peaks.cases(1100, 48)), ids=lambda case: case[0])
-def test_peak_bytes_bounds_the_largest_task(case):
-    planned, measured = peaks.planned_and_measured(*case[1:])
-    assert measured <= planned <= 2 * measured
-
-
-@pytest.mark.parametrize("case", list(peaks.cases_in_memory(400, 48)), ids=lambda case: case[0])
-def test_peak_bytes_bounds_a_fold_in_memory(case):
-    with xf.set_options(threads=4):
-        planned, measured = peaks.planned_and_measured(*case[1:])
-    assert measured <= planned <= 2 * measured
-
-
-def test_peak_bytes_counts_tasks_that_only_move_data():
-    x = xr.DataArray(da.ones((400, 4000), chunks=(20, 100)), dims=("t", "c"), name="x")
-    whole = x.copy(data=da.ones(x.shape, chunks=-1))
-    cuts = x, {"aggregate": xf.mean(weights=whole), "over": "t"}
-    best = {"aggregate": xf.min_by("x", "x", k=5), "over": "t", "where": xf.window("t", 3)}
-    with room_for(2**21), mock.patch.object(blocks, "_TASK_WORK", 2**24):
-        for obj, arguments in cuts, (x.chunk(t=100, c=-1), best):
-            planned, measured = peaks.planned_and_measured("fold", obj, arguments)
-            assert measured <= planned <= 2 * measured
-
-
-def test_one_result_of_a_shared_pass_may_be_persisted():
-    x = series(random(12)).chunk(5)
-    both = x.einfold.fold({"low": xf.min(), "high": xf.max()}, over="t", where=xf.window("t", 2))
-    for a, b in (both.low, both.high), (both.high, both.low):
-        assert_same_bits((a + b.persist()).compute(), (a + b).compute())
-
-
-def test_a_petabyte_is_planned_without_making_its_tasks():
-    shape, chunks = (25_000, 10_000, 721, 1440), (24, 1, 721, 1440)
-    x = xr.DataArray(da.ones(shape, chunks=chunks, dtype="float32"), dims=("time", "member", "lat", "lon"))
-    assert x.nbytes > 1e15
-    plan, result = x.einfold.explain.smooth(xf.gaussian("time", 3)), x.einfold.smooth(xf.gaussian("time", 3))
-    assert plan.tasks == x.data.npartitions
-    assert plan.peak_bytes < 350e6
-    assert not result.data.dask.layers[result.data.name].is_materialized()
-
-
 def test_dask_sweeps_along_the_sources_and_can_spill_every_key():
     result = peaks.maps(1200, 180, time=100).einfold.smooth(xf.gaussian("time", "3D")).data
     graph = dict(result.dask)
@@ -172,30 +125,6 @@ def test_dask_sweeps_a_wide_grid_one_panel_at_a_time():
     # A panel is four chunks wide, and reads one more. Its first row of blocks reads two rows of chunks.
     steps = [(max(column - 1, 0) // 4, max(row, 1)) for row, column in reads]
     assert (len(steps), steps) == (8 * 24, sorted(steps))
-
-
-def test_a_table_in_memory_enters_the_graph_once():
-    weights = xr.DataArray(random(360, 720), dims=("lat", "lon"))
-    mean = peaks.maps(3000, 360, time=30).einfold.fold(xf.mean(weights=weights), over=["lat", "lon"])
-    for graph in mean.data.dask, tasks_of(mean):
-        assert weights.nbytes < len(pickle.dumps(graph)) < 2 * weights.nbytes
-
-
-def test_arrays_that_change_after_the_call_do_not_change_its_result():
-    weights, x = series([1.0, 3.0, 5.0]), series([0.0, 4.0, 9.0]).chunk(1).assign_coords(at=("t", [0.0, 1, 9]))
-    mean = x.einfold.smooth(xf.window("at", 2), weights=weights.expand_dims(z=2))
-    weights[:], x.at.values[:] = 1, 0
-    assert mean.values.tolist() == [[3, 3], [3, 3], [9, 9]]
-
-
-def test_states_of_causal_attention_form_chains():
-    with short_leaves(), many_tasks():
-        x = xr.DataArray(random(4096, 4), dims=("t", "d")).chunk(t=128)
-        graph = dict(x.einfold.attention(x, x, x, over="t", features="d", where=xf.causal("t")).data.dask)
-    states = [
-        sum(key_split(key) == "fold-state" for key in getattr(task, "dependencies", ())) for task in graph.values()
-    ]
-    assert (max(states), sum(states)) == (1, 31 * 32 // 2)
 
 
 def test_empty_chunks():

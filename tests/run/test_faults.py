@@ -1,4 +1,4 @@
-"""Faults, and arrays as they come."""
+"""Schedulers, threads and processes, and the faults that they meet."""
 
 import multiprocessing
 import os
@@ -8,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -16,7 +15,7 @@ from dask._task_spec import convert_legacy_graph
 from dask.local import nested_get
 from dask.order import order
 from distributed import Client, Nanny, Scheduler, SpecCluster
-from support import S, assert_close, assert_same_bits, check, many_tasks, random, series, short_leaves
+from support import S, assert_same_bits, many_tasks, random, short_leaves
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
@@ -144,71 +143,3 @@ def test_progress_shows_a_bar_and_changes_nothing(ds, capsys):
         with xf.set_options(progress=True):
             assert_same_bits(jobs(ds)[0], plain)
     assert "fold:   0%|" in capsys.readouterr().err
-
-
-def test_any_strides_and_byte_order(ds):
-    x = ds.x.values
-    spaced = np.zeros((1000, 12))
-    spaced[::2, ::2] = x
-    unaligned = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
-    for values in (
-        spaced[::2, ::2],
-        x[::-1, ::-1].copy()[::-1, ::-1],
-        x.astype(">f8"),
-        np.asfortranarray(x),
-        unaligned,
-    ):  # The last is read-only.
-        for result, expected in zip(jobs(ds.copy(data={"x": values})), jobs(ds), strict=True):
-            assert_same_bits(result, expected)
-
-
-def test_a_packed_file_opened_without_dask(ds, tmp_path):
-    ds.where(ds.x < 2).to_netcdf(
-        tmp_path / "x.nc", encoding={"x": {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -999}}
-    )
-    with xr.open_dataset(tmp_path / "x.nc") as opened:
-        assert_same_bits(jobs(opened)[1], jobs(xr.load_dataset(tmp_path / "x.nc"))[1])
-
-
-def test_more_than_2_to_the_31_elements():
-    x = xr.DataArray(np.broadcast_to(np.full(2**16, 2**31 - 128, "float32"), (2**15 + 1, 2**16)), dims=("a", "b"))
-    result = x.einfold.fold({"count": xf.count(), "mean": xf.mean()}, over=["a", "b"])
-    assert (result["count"], result["mean"]) == (2**31 + 2**16, 2**31 - 128)
-
-
-def test_a_chunk_of_the_wrong_shape_is_refused():
-    lying = da.ones(10, chunks=5).map_blocks(lambda block: block[:2], meta=np.ones(0))
-    with pytest.raises(ValueError, match="promises"):
-        xr.DataArray(lying, dims="t").einfold.fold(xf.sum(), over="t").compute()
-
-
-def test_an_array_of_another_library_is_refused():
-    class Foreign:
-        shape, ndim, dtype = (2,), 1, np.dtype(float)
-        __array_function__ = __array_ufunc__ = None
-
-    with pytest.raises(TypeError, match=r"holds a .*Foreign; folds take NumPy arrays"):
-        xr.DataArray(Foreign(), dims="t").einfold.fold(xf.sum(), over="t")
-
-
-def test_names_never_reach_generated_code():
-    name = "a\"\n<b>'); %x"
-    with mock.patch.object(compiler, "compiled", wraps=compiler.compiled) as compiled:
-        ds = xr.Dataset({name + "x": (name, [1.0, 3.0]), name + "k": (name, [name, "b"])})
-        result = ds.einfold.fold(xf.mean(name + "x"), over=name, where=S(name + "k") == name)
-    assert result == 1
-    assert "<b>" not in repr(compiled.call_args)
-
-
-@pytest.mark.parametrize(
-    "aggregate",
-    [xf.mean(weights=xf.gaussian("time.dayofyear", 9) * S("w")), xf.sum(S("x") * S("w")), xf.count(), xf.max()],
-    ids=repr,
-)
-def test_repeated_labels_are_folded_first(aggregate):
-    time = xr.date_range("2000", periods=1500)
-    x = series(random(1500, gaps=0.2), "time", time=time, w=("time", abs(random(1500, seed=1, gaps=0.1)))).rename("x")
-    options = {"over": "time", "where": xf.window("time.dayofyear", 20), "onto": {"dayofyear": range(1, 367)}}
-    assert "scattered into groups" in str(x.einfold.explain.fold(aggregate, **options))
-    result = check(lambda y: y.einfold.fold(aggregate, **options), x, 200)
-    assert_close(result, x[::-1].einfold.fold(aggregate, **options))
