@@ -17,7 +17,8 @@ from .bind.groups import resampling_hint
 from .bind.request import Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
 from .formula import aggregates
-from .formula.aggregates import Aggregate
+from .formula.aggregates import Aggregate, spec_of
+from .formula.nodes import VariableNode
 from .formula.operands import (
     Dims,
     Operand,
@@ -44,19 +45,23 @@ class Call:
 
     @property
     def _takes_each_variable(self) -> bool:
-        is_bare = isinstance(self.aggregate, Aggregate) and self.aggregate._value is None
+        is_bare = isinstance(self.aggregate, Aggregate) and spec_of(self.aggregate).value is None
         return is_bare and isinstance(self.request.obj, xr.Dataset)
 
     def _bind(self) -> dict[Hashable, Bound]:
         request, aggregate = self.request, self.aggregate
         if isinstance(aggregate, Aggregate) and self._takes_each_variable:
-            names = datasets.aggregated_names(request, aggregate._operands.values())
-            return bind(request, {name: (aggregate, source(name)) for name in names})
+            spec = spec_of(aggregate)
+            names = datasets.aggregated_names(request, spec.operands.values())
+            return bind(request, {name: (spec, source(name)) for name in names})
         itself = source(request.obj) if isinstance(request.obj, xr.DataArray) else None
-        specs: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
+        given: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
+        specs = {name: spec_of(each) for name, each in given.items()}
         for name, spec in specs.items():
-            if spec._value is None and itself is None:
-                raise ValueError(f"on a Dataset, each aggregate of a dict needs an operand; {name!r} is xf.{spec!r}")
+            if spec.value is None and itself is None:
+                raise ValueError(
+                    f"on a Dataset, each aggregate of a dict needs an operand; {name!r} is xf.{spec.text()}"
+                )
         return bind(request, {name: (spec, itself) for name, spec in specs.items()})
 
     def run(self) -> Any:
@@ -130,9 +135,9 @@ def fold(obj: Any, aggregate: Any, over: Dims, where: Any, onto: Any, by: Any, s
 def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:
     sizes: dict[Hashable, int] = {}
     for node in nodes(operand):
-        if node._op in ("source", "target"):
-            home = request.onto if node._op == "target" and request.onto is not None else request.obj
-            name = node._options["name"]
+        if isinstance(node, VariableNode):
+            home = request.onto if node.side == "target" and request.onto is not None else request.obj
+            name = node.name
             known = home.variables if isinstance(home, xr.Dataset) else {}
             array: Any = (
                 name if isinstance(name, xr.DataArray) else known[name] if name in known else look_up(home, name)

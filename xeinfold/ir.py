@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias, TypeVar
 from typing import cast as typed
 
 import numpy as np
@@ -197,24 +197,22 @@ class Pipeline(Expr):
 
 PIPELINES = ("inner_sum", "inner_min", "inner_max")
 TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
-COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
-# `weighs(w)` is true of a weight that is neither 0 nor NaN.
-PREDICATES = COMPARISONS | {"isnan", "isfinite", "weighs"}
+# The functions that give a boolean, whatever they take. They stand here because the catalog is built on the IR.
+PREDICATES = frozenset({"less", "less_equal", "equal", "not_equal", "isnan", "isfinite", "weighs"})
 
 
 def call(op: str, *args: Expr) -> Expr:
-    """An elementwise operation, named as in NumPy, on arguments that already have one type.
-
-    The others: `gate(m, x)` is x where m and 0 elsewhere, also as a factor. `wrap(d, p)` brings d into [−p/2, p/2).
-    `reach(m)` is m, marked as admitting only sources near the target.
-    `arc(h, g)` is the angle between unit vectors a and b, from h = |a − b|²/4 and g = |a + b|²/4.
-    An `exp` whose `detail` is b has an argument within [−b, 0].
-    """
+    """A function that `catalog/functions` declares, on arguments that already have the type that it works in."""
     return Expr(op, args, BOOL if op in PREDICATES else args[-1].dtype)
 
 
+def is_call(node: Expr) -> bool:
+    """Whether `node` is an elementwise function. Every other kind of node has a subclass."""
+    return type(node) is Expr
+
+
 def greatest_decay(exp: Expr) -> float:
-    """How far below 0 the argument of an `exp` is known to stay; infinite if nothing is known."""
+    """How far below 0 the argument of an `exp` is known to stay, which is its `detail`; infinite if unknown."""
     return math.inf if exp.detail is None else typed(float, exp.detail)
 
 
@@ -376,27 +374,21 @@ def rewritten(item: Item, rule: Callable[[Expr], Expr], ops: Container[str]) -> 
     return map_exprs(item, transformer(rule))
 
 
-@dataclass(frozen=True)
-class Aggregate:
-    """What is gathered for each target. `kind` is the aggregate's public name."""
+@dataclass(frozen=True, kw_only=True)
+class AggregateNode:
+    """What a fold gathers for each target. Each aggregate is a subclass, in `catalog/aggregates`, with more fields."""
 
-    kind: str
+    name: ClassVar[str]  # as users call it
+
     value: Expr
-    dtype: DType
-    skipna: bool = True
-    where: Expr = TRUE
-    weight: Expr | None = None
-    log_weight: Expr | None = None
-    key: Expr | None = None
-    rank: Axis | None = None  # of the best k
-    fill: Expr | None = None
-    missing: Expr | None = None  # what a missing key or duration makes of the result, without `skipna`
-    spoils: Expr = FALSE  # those that are missing without being NaN
-    wraps: bool = False  # an integer sum that overflows, as in SQL
-    ddof: Expr | None = None
-    min_count: Expr | None = None
-    most_missing: Expr | None = None  # the weight of missing values, over that of present ones
-    keep: Expr = TRUE  # a condition on the target; the result is NaN where it fails
+    dtype: DType  # of the result
+    skipna: bool
+    where: Expr = TRUE  # a condition on the pairs, beside the fold's mask
+
+    @property
+    def new_axis(self) -> Axis | None:
+        """A last axis that the aggregate adds to the result, such as that of the best k."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -409,16 +401,17 @@ class Grouping:
 class Fold:
     """An aggregate over `sources`, for each position in `outputs`, of the pairs that `mask` admits."""
 
-    aggregate: Aggregate
+    aggregate: AggregateNode
     sources: tuple[Axis, ...]
-    outputs: tuple[Axis, ...]  # with the grouping's axis, and without an aggregate's rank
+    outputs: tuple[Axis, ...]  # with the grouping's axis, and without the aggregate's `new_axis`
     targets: frozenset[Axis] = frozenset()  # the outputs that only the target side has
     mask: Expr = TRUE
     grouping: Grouping | None = None
 
     @property
     def result_axes(self) -> tuple[Axis, ...]:
-        return self.outputs if self.aggregate.rank is None else (*self.outputs, self.aggregate.rank)
+        new = self.aggregate.new_axis
+        return self.outputs if new is None else (*self.outputs, new)
 
 
 def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:

@@ -32,3 +32,10 @@ WORTH_GROUPING = 1000  # sources, from which those with one label are summed fir
 WORTH_ORDERING = 128  # scattered points, above which they are summed along a curve
 CURVE_BITS = 13  # of each coordinate on that curve
 SCATTERED_JUMP = 1 / 32  # Points are scattered if the mean step between them is over this share of their extent.
+
+# Tapers
+
+# The edge of a taper is moved by this share, since truncate × sigma may round to just under the offset that it means.
+EDGE_FORGIVEN = 2.0**-50
+# How far a truncated taper's logarithm falls is rounded up to one of these, so that a new `truncate` rarely compiles.
+DECAYS = (13, 45)

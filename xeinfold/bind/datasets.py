@@ -6,20 +6,19 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import xarray as xr
 
+from ..formula.nodes import AlongNode, GreatCircleNode, InnerNode, Name, Node, VariableNode, has_both_sides
 from ..formula.operands import Operand, nodes
 from . import attributes, sphere
 from .request import Request
 from .scope import Labelled, look_up
 
 
-def _named(obj: Labelled, node: Operand) -> list[Hashable | xr.DataArray]:
+def _named(obj: Labelled, node: Node) -> list[Name]:
     """The variables that one node of an operand reads from `obj`."""
-    if node._op == "great_circle":
+    if isinstance(node, GreatCircleNode):
         title = f"the {type(obj).__name__}"
-        return [
-            sphere.find(obj, key, title) if node._options[key] is None else node._options[key] for key in ("lat", "lon")
-        ]
-    return [node._options["name"]] if "name" in node._options else []
+        return [sphere.find(obj, key, title) if name is None else name for key, name in node.names.items()]
+    return [node.name] if isinstance(node, VariableNode | AlongNode) else []
 
 
 def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ...]:
@@ -28,28 +27,32 @@ def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ..
     of_helpers = {
         node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node)]
         for node in listed
-        if node._op not in ("source", "target")
+        if not isinstance(node, VariableNode)
     }
     helped = {dim for dims in of_helpers.values() for dim in dims}
-    inner = {dim for node in listed if node._op == "inner" for dim in node._options["dims"]}
-    on_targets = {_identity(node) for node in listed if node._op == "target"}
-    facing = {arg for node in listed if {arg._op for arg in node._args} == {"source", "target"} for arg in node._args}
+    inner = {dim for node in listed if isinstance(node, InnerNode) for dim in node.dims}
+    on_targets = {_identity(node) for node in listed if isinstance(node, VariableNode) and node.side == "target"}
+    facing = {arg for node in listed if has_both_sides(node) for arg in node.children}
     dims: list[Hashable] = []
     for node in listed:
         dims += of_helpers.get(node, [])
-        if node._op == "source" and (node in facing or _identity(node) in on_targets):
+        if (
+            isinstance(node, VariableNode)
+            and node.side == "source"
+            and (node in facing or _identity(node) in on_targets)
+        ):
             along = _label_dims(obj, node, inner)
             # Labels that vary along a helper's dimension tell the sides apart already, as basins do in a zonal mean.
             dims += along if helped.isdisjoint(along) else []
     return tuple(dict.fromkeys(dims))
 
 
-def _identity(node: Operand) -> Hashable:
-    name: Hashable | xr.DataArray = node._options["name"]
+def _identity(node: VariableNode) -> Hashable:
+    name = node.name
     return (id(name) if name.name is None else name.name) if isinstance(name, xr.DataArray) else name
 
 
-def _dims_of(obj: Labelled, name: Hashable | xr.DataArray, node: Operand) -> tuple[Hashable, ...]:
+def _dims_of(obj: Labelled, name: Hashable | xr.DataArray, node: Node) -> tuple[Hashable, ...]:
     if not isinstance(name, xr.DataArray) and name in obj.dims and name not in obj.coords:
         return (name,)
     array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
@@ -58,9 +61,9 @@ def _dims_of(obj: Labelled, name: Hashable | xr.DataArray, node: Operand) -> tup
     return array.dims
 
 
-def _label_dims(obj: Labelled, node: Operand, inner: set[Hashable]) -> list[Hashable]:
-    """The dimensions of the labels that `node` reads. A field, such as a bilateral filter compares, has none."""
-    dims = [dim for dim in _dims_of(obj, node._options["name"], node) if dim not in inner]
+def _label_dims(obj: Labelled, node: VariableNode, inner: set[Hashable]) -> list[Hashable]:
+    """The dimensions of what `node` reads, if that is labels. A field of data, as in a bilateral filter, is not."""
+    dims = [dim for dim in _dims_of(obj, node.name, node) if dim not in inner]
     name = _identity(node)
     is_coordinate = name in obj.coords or str(name).rsplit(".", 1)[0] in obj.coords
     return dims if is_coordinate or len(dims) == 1 else []

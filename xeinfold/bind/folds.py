@@ -11,8 +11,10 @@ import numpy as np
 import xarray as xr
 
 from .. import ir, reference
-from ..formula.aggregates import Aggregate
-from ..formula.operands import Operand
+from ..catalog.aggregates import DeclaredAggregate, Mean
+from ..formula.aggregates import AggregateSpec
+from ..formula.nodes import VariableNode
+from ..formula.operands import Operand, node_of
 from ..ir import F64, I64, TRUE, Axis, Expr, Fold, parameter
 from ..optimize import rewrite
 from . import attributes, hazards, layout, terms
@@ -61,9 +63,9 @@ def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs
     return is_square and bool(reference.evaluate(diagonal, tuple(diagonal.axes)).all())
 
 
-def _smoothed(aggregate: ir.Aggregate, request: Request, outputs: tuple[Axis, ...]) -> ir.Aggregate:
+def _smoothed(aggregate: DeclaredAggregate, request: Request, outputs: tuple[Axis, ...]) -> Mean:
     smoothing = request.smoothing
-    assert smoothing is not None
+    assert smoothing is not None and isinstance(aggregate, Mean)
     if smoothing.min_count > 1:
         aggregate = replace(aggregate, min_count=parameter(smoothing.min_count, I64))
     if smoothing.min_coverage > 0:
@@ -76,26 +78,25 @@ def _smoothed(aggregate: ir.Aggregate, request: Request, outputs: tuple[Axis, ..
     return aggregate
 
 
-def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | None]]) -> dict[Hashable, Bound]:
+def bind(request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand | None]]) -> dict[Hashable, Bound]:
     """`specs` has each aggregate, and the operand to take if it names none."""
     scope = Scope(request.obj, request.over, request.onto)
     binder = Binder(scope)
     binder.skipna = request.skipna
-    with binder.planning():
+    with binder.planning(), scope.recording() as mask_reads:
         mask = TRUE if request.where is None else terms.boolean(binder.term(request.where), "where")
-    mask_reads = list(scope.reads)
     groups = bind_groups(scope, request.by)
     grouping = groups.grouping if groups else None
     has_pairs = functools.partial(_every_target_has, request, mask, groups)
     results = {}
     for key, (spec, default) in specs.items():
-        operand = spec._value if spec._value is not None else default
+        operand = spec.value if spec.value is not None else default
         assert operand is not None
-        start = len(scope.reads)
-        aggregate_binder = AggregateBinder(binder, spec, operand, Setting(request.fill_value, has_pairs))
-        value_reads = scope.reads[start:]
-        bound = aggregate_binder.bind()
-        other_reads = scope.reads[start + len(value_reads) :] + mask_reads
+        with scope.recording() as value_reads:
+            aggregate_binder = AggregateBinder(binder, spec, operand, Setting(request.fill_value, has_pairs))
+        with scope.recording() as setting_reads:
+            bound = aggregate_binder.bind()
+        other_reads = setting_reads + mask_reads
         reads = value_reads + other_reads
         sources = scope.source_axes()
         if value_reads:
@@ -109,12 +110,13 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
         targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group")
         fold = rewrite.normalized(Fold(aggregate, sources, outputs, targets, mask, grouping))
         dims = layout.result_dims(fold.result_axes, groups)
-        bare = value_reads[0].array if operand._op in ("source", "target") else None
+        node = node_of(operand)
+        bare = value_reads[0].array if isinstance(node, VariableNode) else None
         coords = layout.coordinates(request, reads, dims, groups.labels if groups else {})
         attrs, encoding = (
             ({}, {})
-            if bare is None
-            else attributes.of_value(request, spec, operand._options["name"], bare, dims, coords)
+            if bare is None or not isinstance(node, VariableNode)
+            else attributes.of_value(request, spec.declared, node.name, bare, dims, coords)
         )
         results[key] = Bound(
             fold,
@@ -135,18 +137,18 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[Aggregate, Operand | N
     return results
 
 
-def _check_folds_something(sources: tuple[Axis, ...], reads: list[Read], spec: Aggregate, operand: Operand) -> None:
+def _check_folds_something(sources: tuple[Axis, ...], reads: list[Read], spec: AggregateSpec, operand: Operand) -> None:
     mentioned = {axis for read in reads for axis in read.axes}
     for axis in sources:
         if axis not in mentioned:
             dims = list(dict.fromkeys(dim for read in reads if read.side == "source" for dim in read.array.dims))
             raise ValueError(
-                f"over names {axis.name!r}, but the sources of xf.{spec._kind}({operand!r}) have only {dims}"
+                f"over names {axis.name!r}, but the sources of xf.{spec.declared.name}({operand!r}) have only {dims}"
             )
 
 
-def _formula(request: Request, spec: Aggregate, operand: Operand) -> str:
-    parts = [repr(Aggregate(spec._kind, operand, spec._operands, **spec._options)), f"over={list(request.over)}"]
+def _formula(request: Request, spec: AggregateSpec, operand: Operand) -> str:
+    parts = [spec._replace(value=operand).text(), f"over={list(request.over)}"]
     if request.where is not None:
         parts.append(f"where={request.where!r}")
     if request.by:

@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
-from ..formula.operands import Operand
+from ..formula.nodes import Node
 from . import packing, terms
 from .scope import Read, Scope
-from .terms import Literal, Term
+from .terms import Term, UserValue
 
 
 class Reader(abc.ABC):
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.skipna = True
-        self.widths: set[Read] = set()  # Their own dimensions, of bandwidths, are not targets.
+        # What the widths of windows and tapers read. A dimension that only they have lists bandwidths, not targets.
+        self.widths: set[Read] = set()
         self._planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
@@ -41,7 +42,10 @@ class Reader(abc.ABC):
         return self.variable(self._decoded[read], relates=True)
 
     def variable(self, read: Read, relates: bool = False) -> Term:
-        """What a pair helper `relates` serves as a coordinate, unless it is a whole field."""
+        """A variable as a term. If planning may need it, it is loaded and marked as a label.
+
+        `relates` says that a pair helper reads it. Then it counts as a coordinate, if it has at most two dimensions.
+        """
         array = read.array
         coordinate = read.is_coordinate or (relates and array.ndim <= 2)
         label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
@@ -49,12 +53,12 @@ class Reader(abc.ABC):
             self._terms[read, label] = _as_term(read, label)
         return self._terms[read, label]
 
-    def term(self, node: Operand) -> Term:
+    def settled(self, node: Node) -> Term:
         return terms.settle(self.item(node))
 
     @abc.abstractmethod
-    def item(self, node: Operand) -> Term | Literal:
-        """A literal is left as it is, to take its type from what it meets."""
+    def item(self, node: Node) -> Term | UserValue:
+        """A node as a term. A user's value is left as it is, to take its type from what it meets."""
 
 
 def _as_term(read: Read, label: bool) -> Term:

@@ -5,24 +5,33 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from .. import ir
-from ..formula.operands import Operand, refuse_quantity
+from ..formula.nodes import (
+    AlongNode,
+    CausalNode,
+    DistanceNode,
+    FunctionNode,
+    GreatCircleNode,
+    Node,
+    OffsetNode,
+    StepsNode,
+)
+from ..formula.operands import refuse_quantity
 from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
-from . import frames, sphere, terms, times, units
+from . import arithmetic, frames, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
-from .terms import Literal, Term
+from .terms import Term, UserValue
 
 _PERIODS = {"month": 12, "hour": 24}
 
 
 @dataclass(frozen=True)
 class Separation:
-    """An offset or a distance in full precision, with what windows and kernels need to know of it."""
+    """An offset or a distance in full precision, with what windows and tapers need to know of it."""
 
     term: Term
     narrow: bool = False  # all its labels are float32
@@ -41,22 +50,24 @@ def check_positions(a: Read, b: Read, *, remedy: str = "Give both sides labels, 
         )
 
 
-def _check_folded(reader: Reader, node: Operand, sources: list[Read]) -> None:
+def _check_folded(reader: Reader, node: Node, sources: list[Read]) -> None:
     if not any(axis.role == "source" for read in sources for axis in read.axes):
         dims = [dim for read in sources for dim in read.array.dims]
         raise ValueError(f"{node!r} runs along {dims}, which is not in over={list(reader.scope.over)}")
 
 
-def _sides(reader: Reader, node: Operand) -> tuple[Term, Term]:
+def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
     """The target's and the source's labels."""
-    scope, name = reader.scope, node._options["name"]
-    find = scope.positions if node._op == "steps" else scope.read
-    source = find(name, "source")
-    _check_folded(reader, node, [source])
-    target = find(name, "target")
-    if node._op == "steps":
+    scope, name = reader.scope, node.name
+    if isinstance(node, StepsNode):
+        source = scope.positions(node.name, "source")
+        _check_folded(reader, node, [source])
+        target = scope.positions(node.name, "target")
         check_positions(target, source, remedy="xf.steps ignores labels: to relate labels, use xf.offset.")
         return reader.labels(target), reader.labels(source)
+    source = scope.read(name, "source")
+    _check_folded(reader, node, [source])
+    target = scope.read(name, "target")
     if scope.onto is not None and scope.onto is not scope.obj:
         scope.check_unambiguous(name, "target")
     check_positions(target, source)
@@ -64,7 +75,7 @@ def _sides(reader: Reader, node: Operand) -> tuple[Term, Term]:
         bare, labelled = (target, source) if target.is_position else (source, target)
         raise ValueError(f"{node!r} compares the labels of {labelled.title} with {bare.title}, which has none")
     frames.check_comparable(scope, source, target)
-    if units.of(source.array) == units.RADIAN and node._options.get("period") == 360:
+    if units.of(source.array) == units.RADIAN and isinstance(node, OffsetNode) and node.period == 360:
         raise ValueError(f"{node!r} has a period in degrees, but {source.title} is in radians")
     return reader.labels(target), reader.labels(source)
 
@@ -80,7 +91,7 @@ def rounding(expr: Expr) -> float:
 
 
 def evened(expr: Expr) -> Expr:
-    """Float labels that are evenly spaced up to their rounding, evenly spaced in float64."""
+    """If float labels are evenly spaced but for their rounding, the even labels in float64; otherwise `expr`."""
     if not (isinstance(expr, Variable) and rounding(expr) and expr.values.ndim == 1):
         return expr
     labels = expr.values
@@ -92,10 +103,10 @@ def evened(expr: Expr) -> Expr:
     return Variable(even, expr.dims, F64, label=True) if np.all(np.abs(even - labels) <= rounding(expr)) else expr
 
 
-def _period(reader: Reader, node: Operand, source: Term) -> Any:
-    name, period = node._options["name"], node._options.get("period")
-    if node._op == "steps":
-        return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node._options["periodic"] else None
+def _period(reader: Reader, node: OffsetNode | StepsNode, source: Term) -> object:
+    if isinstance(node, StepsNode):
+        return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node.periodic else None
+    name, period = node.name, node.period
     if period is None and isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
         if field == "dayofyear" and (dates := look_up(reader.scope.obj, base)) is not None:
@@ -107,7 +118,7 @@ def _period(reader: Reader, node: Operand, source: Term) -> Any:
     return None if period is False else period
 
 
-def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
+def _offset(reader: Reader, node: OffsetNode | StepsNode, even: bool) -> Separation:
     target, source = _sides(reader, node)
     period = _period(reader, node, source)
     if target.texts is not None or source.texts is not None:
@@ -116,20 +127,20 @@ def _offset(reader: Reader, node: Operand, even: bool) -> Separation:
         raise TypeError(f"{node!r} needs numbers or times; {found}. Convert it, or count with xf.steps.")
     slack, narrow = 0.0, target.expr.dtype == source.expr.dtype == F32
     if target.clock or source.clock:
-        d = terms.binary("subtract", target, source)
+        d = arithmetic.binary("subtract", target, source)
     else:
         slack = max(rounding(target.expr), rounding(source.expr))
         whole = "f" not in (target.expr.dtype.kind, source.expr.dtype.kind)
         sides = (cast(evened(side.expr) if even else side.expr, I64 if whole else F64) for side in (target, source))
-        d = Term(call("subtract", *sides), weak=node._op == "steps")
+        d = Term(call("subtract", *sides), weak=isinstance(node, StepsNode))
     if period is None:
         return Separation(d, narrow, slack)
     return Separation(_wrapped(d, period), narrow, slack, periodic=True)
 
 
-def _wrapped(d: Term, period: Any) -> Term:
+def _wrapped(d: Term, period: object) -> Term:
     refuse_quantity(period, "period")
-    length = terms.settle(Literal(period), d)
+    length = terms.settle(UserValue(period), d)
     if length.describe() != d.describe() if d.clock else not isinstance(period, numbers.Real):
         raise TypeError(f"period must be {'a duration' if d.clock else 'a number'}; found {period!r}")
     assert isinstance(length.expr, Variable)
@@ -149,16 +160,16 @@ def _sum_of_squares(parts: list[Expr]) -> Expr:
     return total
 
 
-def _distance(reader: Reader, node: Operand, even: bool) -> Separation:
-    start = len(reader.scope.reads)
-    parts = [_offset(reader, arg, even) for arg in node._args]
-    frames.check_one_scale(reader.scope.reads[start:])
+def _distance(reader: Reader, node: DistanceNode, even: bool) -> Separation:
+    with reader.scope.recording() as reads:
+        parts = [_offset(reader, offset, even) for offset in node.offsets]
+    frames.check_one_scale(reads)
     squared = _sum_of_squares([cast(terms.number(part.term, "xf.distance"), F64) for part in parts])
     slack = math.hypot(*(part.slack for part in parts))
     return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
 
 
-def _great_circle(reader: Reader, node: Operand, even: bool) -> Separation:
+def _great_circle(reader: Reader, node: GreatCircleNode, even: bool) -> Separation:
     vectors, slack, narrow = [], 0.0, True
     sources, targets = (sphere.positions(reader.scope, node, side) for side in ("source", "target"))
     _check_folded(reader, node, sources)
@@ -175,30 +186,34 @@ def _great_circle(reader: Reader, node: Operand, even: bool) -> Separation:
         angles = (evened(lat), evened(lon)) if even else (lat, lon)
         vectors.append(sphere.half_unit_vector(*angles, lat_unit, lon_unit))
     near, far = (_sum_of_squares([call(op, t, s) for s, t in zip(*vectors, strict=True)]) for op in ("subtract", "add"))
-    radius = node._options["radius"]
+    radius = node.radius
     length = call("multiply", call("arc", near, far), parameter(radius, F64))
     slack = (math.radians(slack) + 1e-15) * radius
     return Separation(Term(length), narrow, slack, haversine=near, radius=radius)
 
 
-def separation(reader: Reader, node: Operand, even: bool) -> Separation:
-    if node._op in ("offset", "steps"):
+def separation(reader: Reader, node: Node, even: bool) -> Separation:
+    """With `even`, float labels that are evenly spaced up to their rounding are taken to be exactly so."""
+    if isinstance(node, OffsetNode | StepsNode):
         return _offset(reader, node, even)
-    if node._op == "distance":
+    if isinstance(node, DistanceNode):
         return _distance(reader, node, even)
-    if node._op == "great_circle":
+    if isinstance(node, GreatCircleNode):
         return _great_circle(reader, node, even)
-    if node._op in ("absolute", "negative"):
-        inside = separation(reader, node._args[0], even)
-        return Separation(terms.unary(node._op, inside.term), inside.narrow, inside.slack)
-    return Separation(reader.term(node))
+    if isinstance(node, FunctionNode) and node.function.name in ("absolute", "negative"):
+        inside = separation(reader, node.args[0], even)
+        return Separation(arithmetic.unary(node.function.name, inside.term), inside.narrow, inside.slack)
+    return Separation(reader.settled(node))
 
 
-def relation(reader: Reader, node: Operand) -> Term:
-    if node._op == "causal":
-        with reader.planning():
-            target, source = _sides(reader, node)
-        return terms.compare("less" if node._options["strict"] else "less_equal", source, target)
+def causal(reader: Reader, node: CausalNode) -> Term:
+    with reader.planning():
+        target, source = _sides(reader, node)
+    return arithmetic.compare("less" if node.strict else "less_equal", source, target)
+
+
+def relation(reader: Reader, node: Node) -> Term:
+    """An offset or a distance as a value in a formula."""
     found = separation(reader, node, even=False)
     return Term(cast(found.term.expr, F32)) if found.narrow else found.term
 

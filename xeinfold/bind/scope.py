@@ -6,7 +6,6 @@ import contextlib
 import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +32,8 @@ class Read:
 
     @functools.cached_property
     def chunks(self) -> tuple[tuple[int, ...], ...] | None:
-        return self.array.chunks if is_dask_collection(self.array.variable) else None  # The test is much faster.
+        # Asking xarray for the chunks of an array in memory is much slower than this test.
+        return self.array.chunks if is_dask_collection(self.array.variable) else None
 
 
 def names_in(obj: Labelled) -> list[Hashable]:
@@ -73,7 +73,7 @@ def _check_no_units(array: object, title: str) -> None:
     refuse_quantity(getattr(data, "_meta", None), title)  # What the chunks of a dask array hold.
 
 
-def as_onto(onto: Any) -> Labelled | None:
+def as_onto(onto: object) -> Labelled | None:
     if onto is None or isinstance(onto, Labelled):
         return onto
     if not isinstance(onto, Mapping):
@@ -121,17 +121,17 @@ def _check_labels(name: Hashable, first: Read, second: Read) -> None:
 
 
 class Scope:
-    """What one call can see, and a record of what it has read."""
+    """What one call can see. It checks that all that is read agrees in lengths and labels."""
 
     def __init__(self, obj: Labelled, over: tuple[Hashable, ...], onto: Labelled | None) -> None:
         self.obj, self.over, self.onto = obj, over, onto
-        self.reads: list[Read] = []
         self.onto_was_read = False
         self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
+        self._recordings: list[list[Read]] = []
         self._inner: dict[Hashable, str] = {}
         self._inner_count = 0
         self._arrays: dict[tuple[int, Hashable], xr.DataArray | None] = {}
-        self._found: dict[tuple[Any, ...], Read] = {}
+        self._found: dict[tuple[object, ...], Read] = {}
         self._sized: dict[tuple[Hashable, str], Read] = {}
         self._indexed: dict[tuple[Hashable, frozenset[Axis]], Read] = {}
         self._not_indexed: dict[tuple[Hashable, frozenset[Axis]], list[Read]] = {}
@@ -162,12 +162,30 @@ class Scope:
                 "Give the DataArray another name with .rename."
             )
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Read]]:
+        """Yields a list that collects, in order, what is read within the block. Recordings may nest."""
+        reads: list[Read] = []
+        outer, self._recordings = self._recordings, [*self._recordings, reads]
+        try:
+            yield reads
+        finally:
+            self._recordings = outer
+
+    def record(self, read: Read) -> Read:
+        for reads in self._recordings:
+            reads.append(read)
+        return read
+
     def read(self, name: Hashable | xr.DataArray, side: str) -> Read:
+        return self.record(self.peek(name, side))
+
+    def peek(self, name: Hashable | xr.DataArray, side: str) -> Read:
+        """What `read` gives, without counting it as read."""
         given = isinstance(name, xr.DataArray)
         key = (side, given, id(name) if given else name, *self._inner.items())
         if key not in self._found:
             self._found[key] = self._register(self._find(name, side))
-        self.reads.append(self._found[key])
         return self._found[key]
 
     def positions(self, dim: Hashable, side: str) -> Read:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ..formula.operands import Operand
+from ..arrays import Array
+from ..formula.nodes import GreatCircleNode
 from ..ir import F64, Expr, Variable, call
 from . import frames, units
 from .scope import Labelled, Read, Scope
@@ -57,11 +57,11 @@ def find(obj: Labelled, argument: str, title: str) -> Hashable:
     return candidates[0]
 
 
-def positions(scope: Scope, node: Operand, side: str) -> list[Read]:
+def positions(scope: Scope, node: GreatCircleNode, side: str) -> list[Read]:
     """The latitude and the longitude that a great circle reads on one side."""
     reads = []
     for argument, other in ("lat", "lon"), ("lon", "lat"):
-        given = node._options[argument]
+        given = node.names[argument]
         read = scope.read(find(scope.home(side), argument, scope.home_title(side)) if given is None else given, side)
         if read.array.attrs.get("standard_name") == _CLUES[other][0]:
             raise ValueError(f"xf.great_circle takes {read.title} for {argument}, but it is a {_CLUES[other][0]}")
@@ -91,9 +91,12 @@ def degrees_per_unit(reads: list[Read], lat: Variable) -> list[float]:
 
 
 def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_unit: float) -> tuple[Variable, Variable]:
-    """Make NaN of what is no place. Often it is a fill value, so it is an error only where it takes part."""
+    """The labels, with NaN for those that are no place on the sphere.
 
-    def cleared(labels: Variable, bad: Any) -> Variable:
+    Such labels are often fill values on cells that are masked, so they are an error only on a cell that takes part.
+    """
+
+    def cleared(labels: Variable, bad: Array) -> Variable:
         data = np.where(bad, np.nan, labels.values) if bad.any() else labels.values
         return Variable(data, labels.dims, data.dtype, label=True) if bad.any() else labels
 
@@ -110,7 +113,7 @@ def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_un
     return cleared(lat, beyond), cleared(lon, nowhere | beyond if lon.dims == lat.dims else nowhere)
 
 
-def _sine_and_cosine(degrees: Any) -> tuple[Any, Any]:
+def _sine_and_cosine(degrees: Array) -> tuple[Array, Array]:
     """By series: NumPy's own sine has other bits on other CPUs."""
     with np.errstate(invalid="ignore"):
         degrees = np.fmod(degrees.astype(F64), 360)
@@ -131,7 +134,7 @@ def half_unit_vector(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> 
     """Half the unit vector, so that the squared distance of two is the haversine of their angle."""
     assert isinstance(lat, Variable) and isinstance(lon, Variable)
 
-    def table(values: Any, like: Variable) -> Variable:
+    def table(values: Array, like: Variable) -> Variable:
         return Variable(np.asarray(values), like.dims, F64, label=True)
 
     sin_lat, cos_lat = _sine_and_cosine(lat.values.astype(F64) * lat_unit)

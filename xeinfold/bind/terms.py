@@ -1,24 +1,23 @@
-"""Typed values, and the rules of arithmetic between numbers, times and text."""
+"""Terms: expressions that stand for numbers, times or text, and how arrays and users' values become them."""
 
 from __future__ import annotations
 
 import datetime
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from .. import ir
+from ..arrays import Array
 from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
 from . import times
 from .times import NAT, Clock
 
-_FLIPPED = {"greater": "less", "greater_equal": "less_equal"}
-_SIGNS = {"bitwise_and": "&", "bitwise_or": "|"}
-_FLOAT_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh")
-_UNROLLED_POWERS = range(2, 5)
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
+
 _TEXT_KINDS: dict[type, str] = {pd.Period: "periods", pd.Interval: "intervals", tuple: "tuples"}
 
 
@@ -29,7 +28,7 @@ class Term:
     expr: Expr
     weak: bool = False  # does not widen the type of what it meets
     clock: Clock | None = None
-    texts: Any = None
+    texts: AnyArray | None = None
     missing: Expr = FALSE  # for times and text, whose integers have no NaN
     ranked: bool = False  # `texts` are in the order of a categorical's ranks, not sorted
     nullable: bool = False  # booleans with gaps, held as 0, 1 and NaN
@@ -49,13 +48,13 @@ def _first_text(term: Term) -> object:
 
 
 @dataclass(frozen=True)
-class Literal:
+class UserValue:
     """A user's value, whose meaning depends on the term beside it."""
 
-    value: Any
+    value: object
 
 
-def from_array(data: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
+def from_array(data: AnyArray, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
     if data.dtype.kind in "OUST":
         return _from_objects(np.asarray(data), axes, label, title)
     if data.dtype.kind in "mM":
@@ -79,18 +78,18 @@ def from_pandas(data: pd.api.extensions.ExtensionArray, axes: tuple[Axis, ...], 
     return from_array(data.to_numpy(), axes, label, title)
 
 
-def _from_codes(codes: np.ndarray, texts: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
+def _from_codes(codes: Array, texts: Array, axes: tuple[Axis, ...], label: bool) -> Term:
     variable = Variable(codes.astype(I64), axes, I64, label)
     missing = call("less", variable, Constant(0, I64)) if np.any(codes < 0) else FALSE
     return Term(variable, texts=texts, missing=missing)
 
 
-def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
+def _from_objects(values: Array, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
     gaps = np.asarray(pd.isna(values))
     valid = values[~gaps]
     if values.dtype.kind == "T":
         values = values.astype(object)
-    if values.dtype == object and not values.size:  # All that is left of cftime dates in an empty selection.
+    if values.dtype == object and not values.size:  # Likely an empty selection of cftime dates.
         return _from_ticks(np.zeros(values.shape, I64), Clock(True, 1000, "us", "any"), axes, label)
     if values.dtype == object and isinstance(next(iter(valid), None), numbers.Real | np.bool_ | datetime.date):
         if gaps.any() and pd.api.types.infer_dtype(valid) == "boolean":
@@ -110,16 +109,16 @@ def _from_objects(values: Any, axes: tuple[Axis, ...], label: bool, title: str) 
     return _from_codes(codes.reshape(values.shape), np.asarray(texts, values.dtype), axes, label)
 
 
-def _from_nullable_booleans(values: np.ndarray, axes: tuple[Axis, ...], label: bool) -> Term:
+def _from_nullable_booleans(values: Array, axes: tuple[Axis, ...], label: bool) -> Term:
     return Term(Variable(np.where(pd.isna(values), np.nan, values).astype(F64), axes, F64, label), nullable=True)
 
 
-def _from_zoned(utc: np.ndarray, zone: datetime.tzinfo, axes: tuple[Axis, ...], label: bool) -> Term:
+def _from_zoned(utc: Array, zone: datetime.tzinfo, axes: tuple[Axis, ...], label: bool) -> Term:
     ticks, clock = times.numpy_ticks(utc)
     return _from_ticks(ticks, replace(clock, zone=zone), axes, label)
 
 
-def _from_ticks(ticks: Any, clock: Clock, axes: tuple[Axis, ...], label: bool) -> Term:
+def _from_ticks(ticks: AnyArray, clock: Clock, axes: tuple[Axis, ...], label: bool) -> Term:
     if label:
         ticks, clock = times.coarsened(ticks, clock)
     variable = Variable(np.asarray(ticks) if label else ticks, axes, I64, label)
@@ -127,14 +126,14 @@ def _from_ticks(ticks: Any, clock: Clock, axes: tuple[Axis, ...], label: bool) -
     return Term(variable, clock=clock, missing=FALSE if complete else call("equal", variable, Constant(NAT, I64)))
 
 
-def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | None = None) -> Term:
-    """A literal as a term that suits `beside`."""
+def settle(item: Term | UserValue, beside: Term | None = None, as_date: bool | None = None) -> Term:
+    """A user's value as a term that suits `beside`. `as_date` says whether a string is a date or a duration."""
     if isinstance(item, Term):
         return item
     value = item.value
     is_number = isinstance(value, numbers.Real | np.bool_) and not isinstance(value, np.timedelta64)
-    if isinstance(value, str) and beside and isinstance(_first_text(beside), pd.Period):
-        return _from_objects(np.array(pd.Period(value, beside.texts[0].freq)), (), True, repr(value))
+    if isinstance(value, str) and beside and isinstance(period := _first_text(beside), pd.Period):
+        return _from_objects(np.array(pd.Period(value, period.freq)), (), True, repr(value))
     if isinstance(value, str | bytes) and not (beside and beside.clock):
         return _from_objects(np.array(value), (), True, repr(value))
     if not is_number or (beside and beside.clock):
@@ -151,6 +150,7 @@ def settle(item: Term | Literal, beside: Term | None = None, as_date: bool | Non
         and 0 <= int(value) < 2**64
     ):
         return Term(parameter(value, beside.expr.dtype))
+    assert isinstance(value, numbers.Real)
     fits = isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63
     return Term(parameter(value, I64) if fits else parameter(float(value), F64), weak=True)
 
@@ -187,23 +187,6 @@ def float_ticks(term: Term) -> Expr:
     return value if term.missing == FALSE else call("where", term.missing, Constant(np.nan, F64), value)
 
 
-def _common_type(a: Term, b: Term, comparing: bool) -> np.dtype[Any]:
-    if a.weak == b.weak:
-        return np.result_type(a.expr.dtype, b.expr.dtype)
-    weak, strong = (a.expr, b.expr) if a.weak else (b.expr, a.expr)
-    if strong.dtype.kind == "f":
-        return F64 if comparing and weak.axes else strong.dtype
-    if isinstance(weak, Variable) and not weak.axes and weak.dtype == I64 and strong.dtype != BOOL:
-        limits = np.iinfo(strong.dtype)
-        if limits.min <= int(weak.values) <= limits.max:
-            return strong.dtype
-    return np.result_type(weak.dtype, strong.dtype)
-
-
-def _is_weak(*operands: Term) -> bool:
-    return any(term.weak for term in operands) and all(term.weak or term.expr.dtype == BOOL for term in operands)
-
-
 def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
     """Two times in the same tick, or two texts as places in one list."""
     if a.clock and b.clock:
@@ -211,10 +194,10 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
         times.check_zones(a.clock, b.clock)
         tick = min(a.clock.tick, b.clock.tick)
         unit = min(a.clock.unit, b.clock.unit, key=times.NANOSECONDS.__getitem__)
-        return _in_ticks(a, tick, unit), _in_ticks(b, tick, unit)
+        return in_ticks(a, tick, unit), in_ticks(b, tick, unit)
     if a.texts is not None and b.texts is not None:
-        for ranks, other in (a, b), (b, a):
-            if ranks.ranked and (placed := _in_ranks(other, ranks.texts)):
+        for term, ranks, other in (a, a.texts, b), (b, b.texts, a):
+            if term.ranked and (placed := _in_ranks(other, ranks)):
                 return (a, placed) if other is b else (placed, b)
         kinds = {a.texts.dtype.kind, b.texts.dtype.kind}
         lists = [texts.astype(str) if "S" in kinds and len(kinds) > 1 else texts for texts in (a.texts, b.texts)]
@@ -227,7 +210,7 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
     raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
 
 
-def _span(ticks: Expr) -> tuple[int, int] | None:
+def tick_range(ticks: Expr) -> tuple[int, int] | None:
     """The least and the greatest of times that are in memory."""
     if not (isinstance(ticks, Variable) and isinstance(ticks.data, np.ndarray)):
         return None
@@ -235,18 +218,19 @@ def _span(ticks: Expr) -> tuple[int, int] | None:
     return (int(known.min()), int(known.max())) if known.size else None
 
 
-def _in_ticks(term: Term, tick: int, unit: str) -> Term:
+def in_ticks(term: Term, tick: int, unit: str) -> Term:
+    """The same times, counted in a tick that divides their own."""
     assert term.clock
     scale = term.clock.tick // tick
     expr = term.expr if scale == 1 else call("multiply", term.expr, parameter(scale, I64))
-    if scale > 1 and (span := _span(term.expr)):
+    if scale > 1 and (span := tick_range(term.expr)):
         times.check_range(span[0] * scale, span[1] * scale, unit)
         if not term.expr.axes and term.missing == FALSE:
             expr = parameter(span[0] * scale, I64)
     return replace(term, expr=expr, clock=replace(term.clock, tick=tick, unit=unit))
 
 
-def _in_ranks(term: Term, ranks: np.ndarray) -> Term | None:
+def _in_ranks(term: Term, ranks: Array) -> Term | None:
     """None if a text has no rank, or if the term ranks its texts otherwise."""
     places = pd.Index(ranks).get_indexer(term.texts)
     if np.any(places < 0) or (term.ranked and np.any(np.diff(places) < 0)):
@@ -254,7 +238,7 @@ def _in_ranks(term: Term, ranks: np.ndarray) -> Term | None:
     return _in_texts(term, places, ranks, ranked=True)
 
 
-def _in_texts(term: Term, places: np.ndarray, texts: np.ndarray, ranked: bool) -> Term:
+def _in_texts(term: Term, places: Array, texts: Array, ranked: bool) -> Term:
     """`places` has the place in `texts` of each of the term's own texts."""
     places = np.append(places, -1)
 
@@ -264,178 +248,3 @@ def _in_texts(term: Term, places: np.ndarray, texts: np.ndarray, ranked: bool) -
         return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
 
     return replace(term, expr=recode(term.expr), texts=texts, ranked=ranked)
-
-
-def _pair(a: Term | Literal, b: Term | Literal, as_date: bool | None = None) -> tuple[Term, Term]:
-    first = settle(a, b if isinstance(b, Term) else None, as_date)
-    return first, settle(b, first, as_date)
-
-
-def compare(op: str, left: Term | Literal, right: Term | Literal) -> Term:
-    a, b = _pair(left, right)
-    if op in _FLIPPED:
-        op, a, b = _FLIPPED[op], b, a
-    if a.is_number and b.is_number:
-        dtype = _common_type(a, b, comparing=True)
-        return Term(call(op, cast(a.expr, dtype), cast(b.expr, dtype)))
-    ranks = a.texts if a.ranked else b.texts if b.ranked else None
-    a, b = same_scale(a, b, "a comparison")
-    if ranks is not None and not a.ranked and op not in ("equal", "not_equal"):
-        raise ValueError(
-            f"the ordered categories {list(ranks)} are compared with values that they lack or that are ranked otherwise"
-        )
-    if a.clock and b.clock and a.clock.is_date != b.clock.is_date:
-        raise TypeError("a comparison cannot combine a date with a duration")
-    result, missing = call(op, a.expr, b.expr), ir.any_of([a.missing, b.missing])
-    return Term(ir.any_of([result, missing]) if op == "not_equal" else ir.all_of([result, ir.negation(missing)]))
-
-
-def _with_reach(combined: Expr, a: Expr, b: Expr) -> Expr:
-    """A sum of two kernels, or a choice between them, is 0 beyond the reach of both."""
-    if a.op == b.op == "gate":
-        return call("gate", call("reach", call("bitwise_or", a.args[0], b.args[0])), combined)
-    return combined
-
-
-def choose(condition: Expr, left: Term | Literal, right: Term | Literal) -> Term:
-    a, b = _pair(left, right)
-    if a.is_number and b.is_number:
-        dtype = _common_type(a, b, comparing=False)
-        x, y = cast(a.expr, dtype), cast(b.expr, dtype)
-        for inside, kept, other in (condition, x, right), (ir.negation(condition), y, left):
-            if kept.op == "gate" and isinstance(other, Literal) and other.value == 0:
-                return Term(call("gate", ir.all_of([kept.args[0], inside]), kept.args[1]), _is_weak(a, b))
-        return Term(_with_reach(call("where", condition, x, y), x, y), _is_weak(a, b))
-    a, b = same_scale(a, b, "xf.where")
-    if a.describe() != b.describe():
-        raise TypeError("xf.where cannot combine a date with a duration")
-    missing = FALSE if a.missing == b.missing == FALSE else call("where", condition, a.missing, b.missing)
-    return replace(a, expr=call("where", condition, a.expr, b.expr), missing=missing)
-
-
-def gated(inside: Expr, x: Expr) -> Expr:
-    return call("gate", ir.all_of([inside, x.args[0]]), x.args[1]) if x.op == "gate" else call("gate", inside, x)
-
-
-def product(a: Expr, b: Expr, op: str = "multiply") -> Expr:
-    """a × b, or a / b, which is 0 beyond the reach of a kernel among the factors."""
-    if a.op == "gate":
-        return gated(a.args[0], product(a.args[1], b, op))
-    return gated(b.args[0], product(a, b.args[1])) if b.op == "gate" and op == "multiply" else call(op, a, b)
-
-
-def binary(op: str, left: Term | Literal, right: Term | Literal) -> Term:
-    if op in ir.COMPARISONS or op in _FLIPPED:
-        return compare(op, left, right)
-    if any(isinstance(item, Term) and item.clock for item in (left, right)):
-        return _time_arithmetic(op, left, right)
-    a, b = _pair(left, right)
-    if a.clock or b.clock:
-        return _time_arithmetic(op, a, b)
-    number(a, use := _SIGNS.get(op, op)), number(b, use)
-    if op in _SIGNS and (a.nullable or b.nullable):
-        return _three_valued(op, a, b)
-    dtype = _common_type(a, b, comparing=False)
-    if op.startswith("bitwise") and dtype.kind == "f":
-        raise TypeError(f"& and | take booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
-    if op == "divide" and dtype.kind != "f":
-        dtype = F64
-    if dtype == BOOL:
-        if op in ("subtract", "power"):
-            raise TypeError(f"{op} does not take two booleans; multiply one by 1 first")
-        op = {"add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and", "minimum": "bitwise_and"}.get(
-            op, op
-        )
-    x, y = cast(a.expr, dtype), cast(b.expr, dtype)
-    if op == "multiply" and "reach" in (a.expr.op, b.expr.op):  # A window serves as a kernel.
-        expr = gated(a.expr, y) if a.expr.op == "reach" else gated(b.expr, x)
-    elif op == "power":
-        expr = _power(x, y, right.value if isinstance(right, Literal) else None)
-    else:
-        expr = product(x, y, op) if op in ("multiply", "divide") else _with_reach(call(op, x, y), x, y)
-    return Term(expr, _is_weak(a, b))
-
-
-def _three_valued(op: str, a: Term, b: Term) -> Term:
-    """& or | as in pandas: the result is missing unless the known side decides it."""
-    for term in a, b:
-        boolean(term, f"each side of {_SIGNS[op]}")
-    deciding = int(op == "bitwise_or")
-    decided = ir.any_of([equals(a, deciding), equals(b, deciding)])
-    otherwise = call("multiply", cast(a.expr, F64), cast(b.expr, F64))
-    return Term(call("where", decided, Constant(deciding, F64), otherwise), nullable=True)
-
-
-def _power(x: Expr, y: Expr, literal: Any) -> Expr:
-    if literal is not None and literal > 0 and x.op == "gate":
-        return call("gate", x.args[0], _power(x.args[1], y, literal))
-    if literal in _UNROLLED_POWERS:
-        square = call("multiply", x, x)
-        return square if literal == 2 else call("multiply", square, x if literal == 3 else square)
-    if literal == 0.5:
-        return call("sqrt", x)
-    if x.dtype.kind != "f" and literal is not None and literal < 0:
-        raise ValueError(f"integers cannot be raised to the power {literal}; write {float(literal)}")
-    return call("power", x, y)
-
-
-def _time_arithmetic(op: str, left: Term | Literal, right: Term | Literal) -> Term:
-    def is_factor(item: Term | Literal) -> bool:
-        if isinstance(item, Term):
-            return item.is_number
-        return isinstance(item.value, numbers.Real) and not isinstance(item.value, np.timedelta64)
-
-    if op == "multiply" and is_factor(left):
-        left, right = right, left
-    if op in ("multiply", "divide") and is_factor(right):
-        return _scaled_duration(op, settle(left), settle(right))
-    text = next((x.value for x in (left, right) if isinstance(x, Literal) and isinstance(x.value, str)), "")
-    a, b = same_scale(*_pair(left, right, None if op in ("minimum", "maximum") else times.looks_like_date(text)), op)
-    assert a.clock and b.clock
-    dates, missing = (a.clock.is_date, b.clock.is_date), ir.any_of([a.missing, b.missing])
-    if op == "divide" and not any(dates):
-        return Term(call("divide", float_ticks(a), float_ticks(b)), weak=True)
-    clock = None
-    if op in ("minimum", "maximum") and dates[0] == dates[1]:
-        clock = a.clock
-    elif op == "add" and not all(dates):
-        clock = a.clock if dates[0] else b.clock
-    elif op == "subtract" and dates != (False, True):
-        clock = replace(a.clock, is_date=False, calendar=None) if all(dates) else a.clock
-    if clock is None:
-        raise TypeError(f"{op} cannot combine {a.describe()} with {b.describe()}")
-    if op == "subtract" and (first := _span(a.expr)) and (second := _span(b.expr)):
-        times.check_range(first[0] - second[1], first[1] - second[0], clock.unit)
-    return Term(call(op, a.expr, b.expr), clock=clock, missing=missing)
-
-
-def _scaled_duration(op: str, duration: Term, factor: Term) -> Term:
-    if duration.clock is None or duration.clock.is_date:
-        raise TypeError(f"{op} cannot combine {duration.describe()} with a number")
-    if op == "multiply" and factor.expr.dtype.kind != "f":
-        return replace(duration, expr=call(op, duration.expr, cast(factor.expr, I64)))
-    unit = min(duration.clock.unit, "us", key=times.NANOSECONDS.__getitem__)
-    fine = _in_ticks(duration, times.NANOSECONDS[unit], unit)
-    scaled = call(op, float_ticks(fine), cast(factor.expr, F64))
-    finite = call("isfinite", scaled)
-    ticks = cast(call("where", finite, scaled, Constant(0, F64)), I64)
-    return replace(fine, expr=ticks, missing=ir.negation(finite))
-
-
-def unary(op: str, term: Term) -> Term:
-    if op in ("isnan", "isfinite") and not term.is_number:
-        # Both sides are spelled out so that the result keeps the term's axes.
-        missing = ir.any_of([term.missing, call("not_equal", term.expr, term.expr)])
-        return Term(missing if op == "isnan" else ir.negation(missing))
-    if term.clock and not term.clock.is_date and op in ("negative", "absolute"):
-        return replace(term, expr=call(op, term.expr))
-    if term.nullable and op == "invert":
-        return replace(term, expr=call("subtract", Constant(1, F64), term.expr))
-    x = number(term, f"np.{op}")
-    if op in _FLOAT_FUNCTIONS or op in ir.PREDICATES:
-        x = cast(x, F64 if x.dtype == BOOL else np.result_type(x.dtype, F32))
-    elif (op == "invert" and x.dtype.kind == "f") or (op == "negative" and x.dtype == BOOL):
-        raise TypeError(f"{'~' if op == 'invert' else 'unary -'} does not take {x.dtype}")
-    if x.op == "gate" and op in ("negative", "absolute", "sqrt", "sin", "tanh"):  # They keep 0, and so the reach.
-        return Term(call("gate", x.args[0], call(op, x.args[1])), term.weak)
-    return Term(call(op, x), term.weak and op not in ir.PREDICATES)

@@ -5,11 +5,16 @@ from __future__ import annotations
 import datetime
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from ..arrays import Array
+
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
 
 NAT = np.iinfo(np.int64).min
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -33,7 +38,7 @@ class Clock:
         return "a date" if self.is_date else "a duration"
 
 
-def is_cftime(value: Any) -> bool:
+def is_cftime(value: object) -> bool:
     return hasattr(value, "calendar")
 
 
@@ -69,7 +74,7 @@ def longest_year(times: xr.DataArray) -> int:
     return _LONGEST_YEAR.get(times.dt.calendar, 366)
 
 
-def numpy_ticks(array: Any) -> tuple[Any, Clock]:
+def numpy_ticks(array: AnyArray) -> tuple[AnyArray, Clock]:
     unit = np.datetime_data(array.dtype)[0]
     if unit not in NANOSECONDS or not array.dtype.isnative:
         unit = unit if unit in NANOSECONDS else "s"
@@ -78,7 +83,7 @@ def numpy_ticks(array: Any) -> tuple[Any, Clock]:
     return ticks, Clock(array.dtype.kind == "M", NANOSECONDS[unit], unit)
 
 
-def cftime_ticks(dates: Any, title: str) -> tuple[Any, Clock]:
+def cftime_ticks(dates: Array, title: str) -> tuple[Array, Clock]:
     import cftime
 
     valid = ~np.asarray(pd.isna(dates))
@@ -90,7 +95,7 @@ def cftime_ticks(dates: Any, title: str) -> tuple[Any, Clock]:
     return ticks, Clock(True, NANOSECONDS["us"], "us", calendars[0])
 
 
-def coarsened(ticks: Any, clock: Clock) -> tuple[Any, Clock]:
+def coarsened(ticks: Array, clock: Clock) -> tuple[Array, Clock]:
     """The same times in the longest tick that is exact, so that differences of centuries do not overflow."""
     missing = ticks == NAT
     for tick in NANOSECONDS.values():
@@ -100,14 +105,14 @@ def coarsened(ticks: Any, clock: Clock) -> tuple[Any, Clock]:
     return ticks, clock
 
 
-def not_a_duration(value: Any) -> str:
+def not_a_duration(value: object) -> str:
     return (
         f"{value!r} is not a duration: months, years and bare numbers have no fixed length. "
         "Give one such as '10D' or '6h', or count positions with xf.steps."
     )
 
 
-def _parse(text: str, beside: Clock, as_date: bool) -> Any:
+def _parse(text: str, beside: Clock, as_date: bool) -> object:
     if not as_date and _NO_FIXED_LENGTH.fullmatch(text):
         raise ValueError(not_a_duration(text))
     try:
@@ -134,7 +139,7 @@ def _instant(date: datetime.date, zone: datetime.tzinfo | None) -> np.datetime64
     return stamp.to_datetime64()
 
 
-def literal_ticks(value: Any, beside: Clock, as_date: bool) -> tuple[Any, Clock]:
+def literal_ticks(value: object, beside: Clock, as_date: bool) -> tuple[Array, Clock]:
     """A date or a duration given by a user. `as_date` says how to read a string."""
     if isinstance(value, str):
         value = _parse(value, beside, as_date)
@@ -162,7 +167,7 @@ def check_range(low: int, high: int, unit: str) -> None:
         raise ValueError(f"these times span more than {unit} precision can hold; convert them to a coarser unit")
 
 
-def from_ticks(clock: Clock, ticks: Any) -> Any:
+def from_ticks(clock: Clock, ticks: Array) -> Array:
     """Dates or durations from whole or fractional ticks, with NAT or NaN for missing ones."""
     missing = (ticks == NAT) | (ticks != ticks)
     scale = clock.tick // NANOSECONDS[clock.unit]

@@ -5,27 +5,27 @@ from __future__ import annotations
 import datetime
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NoReturn, TypeAlias
+from typing import Literal, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 import xarray as xr
 
+from ..catalog import functions
+from ..catalog.functions import FUNCTIONS
+from .nodes import FunctionNode, InnerNode, LiteralNode, Name, Node, VariableNode
+
 MAX_DEPTH = 100
 MAX_SIZE = 2000
 
-_SYMBOLS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "bitwise_and": "&", "bitwise_or": "|",
-    "less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!=", "greater_equal": ">=", "greater": ">",
-}  # fmt: skip
-_PREFIXES = {"negative": "-", "invert": "~"}
-_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tanh", "minimum", "maximum", "isnan", "isfinite", "absolute")
+# The ufuncs that have no operator, for messages.
+_NAMED_UFUNCS = ", ".join(name for name, function in FUNCTIONS.items() if function.ufunc and not function.symbol)
 _LITERALS = (numbers.Real, np.generic, str, bytes, datetime.date, datetime.timedelta)
 
 Dims: TypeAlias = Hashable | Iterable[Hashable]
 
 
-def _operator(op: str, reflected: bool = False) -> Any:
-    def method(self: Operand, other: Any) -> Operand:
+def _operator(op: str, reflected: bool = False) -> Callable[[Operand, object], Operand]:
+    def method(self: Operand, other: object) -> Operand:
         return apply(op, other, self) if reflected else apply(op, self, other)
 
     return method
@@ -38,15 +38,13 @@ class Operand:
     abs(target('x') - source('x')) <= 2
     """
 
-    __slots__ = ("_args", "_depth", "_op", "_options", "_size")
+    __slots__ = ("_node",)
 
-    def __init__(self, op: str, *args: Operand, **options: Any) -> None:
-        self._op, self._args, self._options = op, args, options
-        self._depth: int = 1 + max((arg._depth for arg in args), default=0)
-        self._size: int = 1 + sum(arg._size for arg in args)
-        if self._depth > MAX_DEPTH or self._size > MAX_SIZE:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        if node.depth > MAX_DEPTH or node.size > MAX_SIZE:
             raise ValueError(
-                f"the expression is too large: it nests {self._depth} deep with {self._size} operations, and the "
+                f"the expression is too large: it nests {node.depth} deep with {node.size} operations, and the "
                 f"limits are {MAX_DEPTH} and {MAX_SIZE}. Compute a part with xarray first, or fold along a dimension."
             )
 
@@ -59,18 +57,18 @@ class Operand:
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
     __pandas_priority__ = 5000
 
     def __neg__(self) -> Operand:
-        return Operand("negative", self)
+        return apply("negative", self)
 
     def __invert__(self) -> Operand:
-        return Operand("invert", self)
+        return apply("invert", self)
 
     def __abs__(self) -> Operand:
-        return Operand("absolute", self)
+        return apply("absolute", self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -78,19 +76,20 @@ class Operand:
             "(a < x) & (x < b)."
         )
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             "an operand is a formula, with no values to make an array of: pass it to a fold. "
             "To combine it with an array, name the array's dimensions and write xf.source(da)."
         )
 
     def __array_function__(self, function: Callable[..., object], *_: object) -> NoReturn:
-        hint = "write xf.where(condition, a, b)" if function is np.where else f"{', '.join(_FUNCTIONS)} do"
+        hint = "write xf.where(condition, a, b)" if function is np.where else f"{_NAMED_UFUNCS} do"
         raise TypeError(f"np.{function.__name__} does not take operands; {hint}")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Operand:
-        if method != "__call__" or kwargs or ufunc.__name__ not in (*_SYMBOLS, *_PREFIXES, *_FUNCTIONS):
-            raise TypeError(f"np.{ufunc.__name__} does not take operands in this way; {', '.join(_FUNCTIONS)} do")
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Operand:
+        function = FUNCTIONS.get(ufunc.__name__)
+        if method != "__call__" or kwargs or function is None or not function.ufunc:
+            raise TypeError(f"np.{ufunc.__name__} does not take operands in this way; {_NAMED_UFUNCS} do")
         return apply(ufunc.__name__, *inputs)
 
     @property
@@ -126,59 +125,36 @@ class Operand:
         """
         return self._inner("max", dims, skipna)
 
-    def _inner(self, kind: str, dims: Dims, skipna: bool | None) -> Operand:
+    def _inner(self, kind: Literal["sum", "min", "max"], dims: Dims, skipna: bool | None) -> Operand:
         skipna = None if skipna is None else flag(skipna, "skipna")
-        return Operand("inner", self, kind=kind, dims=dim_names(dims, f"the dimensions of .{kind}()"), skipna=skipna)
+        return Operand(InnerNode(kind, self._node, dim_names(dims, f"the dimensions of .{kind}()"), skipna))
 
     def __repr__(self) -> str:
-        op, args, options = self._op, self._args, self._options
-        if op == "literal":
-            return repr(options["value"])
-        if op in ("source", "target"):
-            return f"{op}({_describe(options['name'])})"
-        texts = [repr(arg) for arg in args]
-        nested = [f"({text})" if arg._op in _SYMBOLS else text for arg, text in zip(args, texts, strict=True)]
-        if op in _SYMBOLS:
-            return f" {_SYMBOLS[op]} ".join(nested)
-        if op in _PREFIXES:
-            return _PREFIXES[op] + nested[0]
-        if op == "inner":
-            return f"{nested[0]}.{options['kind']}({list(options['dims'])})"
-        if op == "window" and args[1] is args[2]:
-            return f"window({texts[0]}, {texts[1]})"
-        if op == "window":
-            return f"window({texts[0]}, before={texts[1]}, after={texts[2]})"
-        shown = [
-            _describe(value) if name == "name" else f"{name}={_describe(value)}"
-            for name, value in options.items()
-            if value is not None and value is not False
-        ]
-        return f"{'abs' if op == 'absolute' else op}({', '.join([*texts, *shown])})"
+        return repr(self._node)
 
 
 OperandLike: TypeAlias = Operand | str | xr.DataArray | float
 
 
-def _describe(value: Any) -> str:
-    if isinstance(value, xr.DataArray):
-        return f"<{'array' if value.name is None else value.name}: {', '.join(map(str, value.dims))}>"
-    return repr(value)
+def node_of(operand: Operand) -> Node:
+    """The formula that an operand wraps. It is a function, so that `Operand` has no public attribute for it."""
+    return operand._node
 
 
-def nodes(*operands: Operand | None) -> Iterator[Operand]:
+def nodes(*operands: Operand | None) -> Iterator[Node]:
+    """Every node of the operands, parents first."""
     for operand in operands:
         if operand is not None:
-            yield operand
-            yield from nodes(*operand._args)
+            yield from node_of(operand).walk()
 
 
-def flag(value: Any, argument: str) -> bool:
+def flag(value: object, argument: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{argument} must be True or False; found {value!r}")
     return bool(value)
 
 
-def whole_number(value: Any, argument: str, least: int) -> int:
+def whole_number(value: object, argument: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{argument} must be a whole number; found {value!r}")
     if int(value) < least:
@@ -186,7 +162,7 @@ def whole_number(value: Any, argument: str, least: int) -> int:
     return int(value)
 
 
-def dim_names(dims: Any, argument: str) -> tuple[Hashable, ...]:
+def dim_names(dims: object, argument: str) -> tuple[Hashable, ...]:
     if dims is None or isinstance(dims, xr.DataArray | Operand | set | frozenset):
         raise TypeError(f"{argument} must be a dimension's name or a list of them; found {type(dims).__name__}")
     names = (dims,) if isinstance(dims, str) or not isinstance(dims, Iterable) else tuple(dims)
@@ -204,7 +180,7 @@ def refuse_quantity(data: object, title: str) -> None:
         )
 
 
-def as_literal(value: Any, argument: str = "an operator") -> Operand:
+def as_literal(value: object, argument: str = "an operator") -> Operand:
     """Read `value` as it is read beside an operator: a string is a literal."""
     if isinstance(value, Operand):
         return value
@@ -214,36 +190,36 @@ def as_literal(value: Any, argument: str = "an operator") -> Operand:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, _LITERALS) or hasattr(value, "calendar"):
-        return Operand("literal", value=value)
+        return Operand(LiteralNode(value))
     raise TypeError(
         f"{argument} takes an operand, a DataArray or a single value; found {type(value).__name__}. "
         "For an array, name its dimensions and write xf.source(da)."
     )
 
 
-def as_operand(value: Any, argument: str) -> Operand:
+def as_operand(value: object, argument: str) -> Operand:
     """Read `value` as an argument is read: a string is a source variable's name."""
     return source(value) if isinstance(value, str) else as_literal(value, argument)
 
 
-def optional_operand(value: Any, argument: str) -> Operand | None:
+def optional_operand(value: object, argument: str) -> Operand | None:
     return None if value is None else as_operand(value, argument)
 
 
-def apply(op: str, *args: Any) -> Operand:
-    return Operand(op, *map(as_literal, args))
+def apply(op: str, *args: object) -> Operand:
+    return Operand(FunctionNode(functions.named(op), tuple([node_of(as_literal(arg)) for arg in args])))
 
 
 def _is_array(x: object) -> bool:
     return hasattr(x, "shape") and not isinstance(x, np.generic)
 
 
-def is_name(x: object) -> bool:
+def is_name(x: object) -> TypeGuard[Hashable]:
     """Some arrays, such as PyTorch's, are hashable, yet name nothing."""
     return isinstance(x, Hashable) and not isinstance(x, Operand) and not _is_array(x)
 
 
-def variable_name(x: Any, function: str) -> Any:
+def variable_name(x: object, function: str) -> Name:
     if isinstance(x, xr.DataArray) or (x is not None and is_name(x)):
         return x
     hint = ". Name its dimensions, as in xr.DataArray(np.asarray(x), dims=...)." if _is_array(x) else ""
@@ -256,7 +232,7 @@ def source(x: Hashable | xr.DataArray) -> Operand:
     >>> xf.source("time.month") == 7
     source('time.month') == 7
     """
-    return Operand("source", name=variable_name(x, "source"))
+    return Operand(VariableNode("source", variable_name(x, "source")))
 
 
 def target(x: Hashable | xr.DataArray) -> Operand:
@@ -265,7 +241,7 @@ def target(x: Hashable | xr.DataArray) -> Operand:
     >>> (xf.target("q") * xf.source("k")).sum("d")
     (target('q') * source('k')).sum(['d'])
     """
-    return Operand("target", name=variable_name(x, "target"))
+    return Operand(VariableNode("target", variable_name(x, "target")))
 
 
 def where(condition: OperandLike, a: OperandLike, b: OperandLike) -> Operand:
@@ -274,4 +250,4 @@ def where(condition: OperandLike, a: OperandLike, b: OperandLike) -> Operand:
     >>> xf.where("is_sea", "sst", 0)
     where(source('is_sea'), source('sst'), 0)
     """
-    return Operand("where", *(as_operand(x, "xf.where") for x in (condition, a, b)))
+    return apply("where", *(as_operand(x, "xf.where") for x in (condition, a, b)))

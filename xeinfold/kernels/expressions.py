@@ -1,8 +1,7 @@
-"""Expressions as code, at a place in a kernel's loops."""
+"""Emitting expressions of the IR, at a place in a kernel's loops."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -13,62 +12,9 @@ from .. import ir
 from ..ir import BOOL, F32, F64, Axis, Expr, Pipeline, Variable
 from ..rounding import RUN
 from ..stages import Total
-from . import elementary
+from . import functions
 from .code import Code, Pointer, Value
 from .strided import Allocate, Spread, Strided
-
-
-def _wrap(d: Value, period: Value) -> Value:
-    if d.dtype.kind == "f":
-        return d - period * d.code.intrinsic("floor", d / period + 0.5)
-    rest = (d + period // 2) % period
-    return (rest < 0).select(rest + period, rest) - period // 2
-
-
-def _power(x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f":
-        return elementary.power(x, y)
-    code = x.code
-    base, left = (code.local(value) for value in code.matched(x, y))
-    result = code.local(1, x.dtype, base.get().width)
-    with code.loop_while(lambda: (left.get() > 0).any()):
-        result.set(((left.get() > 0) & (left.get() & 1).equals(1)).select(result.get() * base.get(), result.get()))
-        base.set(base.get() * base.get())
-        left.set(left.get() >> 1)
-    return result.get()
-
-
-_OPERATIONS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": _power,
-    "negative": operator.neg,
-    "absolute": abs,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": Value.equals,
-    "not_equal": Value.differs,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "invert": operator.invert,
-    "minimum": lambda a, b: b.is_nan().select(b, a.at_most(b)),
-    "maximum": lambda a, b: b.is_nan().select(b, a.at_least(b)),
-    "isnan": Value.is_nan,
-    "isfinite": Value.is_finite,
-    "weighs": lambda w: abs(w) > 0,
-    "where": Value.select,
-    "gate": lambda inside, x: inside.select(x, 0),
-    "reach": lambda inside: inside,
-    "wrap": _wrap,
-    "sqrt": lambda x: x.code.intrinsic("sqrt", x),
-    "exp": elementary.exp,
-    "log": elementary.log,
-    "sin": elementary.sin,
-    "cos": lambda x: elementary.sin(x, quarter_turns=1),
-    "tanh": elementary.tanh,
-}
 
 
 @dataclass(frozen=True)
@@ -82,7 +28,10 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Site:
-    """Indices along some axes, and lanes across others. It remembers values, so each loop or branch needs its own."""
+    """A place in a kernel's loops: an index along some axes, and a vector's lanes across others.
+
+    It remembers the values that it has emitted, so each loop or branch needs a site of its own.
+    """
 
     inputs: Inputs
     index: Mapping[Axis, Value] = field(default_factory=dict)
@@ -119,7 +68,7 @@ class Site:
         return self.known[expr]
 
     def _reads_its_own_arguments(self, node: Expr) -> bool:
-        return node in self.stored or isinstance(node, Pipeline | Total) or node.op == "arc"
+        return node in self.stored or isinstance(node, Pipeline | Total) or node.op in functions.LAZY
 
     def _compute(self, expr: Expr) -> Value:
         if isinstance(expr, Variable):
@@ -137,18 +86,11 @@ class Site:
             return self.totals(expr, self)
         if isinstance(expr, ir.Constant):
             return self.inputs.code.value(expr.value, expr.dtype)
-        if expr.op == "arc":
-            return elementary.arc(self.value(expr.args[0]), lambda: self.at().value(expr.args[1]))
-        args = [self.value(arg) for arg in expr.args]
-        if expr.op == "cast":
-            return args[0].to(expr.dtype)
-        if expr.op == "exp" and expr.detail:
-            return elementary.exp_in_range(args[0])
-        return _OPERATIONS[expr.op](*args)
+        return functions.emit(expr, self)
 
 
 def inner_fold(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
-    """A fused producer at several sites in one loop. What the sites share is loaded once: a register block."""
+    """A fused inner fold, such as a dot product, at several sites in one loop. What they share is loaded once."""
     if node.dtype.kind != "f" or node.kind != "sum":
         return _inner_plain(node, sites)
     code = sites[0].inputs.code

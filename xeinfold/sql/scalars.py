@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
+from ..catalog.functions import FUNCTIONS
 from ..ir import BOOL, F64, I64
 from . import wire
-from .values import Declined, Relation, Value, literal, nanoseconds_in
+from .declined import Declined
+from .host import RawExpr
+from .values import Relation, SqlValue, literal, nanoseconds_in
 
 DATE, DURATION = np.dtype("M8[ns]"), np.dtype("m8[ns]")
-_ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
-_COMPARISONS = {"<": "less", "<=": "less_equal", "=": "equal", "!=": "not_equal"}
-_FLIPPED = {">": "<", ">=": "<="}
-_FUNCTIONS = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "tanh": "tanh", "abs": "absolute"}
+# The catalog's functions, by their spelling in SQL.
+_IN_SQL = {function.sql: function for function in FUNCTIONS.values() if function.sql}
+_COMPARISONS = {symbol: function for symbol, function in _IN_SQL.items() if function.compares}
+_ARITHMETIC = {
+    symbol: function.name for symbol, function in _IN_SQL.items() if function.symbol and not function.compares
+}
+_FUNCTIONS = {name: function for name, function in _IN_SQL.items() if not function.symbol}
+_UNBOUNDED = tuple(name for name, function in FUNCTIONS.items() if not function.finite)
 _DAY = 86400 * 10**9
 
 
-def _literal(scalar: pa.Scalar) -> Value:
+def _literal(scalar: pa.Scalar) -> SqlValue:
     kind = scalar.type
     if not scalar.is_valid:
         raise Declined("a NULL literal")
@@ -28,128 +33,134 @@ def _literal(scalar: pa.Scalar) -> Value:
     if kind == pa.month_day_nano_interval() and not (interval := scalar.as_py()).months:
         # The host compares intervals field by field, so the days are kept apart.
         days = literal(interval.days, I64)
-        return Value("interval", (literal(interval.days * _DAY + interval.nanoseconds, DURATION), days), DURATION)
+        return SqlValue("interval", (literal(interval.days * _DAY + interval.nanoseconds, DURATION), days), DURATION)
     if (pa.types.is_timestamp(kind) and kind.tz is None) or pa.types.is_duration(kind):
         ticks = scalar.value * nanoseconds_in(kind.unit)
         return literal(ticks, DATE if pa.types.is_timestamp(kind) else DURATION)
     raise Declined(f"a literal of type {kind}")
 
 
-def cast(value: Value, name: str) -> Value:
+def cast(value: SqlValue, name: str) -> SqlValue:
     dtype = np.dtype(name)
     if dtype.kind in "Mm":
         labels = [found.values for found in value.indices[0].root.labels] if value.op == "label" else []
         is_exact = bool(labels) and all(np.array_equal(times.astype(dtype), times) for times in labels)
         if value.dtype.kind != dtype.kind or not (is_exact or np.can_cast(value.dtype, dtype)):
             raise Declined(f"a cast of {value.dtype} to {dtype}")
-        return value if value.op == "interval" else Value("same", (value,), dtype)
+        return value if value.op == "interval" else SqlValue("same", (value,), dtype)
     if value.dtype.kind not in "biuf" or not (dtype.kind == "f" or np.can_cast(value.dtype, dtype)):
         raise Declined(f"a cast of {value.dtype} to {dtype}")
-    return value if dtype == value.dtype else Value("cast", (value,), dtype)
+    return value if dtype == value.dtype else SqlValue("cast", (value,), dtype)
 
 
-def _is_ordinary(value: Value) -> bool:
+def _is_ordinary(value: SqlValue) -> bool:
     """Whether arithmetic cannot have made it NaN. The host orders NaN as a number."""
     if value.dtype.kind != "f" or value.op in ("read", "label"):
         return True
     if value.op == "literal":
-        return bool(value.detail == value.detail)
+        return bool(value.number == value.number)
     if value.op in ("cast", "absolute", "matched"):
         return _is_ordinary(value.args[-1])
     return value.op in ("add", "subtract", "multiply", "negative") and _is_modest(value)
 
 
-def _is_modest(value: Value) -> bool:
+def _is_modest(value: SqlValue) -> bool:
     """Made of labels and literals that are too small to overflow."""
     if value.op == "label":
         return all(np.abs(labels.values).max(initial=0) < 1e9 for labels in value.indices[0].root.labels)
     return (
-        abs(value.detail) < 1e9
+        abs(value.number) < 1e9
         if value.op == "literal"
-        else bool(value.args)
-        and all(map(_is_modest, value.args))
-        and not value.has("aggregate", "divide", "exp", "log", "sqrt")
+        else bool(value.args) and all(map(_is_modest, value.args)) and not value.has("aggregate", *_UNBOUNDED)
     )
 
 
-def _may_be_negative_zero(value: Value) -> bool:
+def _may_be_negative_zero(value: SqlValue) -> bool:
     if value.dtype.kind != "f" or value.op in ("label", "absolute"):
         return False
     if value.op == "literal":
-        return bool(value.detail == 0 and np.signbit(value.detail))
+        return bool(value.number == 0 and np.signbit(value.number))
     return value.op not in ("add", "subtract", "cast", "matched") or _may_be_negative_zero(
         value.args[-(value.op == "matched")]
     )
 
 
-def compare(symbol: str, a: Value, b: Value) -> Value:
-    if symbol in _FLIPPED:
-        symbol, a, b = _FLIPPED[symbol], b, a
+def compare(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
+    if mirror := _COMPARISONS[symbol].mirror_of:
+        symbol, a, b = str(FUNCTIONS[mirror].sql), b, a
     if a.dtype.kind != b.dtype.kind or a.dtype.kind not in "biufMm":
         if symbol == "=" and a.dtype.kind in "OU" and b.dtype.kind in "OU":
-            return Value("same_text", (a, b), BOOL)  # It can join, but not be computed.
+            return SqlValue("same_text", (a, b), BOOL)  # It can join, but not be computed.
         raise Declined(f"a comparison of {a.dtype} with {b.dtype}")
-    # The NaN that abs gives is above every number in the host, so there too it is less than none.
+    # abs gives a positive NaN, which the host puts above every number. So `abs(x) < y` is false there, as in IEEE.
     if not ((_is_ordinary(a) or (a.op == "absolute" and symbol in ("<", "<="))) and _is_ordinary(b)):
         raise Declined("a comparison of computed values, which may be NaN")
-    # The host puts −0.0 below 0.0. That cannot show beside another number, nor in x ≤ 0 or 0 < x.
-    zeros = [_may_be_negative_zero(x) and not (y.op == "literal" and y.detail != 0) for x, y in ((a, b), (b, a))]
+    # The host puts −0.0 below 0.0, where IEEE has them equal. That makes no difference against a literal other than 0,
+    # nor in x ≤ 0 or 0 < x. Elsewhere, a tie is broken by comparing the inverses.
+    zeros = [_may_be_negative_zero(x) and not (y.op == "literal" and y.number != 0) for x, y in ((a, b), (b, a))]
     if (zeros[0] and symbol != "<=") or (zeros[1] and symbol != "<"):
-        inverses = tuple(Value("divide", (literal(1, x.dtype), x), x.dtype) for x in (a, b))  # −inf and inf
-        tied = Value("bitwise_and", (Value("equal", (a, b), BOOL), Value(_COMPARISONS[symbol], inverses, BOOL)), BOOL)
+        inverses = tuple(SqlValue("divide", (literal(1, x.dtype), x), x.dtype) for x in (a, b))  # −inf and inf
+        tied = SqlValue(
+            "bitwise_and", (SqlValue("equal", (a, b), BOOL), SqlValue(_COMPARISONS[symbol].name, inverses, BOOL)), BOOL
+        )
         if symbol == "=":
             return tied
-        return Value("bitwise_or", (Value("not_equal" if symbol == "!=" else "less", (a, b), BOOL), tied), BOOL)
+        return SqlValue("bitwise_or", (SqlValue("not_equal" if symbol == "!=" else "less", (a, b), BOOL), tied), BOOL)
     a, b = (
-        literal(int(np.sign(x.args[1].detail)) * (2**63 - 1), DURATION)
-        if x.op == "interval" and x.args[1].detail
+        literal(int(np.sign(x.args[1].number)) * (2**63 - 1), DURATION)
+        if x.op == "interval" and x.args[1].number
         else x
         for x in (a, b)
     )
-    return Value(_COMPARISONS[symbol], (a, b), BOOL)
+    return SqlValue(_COMPARISONS[symbol].name, (a, b), BOOL)
 
 
-def _arithmetic(symbol: str, a: Value, b: Value) -> Value:
+def _arithmetic(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
     kinds = a.dtype.kind + symbol + b.dtype.kind
     if kinds in ("M-M", "M+m", "M-m", "m+M"):
         date, other = (a, b) if a.dtype.kind == "M" else (b, a)
         tick = nanoseconds_in(np.datetime_data(date.dtype)[0])
-        if other.dtype.kind == "m" and not (other.op == "interval" and other.args[0].detail % tick == 0):
+        if other.dtype.kind == "m" and not (other.op == "interval" and other.args[0].number % tick == 0):
             raise Declined("a date moved by something other than a whole number of its units")
-        return Value(
+        return SqlValue(
             _ARITHMETIC[symbol], (a, b), np.dtype(date.dtype.str.replace("M", "m")) if kinds == "M-M" else date.dtype
         )
     if a.dtype != b.dtype or a.dtype.kind not in ("f" if symbol == "/" else "iuf"):
         raise Declined(f"{a.dtype} {symbol} {b.dtype}")
-    return Value(_ARITHMETIC[symbol], (a, b), a.dtype)
+    return SqlValue(_ARITHMETIC[symbol], (a, b), a.dtype)
 
 
-def _function(name: str, args: list[Value]) -> Value:
+def _function(name: str, args: list[SqlValue]) -> SqlValue:
     x = args[0] if args else None
     if (
         x is not None
         and name in ("power", "pow")
         and x.dtype == F64
         and args[1].op == "literal"
-        and args[1].detail == 2
+        and args[1].number == 2
     ):
-        return Value("multiply", (x, x), F64)
+        return SqlValue("multiply", (x, x), F64)
     # abs of the least integer is an error in the host; no difference of labels comes near it.
     is_label_sized = x is not None and name == "abs" and x.dtype.kind in "im" and not x.has("read", "aggregate")
-    if x is None or name not in _FUNCTIONS or not (x.dtype.kind == "f" or is_label_sized):
+    if (
+        x is None
+        or name not in _FUNCTIONS
+        or len(args) != _FUNCTIONS[name].arity
+        or not (x.dtype.kind == "f" or is_label_sized)
+    ):
         raise Declined(f"the function {name}")
     if name == "sqrt" and not _is_square(x):
         raise Declined("sqrt of what may be negative")
-    return Value(_FUNCTIONS[name], (x,), x.dtype)
+    return SqlValue(_FUNCTIONS[name].name, tuple(args), x.dtype)
 
 
-def _is_square(x: Value) -> bool:
+def _is_square(x: SqlValue) -> bool:
     if x.op == "multiply":
         return x.args[0] is x.args[1]
     return (x.op == "add" and all(map(_is_square, x.args))) or x.op in ("absolute", "exp")
 
 
-def value_of(e: Any, relation: Relation) -> Value:
+def value_of(e: RawExpr, relation: Relation) -> SqlValue:
     kind = e.variant_name()
     if kind == "Column":
         return relation.column(e.to_variant().relation(), e.to_variant().name())
@@ -166,14 +177,14 @@ def value_of(e: Any, relation: Relation) -> Value:
         wire.check_plain_call(e)
         return _function(e.rex_call_operator(), args)
     if kind == "Negative" and args[0].dtype.kind in "if":
-        return Value("negative", (args[0],), args[0].dtype)
+        return SqlValue("negative", (args[0],), args[0].dtype)
     if kind in ("Not", "IsNull", "IsNotNull"):
-        inside = args[0] if kind == "Not" else Value("is_null", (args[0],), BOOL)
-        return inside if kind == "IsNull" else Value("invert", (inside,), BOOL)
+        inside = args[0] if kind == "Not" else SqlValue("is_null", (args[0],), BOOL)
+        return inside if kind == "IsNull" else SqlValue("invert", (inside,), BOOL)
     symbol = e.rex_call_operator() if kind == "BinaryExpr" else kind
     if symbol in ("AND", "OR"):
-        return Value(f"bitwise_{symbol.lower()}", tuple(args), BOOL)
-    if symbol in _COMPARISONS or symbol in _FLIPPED:
+        return SqlValue(f"bitwise_{symbol.lower()}", tuple(args), BOOL)
+    if symbol in _COMPARISONS:
         return compare(symbol, *args)
     if symbol not in _ARITHMETIC:
         raise Declined(f"the operator {symbol}")

@@ -10,20 +10,23 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
+from ..catalog.bounds import Bounds
 from ..ir import I64, Axis, Expr, Variable
 from . import intervals
-from .intervals import Bounds
 from .ranges import counting
 
-_FIRST_LEVEL = 2048  # boxes; fewer would save less than a level costs
+# The descent starts with at most this many boxes. Starting with fewer would save less than the extra level costs.
+_FIRST_LEVEL = 2048
 BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
 
 
 @dataclass(frozen=True)
 class Visits:
-    """For tile t, `segments[offsets[t]:offsets[t + 1]]` are rows: first cell, end cell, whether all are full.
+    """The cells that each tile visits, as segments of consecutive cells.
 
-    Tiles count in C order over `axes`, and cells over the sources.
+    Those of tile t are the rows of `segments[offsets[t]:offsets[t + 1]]`. A row has the first cell, the cell after the
+    last, and whether the mask admits every pair in them. Tiles are numbered in C order over `axes`, and cells in C
+    order over the source axes.
     """
 
     axes: tuple[Axis, ...]
@@ -37,7 +40,7 @@ class Visits:
 
 
 def _one_sided(expr: Expr, sides: Sequence[Collection[Axis]]) -> list[Expr]:
-    """The largest parts of `expr` that read one side alone."""
+    """The largest parts of `expr` that read the axes of only one of `sides`."""
     return ir.largest_parts([expr], lambda node: not node.args or any(map(node.axes.issubset, sides)))
 
 
@@ -49,9 +52,11 @@ def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
 
 
 class _Descent:
-    """Boxes are `2 ** shift` cells long on each axis, and named by their index at that size.
+    """Bounds the mask on large boxes of tiles × cells, and halves the boxes in which it may be both true and false.
 
-    What reads only tiles, or only cells, is bounded once for each of those, and not for each pair of them.
+    At a given level, a box is `2 ** shift` tiles or cells long on each axis, and is named by its index among boxes of
+    that size. A part of the mask that reads only targets, or only sources, is bounded once for each tile or cell, and
+    not for each pair of them.
     """
 
     def __init__(
@@ -96,7 +101,8 @@ class _Descent:
             bounds = self.finest[part]
             for place, count in enumerate(bounds.low.shape):
                 bounds = _reduced(bounds, place, np.arange(0, count, 1 << level))
-            self.coarse[part, level] = Bounds(*(x is not False and np.ascontiguousarray(x) for x in bounds))  # for take
+            # so `take` is fast
+            self.coarse[part, level] = Bounds(*(x is not False and np.ascontiguousarray(x) for x in bounds))
         bounds = self.coarse[part, level]
         index = tuple(boxes[self.axes.index(axis)] for axis in self.dims[part])
         flat = np.ravel_multi_index(index, bounds.low.shape) if len(index) > 1 else index[0]
@@ -138,7 +144,11 @@ class _Descent:
             self._visit(level - 1, boxes)
 
     def _keep(self, level: int, boxes: list[Array], full: bool) -> None:
-        """Note boxes as stretches of cells, each one number: its start in C order, its shift, whether it is full."""
+        """Record boxes as stretches of cells along the last axis.
+
+        Each stretch is packed into one int64, so that sorting is fast: its start in C order, then six bits for the log₂
+        of its length, then one bit for whether the mask admits all its pairs.
+        """
         flat = np.zeros(len(boxes[0]), I64)
         for place, (count, shift) in enumerate(zip(self.cells, self._shifts(level), strict=True)):
             first = boxes[place].astype(I64) << shift
