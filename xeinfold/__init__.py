@@ -1,6 +1,6 @@
 """Folds over named dimensions for xarray. Importing this registers `.einfold` on Dataset and DataArray."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import explain
 from .accessor import attention, fold, smooth
@@ -66,7 +66,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "type[Context]":
     if name != "Context":
         raise AttributeError(f"module 'xeinfold' has no attribute {name!r}")
     try:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import enum
 import numbers
-from typing import Any, Literal
+from typing import Literal
 
 from dask.system import cpu_count
 
-OPTIONS: dict[str, Any] = {"threads": None, "engine": "tiled", "progress": False}
-_UNCHANGED: Any = object()
+
+class _Default(enum.Enum):
+    UNCHANGED = enum.auto()
+
+
+OPTIONS: dict[str, int | str | None] = {"threads": None, "engine": "tiled", "progress": False}
+_UNCHANGED = _Default.UNCHANGED
 _CORES = cpu_count()
 
 
@@ -30,9 +36,9 @@ class set_options:
     def __init__(
         self,
         *,
-        threads: int | None = _UNCHANGED,
-        engine: Literal["tiled", "reference"] = _UNCHANGED,
-        progress: bool = _UNCHANGED,
+        threads: int | _Default | None = _UNCHANGED,
+        engine: Literal["tiled", "reference"] | _Default = _UNCHANGED,
+        progress: bool | _Default = _UNCHANGED,
     ) -> None:
         whole = isinstance(threads, numbers.Integral) and not isinstance(threads, bool)
         if threads is not _UNCHANGED and threads is not None and not (whole and threads >= 1):
@@ -41,7 +47,7 @@ class set_options:
             raise ValueError(f"engine must be 'tiled' or 'reference'; found {engine!r}")
         if progress is not _UNCHANGED and not isinstance(progress, bool):
             raise ValueError(f"progress must be True or False; found {progress!r}")
-        given = {"threads": threads, "engine": engine, "progress": progress}
+        given: dict[str, int | str | _Default | None] = {"threads": threads, "engine": engine, "progress": progress}
         changes = {name: value for name, value in given.items() if value is not _UNCHANGED}
         self._before = {name: OPTIONS[name] for name in changes}
         OPTIONS.update(changes)

@@ -21,12 +21,15 @@ from .code import Code, Pointer, Value
 from .elementary import two_product, two_sum
 
 NO_TOP = -(2**57)
-# From here on, neighbouring scores differ by 256, and the smaller has no weight to speak of.
+# From this size up, neighbouring float64 scores differ by 256 or more, so the smaller has a negligible weight.
 HUGE_SCORE = 2.0**60
-# The words of a state. The digits' second words follow the digits. LIMIT follows from TOP: terms below this float
-# fit under it. For a top beyond the range of floats it is the least float, so that zeros alone pass.
+# The words of a state, in order. From FIRST_DIGIT come the first words of all digits, and then their second words.
+# LIMIT is a float that follows from TOP: a term below it fits without raising the top. For a top beyond the range of
+# floats it is the least positive float, so that only zeros fit. SPECIALS records infinite and NaN terms.
 LEVEL, TOP, LIMIT, SPECIALS, FIRST_DIGIT = range(5)
-_UNIT_TIMES_LIMIT = ((2 * 1023 + BIN - 1) << 52) - 2**64  # as bits, which add up when powers of two multiply
+# The bits of unit × LIMIT, where `unit` scales a term to units of the top digit. Multiplying powers of two adds their
+# bits, so subtracting the bits of LIMIT from this gives those of `unit`.
+_UNIT_TIMES_LIMIT = ((2 * 1023 + BIN - 1) << 52) - 2**64
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Scaled:
         return log if self.level is None else self.level.equals(np.inf).select(np.inf, log + self.level)
 
     def quotient(self, below: Scaled) -> Value:
-        """The ratio with both scales left out."""
+        """The ratio to `below`, ignoring the `exponent` and the `level` of both."""
         code, q = self.high.code, self.high / below.high
         if self.low is None:
             return q
@@ -106,7 +109,10 @@ def scale_of(score: Value) -> tuple[Value, Value, Value]:
 
 @dataclass(frozen=True)
 class Accumulator:
-    """Deposits touch a digit's first word, which holds 2³¹ of them. Merges carry into the second."""
+    """The operations on a state of `digits` digits.
+
+    A digit has two words. Deposits add to the first, which has room for 2³¹ of them. Merges carry into the second.
+    """
 
     digits: int
 
@@ -144,7 +150,7 @@ class Accumulator:
                 steps.set(steps.get() - 1)
 
     def level_lanes(self, state: State) -> None:
-        """Bring lanes that hold parts of one plain sum to one top, as merging them would."""
+        """Give all lanes the same top, as merging them would. They must hold parts of one sum with no scores."""
         top = functools.reduce(Value.at_least, (state.word(TOP)[lane] for lane in range(state.width)))
         self.rescale(state, top.equals(NO_TOP).select(-np.inf, 0, F64).spread(state.width), top.spread(state.width))
 
@@ -155,7 +161,11 @@ class Accumulator:
             )
 
     def cut(self, terms: Sequence[Value], unit: Value | float = 1) -> Iterator[Value]:
-        """Each digit of terms that, times `unit`, are below 2³¹ top digits; plus `_rounder_bits` for each term."""
+        """For each digit, from the top down, the sum of that digit over `terms`.
+
+        Each term times `unit` must be below 2³¹ units of the top digit. The sums are too large by `_rounder_bits` for
+        each term, which the caller subtracts.
+        """
         rests, fma = list(terms), terms[0].code.fma
         for place in range(self.digits):
             rounded = [fma(rest, unit, _rounder(place)) for rest in rests]
@@ -256,9 +266,9 @@ class Accumulator:
 
 
 class Batch:
-    """Deposits held in registers, with no test for each, on the chance that all fit under the state's top.
+    """Deposits that are added up in registers, without testing each against the state's top.
 
-    The state's lanes must be level.
+    Call `commit` only if `fits` says that all were under it. The lanes must have one top: see `level_lanes`.
     """
 
     def __init__(self, accumulator: Accumulator, state: State) -> None:
@@ -268,7 +278,7 @@ class Batch:
         self.headroom, self.terms = code.local(0, I64, state.width), code.local(0)
 
     def add(self, parts: Sequence[Value]) -> None:
-        # Its sign bit is set once a term is too large. As bits, NaN is the largest of all.
+        # The sign bit of `headroom` is set once a term is too large. Compared as bits, NaN is too large as well.
         self.headroom.set(self.headroom.get() | ((self.limit - 1) - abs(parts[0]).bits(I64)))
         unit = (_UNIT_TIMES_LIMIT - self.limit).bits(F64)
         for held, digits in zip(self.digits, self.accumulator.cut(parts, unit), strict=True):

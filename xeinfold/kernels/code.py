@@ -340,7 +340,7 @@ class Code:
             counter.set(index.like(self.builder.add(index.ll, index.ll.type(step), flags=["nsw"])))
 
     def _leave_as_written(self) -> Any:
-        """Loops are blocked by hand. LLVM's own unrolling and vectorizing would only cost compile time."""
+        """Loop metadata that turns off LLVM's unrolling and vectorizing. We do both, so its own only cost time."""
         hints = [
             self.module.add_metadata([name]) for name in ("llvm.loop.unroll.disable", "llvm.loop.disable_nonforced")
         ]

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from ..arrays import DType
 from ..ir import F32, F64, I64
 from .code import I32, Value
 
-# Each constant is split into float64 words, largest first.
+# Each constant is a sum of float64 parts, largest first.
 LN2 = (0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34)
 HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 ROUNDER = 1.5 * 2.0**52  # Adding it rounds to a whole number, and leaves that number in the low bits.
 _ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 
 # Chebyshev fits, highest power first, of (exp(r) − 1 − r) / r² on |r| ≤ ln 2 / 2 …
-_EXP: dict[Any, tuple[float, ...]] = {
+_EXP: dict[DType, tuple[float, ...]] = {
     F32: (0.0013926203361634337, 0.008363194882419041, 0.0416665544984137, 0.166665768946066, 0.5),
     F64: (
         2.51004110820149e-08, 2.7620121717381933e-07, 2.7557268406190795e-06, 2.4801521225986432e-05,
@@ -27,7 +27,7 @@ _EXP: dict[Any, tuple[float, ...]] = {
     ),
 }  # fmt: skip
 # … and of (asin(√h) / √h − 1) / h on 0 ≤ h ≤ 1/2.
-_ARCSINE: dict[Any, tuple[float, ...]] = {
+_ARCSINE: dict[DType, tuple[float, ...]] = {
     F32: (
         0.09469734959597223, -0.07972071595315332, 0.06379697638268081, 0.010435325974988746, 0.03199023922716213,
         0.044538813973175724, 0.07500252163633334, 0.16666665678232892,
@@ -88,7 +88,14 @@ def _exp_near_zero(r: Value) -> Value:
 
 
 def exp_in_range(x: Value) -> Value:
-    """exp(x) where that is a normal number. One word of ln 2 will do: the error grows only as the result shrinks."""
+    """exp(x), where that is a normal number.
+
+    One part of ln 2 is precise enough: the error grows with
+
+    x
+
+    , but only as the result itself shrinks.
+    """
     info, fma = np.finfo(x.dtype), x.code.fma
     rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1
     rounded = fma(x, 1 / LN2[0], rounder)
@@ -184,7 +191,7 @@ def _acute_arc(h: Value) -> Value:
 
 
 def arc(near: Value, far: Callable[[], Value]) -> Value:
-    """The angle whose haversine is `near` and 1 − `far`. The smaller of the two is the precise one."""
+    """The angle whose haversine is `near`, which equals 1 − `far`. It uses the smaller, which is the more precise."""
     angle, obtuse = near.code.local(_acute_arc(near)), near > 0.5
     with near.code.when(obtuse.any(), likely=False):
         angle.set(obtuse.select(math.pi - _acute_arc(far()), angle.get()))

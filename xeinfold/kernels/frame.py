@@ -15,9 +15,9 @@ HEADER = (
     "cancelled",  # set while the kernel runs, to make it skip what is left
     "offsets",  # the addresses of the plan's `Visits`
     "segments",
-    "edges",  # of the cells along the last source axis
+    "edges",  # the address of the edges of the cells along the last source axis
     "cells_in_row",
-    "leaves",  # each cell's leaf; null if the whole fold is one leaf
+    "leaves",  # the address of each cell's leaf number; null if the whole fold is one leaf
     "origin",  # the global position of this block's first group or, if it has no groups, of its first source
     "carried",  # the addresses of states to start from
     "carried_count",

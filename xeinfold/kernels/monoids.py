@@ -115,7 +115,7 @@ class RealSum(MonoidCode):
         self.accumulator.clear(state)
 
     def parts(self, admitted: Value, site: Site, scale: Value | None = None) -> list[Value]:
-        """The term, times `scale`, as float64 words that add up to it exactly. It is 0 where not admitted."""
+        """The term, times `scale`, as float64 parts that add up to it exactly. It is 0 where not admitted."""
         factors = [(site.value(x).to(F64), _significant_bits(x)) for x in self.tally.operands]
         if scale is not None:
             factors.insert(0, (scale, 53))
@@ -164,7 +164,7 @@ def _from_word(word: Value, dtype: DType) -> Value:
 
 class _Ordered(MonoidCode):
     def in_order(self, word: Value) -> Value:
-        """Between a key's word and an int64 that is least for the best key. It is its own inverse."""
+        """Turn the bits of a key into an int64 that sorts as the key does. Applied again, it gives the bits back."""
         dtype = self.tally.operands[0].dtype
         if dtype.kind == "f":
             word = word ^ ((word >> 63) & LAST)

@@ -45,7 +45,7 @@ class Run:
 
 class Kernel:
     width: int  # lanes in a vector
-    slab: int  # lanes whose values computed ahead lie together
+    slab: int  # lanes in a slab; `computed_ahead` stores the values of a slab side by side
     lane_count: Value  # the most lanes in a tile, in whole slabs
 
     def __init__(self, program: Program, module: ll.Module, name: str) -> None:
@@ -113,7 +113,8 @@ class Kernel:
         first, end = (Value(code, arg, I64, 1) for arg in code.function.args[2:])
         with code.loop(first, end) as tile:
             self.starts, self.stops, self._plan_tile = dict[Axis, Value](), dict[Axis, Value](), code.value(0, I64)
-            # Tiles that are neighbours across the lanes share most of their sources, so they come one after another.
+            # Tiles that are neighbours along the lanes' axes share most of their sources, so they are numbered
+            # consecutively.
             for axis in sorted(program.outputs, key=lambda axis: axis in program.lanes)[::-1]:
                 extent = self.extents[axis]
                 count = (self.sizes[axis] + extent - 1) // extent
@@ -130,14 +131,14 @@ class Kernel:
         raise NotImplementedError
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
-        """A chance to fetch what the loop will read later."""
+        """Called for each vector load, so that a subclass can prefetch what the loop will read later."""
         raise NotImplementedError
 
     def vectors(self, step: int | None = None) -> contextlib.AbstractContextManager[Value]:
         return self.code.loop(0, self.lanes.count, step or self.width)
 
     def computed_ahead(self, site: Site, exprs: Iterable[Expr]) -> Site:
-        """Store, once a tile, the largest parts of `exprs` that vary across lanes and with no source."""
+        """Store, once for each tile, the largest parts of `exprs` that vary across lanes but read no source."""
         program = self.program
         varying = {*program.sources, *program.columns, program.whole_in_a_tile}
         found = ir.largest_parts(exprs, lambda e: e.axes.isdisjoint(varying) and not e.axes.isdisjoint(program.lanes))

@@ -98,7 +98,11 @@ class StreamKernel(Kernel):
                     self.fold_source(source, run.full, group)
 
     def fold_along_sources(self, site: Site) -> None:
-        """Each output in turn fills a vector of states. Transposed, those merge into one vector across outputs."""
+        """Fold with the lanes along the sources.
+
+        Each output in turn gets a vector of states, one in each lane. Those vectors are then transposed and merged,
+        which gives one vector of states whose lanes are the outputs.
+        """
         code, width = self.code, self.width
         size = self.words * width
         own, transposed = State(self.allocate(I64, size), width), self.allocate(I64, size * width)
@@ -120,7 +124,7 @@ class StreamKernel(Kernel):
                 self.merge(self.split(self.state(at)), State(transposed + part * size, width))
 
     def fetch_row_start(self, site: Site) -> None:
-        """Fetching along a row cannot reach its start, which is most of a short one."""
+        """Prefetch the start of a row. Prefetching ahead within a row misses it, and it is most of a short row."""
         for array in self.inputs:
             if self.last in array.strides and not array.strides.keys().isdisjoint(self.program.lanes):
                 with self.code.loop(0, 2048, 64) as offset:
@@ -132,7 +136,7 @@ class StreamKernel(Kernel):
             self.deposit(run.site.at(spread=line), state, line.live, run.full)
 
     def fold_row(self, run: Run, state: State) -> None:
-        """Plain sums and counts go in batches. One that does not fit is done again, term by term."""
+        """Add counts, and sums with no scores, in batches. A batch with too large a term is redone term by term."""
         code, parts = self.code, list(zip(self.monoids, self.split(state), strict=True))
         sums = [(kind, part) for kind, part in parts if isinstance(kind, RealSum) and kind.tally.score is None]
         counts = [(kind, part) for kind, part in parts if isinstance(kind, Count)]
@@ -141,7 +145,7 @@ class StreamKernel(Kernel):
             return
         start = code.local(run.start)
         with code.loop_while(lambda: start.get() < run.stop):
-            # An empty state fits nothing, so one vector goes first, to find the top.
+            # No term fits under the top of an empty state, so one vector is deposited alone first, to set the top.
             is_empty = sums[0][1].word(TOP).load().equals(NO_TOP) & start.get().equals(run.start)
             whole_vectors = ((run.stop - start.get()) & -self.width).at_most(is_empty.select(self.width, _BATCH, I64))
             stop = whole_vectors.equals(0).select(run.stop, start.get() + whole_vectors)

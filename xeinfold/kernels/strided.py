@@ -103,7 +103,7 @@ class TilePositions:
         self.offsets = {array: allocate(I64, capacity) for array in along}
         self.dense = {array: allocate(BOOL, capacity) for array in along}
         self._capacity = capacity
-        self._spare = allocate(I64, width)
+        self.spare = allocate(I64, width)
         self.count = code.value(1, I64)
 
     def fill(self, starts: Mapping[Axis, Value], stops: Mapping[Axis, Value], padding: int) -> None:
@@ -143,7 +143,7 @@ class TilePositions:
 
 @dataclass(frozen=True)
 class Stretch:
-    """One vector of a box's entries, from `at`."""
+    """One vector of the entries of `TilePositions`, from `at`."""
 
     box: TilePositions
     at: Value
@@ -182,7 +182,7 @@ class Stretch:
         if array not in box.offsets:
             address.store(value.lane(0))
             return
-        offsets, spare = box.offsets[array] + self.at, box._spare.of(address.dtype)
+        offsets, spare = box.offsets[array] + self.at, box.spare.of(address.dtype)
         with code.branch(box.dense[array][self.at]) as (contiguous, scattered):
             with contiguous:
                 address.moved(offsets[0]).store(value, self.width)
@@ -193,7 +193,7 @@ class Stretch:
 
 
 class ReadAhead:
-    """Addresses to be read soon. Fetched one by one amid arithmetic, they cost no waiting."""
+    """Addresses that will be read soon. They are prefetched one by one amid arithmetic, so nothing waits."""
 
     _CAPACITY = 4096
 

@@ -52,13 +52,13 @@ def _curve_order(coordinates: list[Array]) -> Array | None:
     spread = np.sum([(numbers >> bit & 1) << bit * len(cells) for bit in range(CURVE_BITS)], axis=0)
     curve = functools.reduce(np.add, (spread[cell] << place for place, cell in enumerate(cells)))
     bits = size.bit_length()
-    # Positions in the low bits make keys unique, so the fastest sort gives one order.
+    # With its position in the low bits each key is unique, so even an unstable sort, the fastest, has only one answer.
     return np.sort(curve >> max(0, bits + CURVE_BITS * len(cells) - 63) << bits | np.arange(size)) & (2**bits - 1)
 
 
 def _order_of_points(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> Order | None:
     """An order of the points with these labels, in which none leaves its chunk."""
-    # A missing time has a placeholder's ticks, which are no jump.
+    # A missing time is stored as the least int64, which must not count as a jump between neighbours.
     gaps = np.iinfo(I64).min
     order = _curve_order([np.where(v.values == gaps, np.nan, v.values) if v.dtype == I64 else v.values for v in labels])
     if order is not None and chunks:
@@ -69,7 +69,7 @@ def _order_of_points(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> O
 def neighbours_together(
     stage: Stage, chunks: Mapping[Axis, Sequence[int]], derived: Derived
 ) -> tuple[Stage, dict[Axis, Order]]:
-    """Put scattered points in an order that keeps neighbours together, so that most tiles are out of reach.
+    """Put scattered points in an order that keeps neighbours together, so that most cells are out of a tile's reach.
 
     Also returns the orders that the targets were put in.
     """
@@ -77,7 +77,7 @@ def neighbours_together(
     orders = {}
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
         along = tuple(v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING)
-        # Targets decide no bits, so they can stay in their chunks.
+        # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
         own_chunks = tuple(chunks.get(axis, ())) if axis in stage.targets else ()
         if along and (order := derived(_order_of_points, along, own_chunks)) is not None:
             stage, orders[axis] = reordered(stage, axis, order, derived), order

@@ -1,4 +1,4 @@
-"""Finding folds in which each target takes the sources of the one before, and some more."""
+"""Finding running folds: those in which each target takes the sources of the target before it, and some more."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from .ordering import reordered
 
 
 def _prefixes(comparison: Expr, source: Axis, target: Axis) -> tuple[Variable, dict[Axis, Order]] | None:
-    """Where each target's sources end, once both are in the orders that are also returned."""
+    """For each target, how many sources `comparison` admits, once both axes are sorted by their labels.
+
+    Also returns the order of each axis that needed sorting. None if a side is not labels of one axis, or has NaN.
+    """
     sides = {side.axes: labels_along(side) for side in comparison.args}
     sources, targets = sides.get(frozenset({source})), sides.get(frozenset({target}))
     if sources is None or targets is None or np.any(sources != sources) or np.any(targets != targets):
@@ -30,9 +33,10 @@ def _prefixes(comparison: Expr, source: Axis, target: Axis) -> tuple[Variable, d
 
 
 def as_running(stage: Stage, derived: Derived) -> tuple[Stage, dict[Axis, Order]] | None:
-    """Where the mask alone reads the target, and orders it against the source, each target takes a prefix.
+    """The stage as a running fold, or None if it is not one.
 
-    Also returns the order that the targets were put in.
+    It is one if the target is read only by one comparison with the source, such as `source <= target`. Each target then
+    takes a prefix of the sorted sources. Also returns the order that the targets were put in.
     """
     masks = ir.conjuncts(stage.mask)
     pairwise = [mask for mask in masks if mask.axes & stage.targets]

@@ -18,7 +18,10 @@ from .labels import is_ascending
 
 
 def distributed(tally: Tally) -> Tally:
-    """List the factors of a sum's products one by one. A product is a weight just if each factor is."""
+    """The tally with each product in its operands and conditions listed factor by factor, if it is a sum.
+
+    A product passes the test for a weight, `weighs`, exactly if each of its factors does.
+    """
     if float_plus(tally) != "sum":
         return tally
     conditions = []
@@ -30,7 +33,7 @@ def distributed(tally: Tally) -> Tally:
 
 
 def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis]]:
-    """Sets of `axes` such that no expression spans two."""
+    """`axes` in groups that are as small as they can be, such that no expression reads two groups."""
     found: list[frozenset[Axis]] = []
     for expr in exprs:
         joined = [part for part in found if part & expr.axes]
@@ -55,7 +58,10 @@ def _pairwise(stage: Stage, tallies: Sequence[Tally]) -> list[Expr]:
 def _in_two_steps(
     stage: Stage, tallies: Sequence[Tally], later: Collection[Expr], early: Stage, sources: tuple[Axis, ...]
 ) -> Stage:
-    """The stage as a fold, over `sources`, of partial results. `early` has the axes of the stage that makes those."""
+    """`stage` as two: an early stage that makes partial results, and the returned one that folds them over `sources`.
+
+    `early` gives the axes of the first. The factors, conditions and masks that are in `later` go to the second.
+    """
     # Counts pass through floats, which must hold them exactly.
     exact = math.prod(ir.shape_of(stage.sources)) <= 2**24 or all(tally.kind != "count" for tally in tallies)
     dtype = np.result_type(F32 if exact else F64, *(tally.dtype for tally in tallies))
@@ -109,7 +115,10 @@ def _with_sources_for_targets(stage: Stage, targets: Collection[Axis], sources: 
 
 
 def separated(stage: Stage) -> Stage:
-    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j): a pass for each factor. Extremes too."""
+    """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j), and likewise for min and max.
+
+    Weights that factor by axis are applied one factor at a time, each in a stage of its own.
+    """
     if len(stage.sources) < 2 or len(stage.targets) < 2:
         return stage
     tallies = [distributed(tally) for tally in stage.tallies]
@@ -134,7 +143,10 @@ def _grouped_by(labels: Variable) -> tuple[Grouping, Variable]:
 
 
 def by_label(stage: Stage, derived: Derived) -> Stage:
-    """Σⱼ w(i, label(j))·x(j) = Σₗ w(i, l) Σ x(j) over the j labelled l: where labels repeat, as days of the year do."""
+    """Σⱼ w(i, label(j))·x(j) = Σₗ w(i, l)·(Σ x(j) over the j labelled l).
+
+    Where labels repeat, as days of the year do, the sources of each label are folded first and weighted once.
+    """
     if len(stage.sources) > 1 or not stage.targets or stage.sources[0].size < WORTH_GROUPING:
         return stage
     (source,), tallies = stage.sources, [distributed(tally) for tally in stage.tallies]

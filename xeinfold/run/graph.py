@@ -1,4 +1,4 @@
-"""A stage's schedules as a layer of a dask graph.
+"""The schedules of a pass as a layer of a dask graph.
 
 The layer makes its tasks when they are asked for, and only those. Where a slice needs a part of a block, it makes a
 smaller block. A block's key follows from its box, so one key always means one value.
@@ -29,13 +29,13 @@ from ..tiling.ranges import Part
 from .step import Step, cut_out, gathered
 
 ChunkIndex = tuple[int, ...]
-_TURN_SHIFT = 12  # so that a block's turn counts for more than its real ancestors
+_TURN_SHIFT = 12  # Turns are multiplied by 2 to this power, so that they outweigh a block's real ancestors.
 _GATE_ROOTS = 4  # more than the chunks that the first block of a row needs
 
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Looking for cycles among new tasks would take as long as making them."""
+    """Pause the garbage collector, whose search for cycles among new tasks would take as long as making them."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -96,11 +96,12 @@ class _Tasks:
         )
 
     def rungs_of(self, job: Job) -> list[TaskRef]:
-        """Empty tasks to depend on, which make dask sweep through the blocks and so hold few halos at a time.
+        """Empty tasks for the job to depend on, which make dask take the blocks in the order of the sweep.
 
-        Dask orders tasks by how many ancestors they have, counted along every path. In a ladder of empty tasks
-        each rung depends on all below it, so rung n counts as 2ⁿ ancestors. A block depends on the rungs that are the
-        binary digits of its turn, and so has about that many.
+        That keeps few halos in memory at a time. Dask orders tasks by how many ancestors they have, counted along every
+        path, so each block is given a number of ancestors in proportion to its turn. They come from a ladder of empty
+        tasks in which each rung depends on all below it, so that rung n counts as 2ⁿ ancestors. To get any number of
+        ancestors, a block depends on rung n wherever that number has bit n set.
         """
         number = self.sweep.turn(job.place) << _TURN_SHIFT
         while len(self.rungs) < number.bit_length():
@@ -108,9 +109,10 @@ class _Tasks:
         return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
 
     def gates(self, job: Job) -> list[TaskRef]:
-        """Empty tasks that the blocks of a panel share, and those of a row in it.
+        """Empty tasks for the job to depend on: some shared by the blocks of its panel, and some by those of its row.
 
-        Dask goes on where the fewest roots are missing, so it finishes a row, and then a panel, before the next.
+        Dask next turns to the task that lacks the fewest roots, the tasks with no dependencies. Once one block of a row
+        has run, the others lack fewer, so dask finishes the row, and then the panel, before it starts another.
         """
         if self.sweep.panels == 1:
             return []
@@ -119,12 +121,12 @@ class _Tasks:
         return [self.task((f"fold-gate-{self.token}", *root), int) for root in roots]
 
     def key(self, kind: str, *meaning: object) -> tuple[str, str]:
-        """Short, since a worker spills a value to a file that is named after its key."""
+        """A key that follows from `meaning`. It is short, since a worker names a spilled file after its key."""
         return f"{kind}-{self.token}", hashlib.blake2b(repr(meaning).encode(), digest_size=12).hexdigest()
 
     def add_job(self, job: Job, key: Key) -> None:
         numbers, ends = itertools.count(), list[TaskRef]()
-        # Blocks that a slice has cut may be chained otherwise, so a state's key says what it holds.
+        # A slice can give the same box other chains, so the key of a state names all that decides its value.
         states = self.key("fold-state", job.box, job.chains, self.schedule.fan_in)
 
         def step(part: Part, carried: Sequence[TaskRef], last: bool) -> TaskRef:
@@ -140,7 +142,7 @@ class _Tasks:
             ends = [step(((),) * len(self.program.sources), group, last=len(groups) == 1) for group in groups]
 
     def add_carried(self, place: ChunkIndex) -> None:
-        """The block, and the earlier ones whose state it needs and that have no task yet."""
+        """Add a block of a running fold, and the earlier blocks whose state it needs and that have no task yet."""
         along, pending = self.program.outputs.index(self.program.carried_along), list[Job]()
         carried: list[TaskRef] = []
         for number in range(place[along], -1, -1):
@@ -190,10 +192,11 @@ class _Tasks:
         self.add_patched(blocks, patched)
 
     def add_patched(self, blocks: Chunked, chunks: Mapping[Key, tuple[Gather, list[TaskRef]]]) -> None:
-        """Chunks of a result that are made of parts of blocks.
+        """Add the chunks of a result that are put together from parts of blocks.
 
-        Dask would cut a part only when its chunk's turn comes, and bring the block back from disk for each. So a chunk
-        waits until its blocks are all cut up.
+        Left alone, dask would cut out each part only when its chunk's turn comes, and read a spilled block back from
+        disk every time. So each chunk also depends on all the other cuts of its blocks, which makes them happen
+        together.
         """
         fetched, cuts = {}, defaultdict[Key, list[TaskRef]](list)
         for key, (gather, made) in chunks.items():

@@ -20,7 +20,10 @@ from .block import Block, result_arrays, state_array
 
 
 def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tuple[slice, slice]]:
-    """Laid end to end from `corner`, what lies of `ranges` between `low` and `high`: where from, and where to."""
+    """With `ranges` laid end to end from `corner`, the stretches that fall between `low` and `high`.
+
+    Each is a pair of slices: where it is in its chunk, and where it goes, counted from `low`.
+    """
     for start, stop in ranges:
         first, end = max(corner, low), min(corner + stop - start, high)
         if first < end:
@@ -29,7 +32,10 @@ def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tupl
 
 
 class _Input:
-    """Windows of a gathered array. Copies share one buffer, since fresh memory costs as much as filling it."""
+    """One input of a task, gathered a window at a time.
+
+    Windows that need a copy reuse one buffer, since getting fresh memory costs as much as filling it.
+    """
 
     def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: DType) -> None:
         self.gather, self.dtype, self.chunks = gather, dtype, list[Array](map(np.asarray, chunks))
@@ -73,27 +79,33 @@ def gathered(gather: Gather, chunks: Sequence[Array], *awaited: object) -> Array
 
 
 def cut_out(gather: Gather, chunk: Array) -> Array:
-    """A copy, so that the chunk can go."""
+    """A piece of `chunk`, as a copy, so that the chunk itself can be freed."""
     piece = gathered(gather, [chunk])
     return piece if gather.copies else piece.copy("K")
 
 
 @functools.lru_cache(maxsize=2)
 def _tilings(pairs: Hashable) -> dict[tuple[int, ...], Tiling]:
-    """By a portion's shape. On a sphere, planning is a sixth of a task, and the next task often has the same pairs."""
+    """The tilings planned so far for a `Step.pairs`, by the shape of the portion.
+
+    On a sphere, planning takes a sixth of a task's time, and the next task often has the same pairs.
+    """
     return {}
 
 
 @dataclass(frozen=True)
 class Step:
-    """Fold a part of the sources into a block, from the states before it."""
+    """One task: fold a part of the sources into a block, starting from the states that earlier tasks left.
+
+    It returns the results if it `finishes`, and its state if it `exports`.
+    """
 
     box: Box
     part: Part
     gathers: tuple[Gather, ...]
     finishes: bool
     exports: bool
-    pairs: Hashable  # the same for steps whose masks read the same labels
+    pairs: Hashable  # a key that is equal for steps whose masks read the same labels, and that can so share a tiling
 
     def __call__(
         self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], order: object

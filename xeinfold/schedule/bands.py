@@ -1,6 +1,7 @@
-"""Rows of blocks that all read much the same sources, as around a pole.
+"""Rows of blocks that all read much the same sources, as the blocks around a pole do.
 
-Such a row is better joined, and split along an axis that shares no sources: its sources then travel once.
+Such a row is *crowded*. It is better joined into one block, and then split along an axis whose outputs share no
+sources, so that each source travels once. The crowded rows and the others are two *bands*, each with its own schedule.
 """
 
 from __future__ import annotations
@@ -15,11 +16,14 @@ from ..tiling.ranges import Edges, length, longest, ranges_of
 from ..tuning import COLUMNS
 from .tasks import Schedule
 
-_CROWDED = 4  # times that a row's blocks read each of its sources
+_CROWDED = 4  # A row is crowded if its blocks, between them, read each of its sources this many times.
 
 
 def _joined(schedule: Schedule, axis: Axis) -> Schedule:
-    """With one block for each row along `axis`. No neighbour shares its pieces, so they need no seams."""
+    """`schedule` with each row along `axis` joined into one block.
+
+    No neighbour shares the pieces that such a block reads, so the inputs need no seams.
+    """
     whole = {other: schedule.blocks[other][[0, -1]] for other in schedule.reach.axes if other != axis}
     return replace(schedule.with_blocks(whole), inputs=tuple(replace(chunked, seams={}) for chunked in schedule.inputs))
 
@@ -32,14 +36,18 @@ def _crowded_rows(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool
         widest = dict(zip(others, np.unravel_index(widths.argmax(), widths.shape), strict=True))
         lengths = list(map(length, joined.reach.of({axis: row} | dict.fromkeys(others, 0))))
         is_shared = widths.size * reach.volume({axis: row} | widest) >= _CROWDED * math.prod(lengths) > 0
-        # Sources may fill half a task. Each part of the columns computes the weights anew, so none should be thin.
+        # A joined row is split along the columns until its sources fill at most half a task. Each part computes the
+        # weights anew, so joining pays only if every part still has many columns.
         parts = 2 * joined.source_bytes(lengths) // schedule.limit + 1
         found.append(is_shared and columns >= parts * COLUMNS)
     return found
 
 
 def in_bands(schedule: Schedule, chunks: Edges) -> list[Schedule]:
-    """`schedule` for its ordinary rows, and another for its crowded ones. None of the result's `chunks` spans both."""
+    """One schedule for the ordinary rows and another for the crowded ones, or just one if the rows are all alike.
+
+    `chunks` are those of the result. None of them has rows of both bands.
+    """
     if len(schedule.reach.axes) < 2 or 2 * schedule.largest_task_bytes() <= schedule.limit:
         return [schedule]  # Sources this small stay in a worker's memory, however often they are read.
     for axis in schedule.reach.axes:

@@ -1,6 +1,7 @@
-"""Choosing a stage's blocks of outputs. They start as the data's chunks; thin ones are joined, and large ones split.
+"""Choosing the blocks of a pass: the outputs that each task computes.
 
-Blocks decide no bits.
+Blocks start as the data's chunks. Thin ones are joined, and large ones are split. The choice changes no bit of a
+result.
 """
 
 from __future__ import annotations
@@ -22,9 +23,10 @@ from .tasks import Schedule
 
 TINY_BYTES = 2**18  # A task's overhead outweighs less data than this.
 _WIDE_BYTES = 2**16
-_FEWEST_BLOCKS = 16  # that joining leaves, and splitting aims at, for the workers to share
+# Joining tiny chunks leaves this many blocks, and splitting huge ones aims at it, so that the workers can share them.
+_FEWEST_BLOCKS = 16
 _RIMS = (3, 6, 12)
-_TASK_WORK = 2**36  # a second or two
+_TASK_WORK = 2**36  # about a second or two of a kernel's time
 
 
 class _Blocks:
@@ -64,7 +66,7 @@ class _Blocks:
                 self.edges[axis], together = every(self.edges[axis], step), together // step
 
     def bound_unchunked(self) -> None:
-        """Targets and groups with no chunks of their own are split where a block would be huge."""
+        """Split the target and group axes that have no chunks of their own, where one block would be huge."""
         program, sizes = self.program, self.pass_.sizes
         if program.targets and (axis := program.targets[-1]) not in self.chunks:
             most = max(16, self.block_bytes * sizes[axis] // max(self.result_bytes(), 1))
@@ -77,7 +79,7 @@ class _Blocks:
             self.edges[groups] = regular_edges(sizes[groups], max(1, self.block_bytes * sizes[groups] // size))
 
     def join_thin(self) -> None:
-        """Join chunks, as of one map each, that would leave lanes empty or compute the same weights again."""
+        """Join thin chunks, such as one map each, which would leave lanes empty or compute the same weights again."""
         for axes, volume in self.program.least_volumes() if self.bytes() >= _WIDE_BYTES else ():
             self.join(axes, min(self.block_bytes // self.bytes(), volume // self.volume(axes)))
 
@@ -90,20 +92,22 @@ class _Blocks:
             )
 
     def with_rim(self, rim: int) -> Schedule:
+        """The schedule in which the cells at the border of a source chunk are 1/`rim` of its length."""
         pass_, program = self.pass_, self.program
         cells = cells_of(program, pass_.sizes, self.chunks, rim)
         inputs = list(self.inputs)
         for n, variable in enumerate(program.inputs):
             if inputs[n].is_lazy and len(cells) > 1 and program.mask != TRUE and variable.axes >= set(cells):
                 inputs[n] = replace(inputs[n], seams={variable.dims.index(axis): cells[axis] for axis in cells})
-        # An array that targets read too is cut alike for both sides, so that no task needs its chunks whole.
+        # If targets and sources read the same array, it gets the same seams for both, so that no task needs its chunks
+        # whole.
         seamed = {chunked.name: chunked for chunked in inputs if chunked.seams}
         inputs = [chunked if chunked.seams else seamed.get(chunked.name, chunked) for chunked in inputs]
         given = pass_.recipe, pass_.sizes, pass_.labels, pass_.order, tuple(inputs), self.chunks, cells
         return Schedule(*given, dict(self.edges), dict(self.edges), self.limit)
 
     def schedule(self) -> Schedule:
-        """With the rim that gives typical blocks the fewest sources."""
+        """The schedule, among those of `_RIMS`, in which typical blocks have the fewest sources in reach."""
         first = self.with_rim(_RIMS[0])
         if len(self.program.sources) == 1 or math.prod(first.reach.counts) == 1:
             return first
@@ -113,7 +117,7 @@ class _Blocks:
         return min(schedules, key=lambda schedule: sum(map(schedule.reach.volume, sample)))
 
     def share_work(self) -> None:
-        """A few huge chunks become blocks enough for the workers."""
+        """Split a few chunks with much work into enough blocks for the workers to share."""
         program = self.program
         if self.count() >= _FEWEST_BLOCKS or not program.sharing_sources:
             return
@@ -148,13 +152,13 @@ class _Blocks:
 
 
 def scheduled(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> list[Schedule]:
-    """The stage's schedules, one for each band of outputs, whose tasks stay under `limit` bytes if they can."""
+    """The schedules of a pass, one for each band of outputs. Their tasks stay under `limit` bytes if they can."""
     blocks = _Blocks(pass_, chunks, inputs, limit)
     if 0 in pass_.sizes.values():
         return [blocks.schedule()]
     blocks.bound_unchunked()
     chunk_edges = dict(blocks.edges)
-    # No task can be smaller than one that takes a chunk and gives a chunk.
+    # No task can be smaller than one that reads one input chunk and writes one result chunk.
     floor = blocks.input_bytes() + blocks.result_bytes() * all(axis in blocks.chunks for axis in blocks.edges)
     blocks.join_thin()
     blocks.join_tiny()

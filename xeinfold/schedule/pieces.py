@@ -14,7 +14,8 @@ import numpy as np
 from ..arrays import Array
 from ..tiling.ranges import Ranges, by_interval, length, positions, ranges_of
 
-# A task of its own cuts a small share out of a large chunk, so that the chunk need neither travel nor stay.
+# If a task needs at most CUT_SHARE of a chunk of at least CUT_BYTES, a task of its own cuts that piece out first. The
+# whole chunk then need not travel to another worker, nor stay in memory.
 CUT_BYTES = 2**17
 CUT_SHARE = 0.6
 
@@ -38,7 +39,7 @@ class Gather:
     shape: tuple[int, ...]
     pieces: tuple[Piece, ...] = ()
     has_gaps: bool = False
-    then_take: tuple[Array, int] | None = None  # positions, and their axis
+    then_take: tuple[Array, int] | None = None  # positions to take once the pieces are joined, and their axis
 
     @property
     def copies(self) -> bool:
@@ -49,7 +50,7 @@ class Gather:
 
 @dataclass(frozen=True, eq=False)
 class Chunked:
-    """An array in a graph. One in memory enters it once, as one chunk."""
+    """An input array as a dask graph holds it. An array in memory enters the graph once, as one chunk."""
 
     name: str
     edges: tuple[Array, ...]
@@ -57,7 +58,8 @@ class Chunked:
     is_lazy: bool = True
     order: tuple[Array, int] | None = None  # where each position along an axis is stored, and that axis
     is_converted: bool = False  # to a type or byte order that kernels read
-    seams: Mapping[int, Array] = field(default_factory=dict)  # where pieces end, by axis
+    # by axis: edges at which pieces end, so that neighbouring tasks ask for the same pieces
+    seams: Mapping[int, Array] = field(default_factory=dict)
 
     def is_cut(self, piece: Piece) -> bool:
         if piece.shape == piece.chunk_shape:
@@ -74,7 +76,10 @@ class Chunked:
         return found
 
     def gather(self, wanted: Sequence[Ranges], cells: Mapping[int, Array] | None = None) -> Gather:
-        """If `cells` between the seams are listed, by their numbers along each axis, it takes those alone."""
+        """How to make the part of the array that has the `wanted` ranges along each axis.
+
+        `cells` may list cells, the boxes between seams, by their numbers along each axis. Then only those are read.
+        """
         if self.order is None or not all(wanted):
             return self._as_stored(wanted, cells or {})
         stored_at, axis = self.order
@@ -97,7 +102,7 @@ class Chunked:
 
 @functools.lru_cache(maxsize=64)  # Neighbouring tasks differ along one axis.
 def _along(array: Chunked, axis: int, wanted: Ranges) -> list[tuple[int, int, Ranges, int, int, int]]:
-    """The fields of pieces along one axis, and the cell of each."""
+    """For each piece along one axis: its entry in each field of `Piece`, and the number of its cell."""
     edges, corner, found = array.edges[axis], 0, []
     for chunk, in_chunk in by_interval(wanted, edges).items():
         low, high = edges[chunk : chunk + 2].tolist()

@@ -16,15 +16,18 @@ from ..tiling.ranges import Edges, Part, counting, length, longest, positions, r
 from ..tiling.visits import plan_visits
 
 Place = Mapping[Axis, int]
-_CELLS_A_CHUNK = 32  # On a line, a halo is taken to within one cell.
-_TILES_A_BLOCK = 3  # along each axis of a grid, as the bounds of a large patch of a sphere are loose
+_CELLS_A_CHUNK = 32  # With one source axis, a task reads less than one cell more than it needs at each end.
+# On a grid, a block is planned as this many tiles along each axis, since the bounds on the distance from a large patch
+# of a sphere are loose.
+_TILES_A_BLOCK = 3
 
 
 def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: int) -> dict[Axis, Array]:
-    """The edges of the cells of sources that reach is told in.
+    """The edges, along each source axis, of the cells that a block's reach is made of.
 
-    On a grid, a chunk has three along each axis: its middle, and a rim of 1/`rim` on each side. Tasks that take
-    whole cells can share them, where halos of their own would add up to several times the chunk.
+    On a grid, a chunk has three cells along each axis: its middle, and a rim of 1/`rim` of its length on each side.
+    Tasks take whole cells, so they can share them. If each cut out its exact halo, those would add up to several times
+    the chunk.
     """
     cells = {}
     for axis in program.sources:
@@ -40,7 +43,7 @@ def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: in
 
 
 class BlockReach:
-    """Blocks that differ only along axes other than `axes` have the same sources."""
+    """The reach of each block. Blocks that differ only along axes other than `axes` have the same one."""
 
     def __init__(
         self, program: Program, sizes: Mapping[Axis, int], labels: Mapping[Variable, Array], cells: Edges, blocks: Edges
@@ -69,7 +72,7 @@ class BlockReach:
         return reached
 
     def by_width(self) -> list[Place]:
-        """The places, from those with the most sources in reach down."""
+        """The places of the blocks, in order from the widest reach to the narrowest."""
         if self.visits is None:
             return [{}]
         order = np.argsort(-self.widths().ravel(), kind="stable")
@@ -91,14 +94,18 @@ class BlockReach:
         return int(np.prod(lengths, axis=0).sum())
 
     def of(self, place: Place) -> Part:
-        """The box around the cells in reach. Near a pole it has whole rows, of which those cover only the cap."""
+        """The box around the cells in reach. Near a pole it has whole rows, though the cells cover only the cap."""
         if self.visits is None:
             return self.everything
         return tuple(ranges_of(np.unique(c), e) for c, e in zip(self.admitted(place), self.cells, strict=True))
 
 
 class ScatteredReach(BlockReach):
-    """Of the sources in reach in the stage's order, those that are also in reach in their stored order."""
+    """The reach of each block, where the pass takes its sources in another order than they are stored in.
+
+    Reach is planned in both orders. Each plan includes every source that the mask admits, so a block needs only the
+    sources that are in both.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The order to take a schedule's blocks in, so that few chunks wait for their neighbours."""
+"""The order in which to compute blocks, so that few chunks wait in memory for a neighbouring block to read them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ def _other_chunks(schedule: Schedule) -> Edges:
 
 
 def _panel_width(schedule: Schedule) -> int:
-    """In blocks: as many as fill half a task with their own sources, or the whole row if that has few more."""
+    """The width of a panel, in blocks: as many as have, between them, half a task's bytes of sources.
+
+    If a row is less than twice that wide, the whole row is one panel.
+    """
     *rows, row = schedule.reach.counts or (1,)
     if math.prod(rows) <= 2:
         return row
@@ -28,10 +31,10 @@ def _panel_width(schedule: Schedule) -> int:
 
 
 class Sweep:
-    """Along the mask's axes, chunk after chunk of the others.
+    """Goes through the blocks along the mask's axes, for one chunk of the other axes after another.
 
-    On a grid a whole row of chunks waits for the next. Where that is too much, the sweep goes down one panel of the
-    grid at a time, and only the panel's edge waits.
+    On a grid, a whole row of chunks stays in memory until the next row of blocks has read it. Where that is too much,
+    the sweep goes down one *panel*, a strip of the grid, at a time. Then only the chunks at the panel's edge wait long.
     """
 
     def __init__(self, schedule: Schedule) -> None:

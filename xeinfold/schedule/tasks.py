@@ -1,4 +1,4 @@
-"""A stage as tasks: blocks of outputs, each with chains of tasks that fold parts of the sources into it."""
+"""A pass as tasks: blocks of outputs, each with chains of tasks that fold parts of the sources into it."""
 
 from __future__ import annotations
 
@@ -21,17 +21,21 @@ from ..tuning import COLUMNS
 from .pieces import Chunked, Gather
 from .reach import BlockReach, Place, ScatteredReach
 
-MOST_SOURCES = 2**28  # that a task may add to one state: more could overflow a digit before a merge carries it
+# A task adds at most this many sources to one state. More could overflow a digit before a merge carries it.
+MOST_SOURCES = 2**28
 _PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
 _PART_CHUNKS = 64
 PORTION_BYTES = 2**22
-_CHAINS = 32  # A stage has about this many chains if it can, for the workers to share.
+_CHAINS = 32  # A pass has about this many chains if it can, for the workers to share.
 Chains = tuple[tuple[Part, ...], ...]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A block of outputs. Each chain passes a state from part to part, and the chains' states merge."""
+    """The work for one block. Each task of a chain folds one part of the sources, and hands its state to the next.
+
+    The last states of the chains are then merged.
+    """
 
     place: Place
     box: Box
@@ -55,7 +59,7 @@ def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges) -> lis
 
 
 def parts_of(reach: Part, cuts: Sequence[Array], together: int = 1) -> list[Part]:
-    """`reach` cut into boxes, and those joined `together` again."""
+    """`reach` cut into boxes at `cuts`, and then joined into parts of up to `together` boxes."""
     per_axis = []
     for ranges, edges in zip(reach[::-1], cuts[::-1], strict=True):
         stretches = list(by_interval(ranges, edges).values())
@@ -66,7 +70,10 @@ def parts_of(reach: Part, cuts: Sequence[Array], together: int = 1) -> list[Part
 
 
 def boxes_together(box_bytes: int, all_bytes: int, state_bytes: int, limit: int) -> int:
-    """How many boxes of sources a task takes. Each task reads and writes a state, which its sources should outweigh."""
+    """How many boxes of sources one task takes.
+
+    Each task reads and writes a state, so it should take enough sources to outweigh that cost.
+    """
     worthwhile = max(min(4 * state_bytes, limit - 2 * state_bytes), state_bytes // 2)
     if all_bytes <= worthwhile + 2 * state_bytes:
         return MOST_SOURCES
@@ -74,7 +81,10 @@ def boxes_together(box_bytes: int, all_bytes: int, state_bytes: int, limit: int)
 
 
 def portion_extents(program: Program, shape: Sequence[int], gathers: Sequence[Gather]) -> tuple[int, ...]:
-    """A task gathers its inputs a portion of outputs at a time, so that the copy stays small and in the cache."""
+    """The shape of a portion: the part of a block for which a task gathers its inputs at once.
+
+    Small portions keep the gathered copy in the CPU's cache.
+    """
     sizes = dict(zip(program.outputs, shape, strict=True))
     tied = {program.whole_in_a_tile, *program.mask.axes, *program.sharing_sources}
     free = tuple(axis for axis in program.outputs if axis not in tied)
@@ -98,12 +108,12 @@ class Schedule:
     labels: Mapping[Variable, Array]
     order: Order | None
     inputs: tuple[Chunked, ...]
-    chunks: Edges  # the data's
-    cells: Edges  # of sources
+    chunks: Edges  # the edges of the data's chunks
+    cells: Edges  # the edges of the cells of sources
     blocks: Edges
-    results: Edges  # their chunks
+    results: Edges  # the edges of the results' chunks
     limit: int  # the bytes that a task should stay under
-    rows: tuple[Axis, Ranges] | None = None  # its outputs, if another schedule has the rest
+    rows: tuple[Axis, Ranges] | None = None  # the outputs of this band, if another schedule has the rest
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -119,7 +129,7 @@ class Schedule:
         return self.sharing_reach(other) if changed.isdisjoint([*program.mask.axes, program.whole_in_a_tile]) else other
 
     def sharing_reach(self, other: Schedule) -> Schedule:
-        """`other`, whose blocks reach what this schedule's do. That is slow to plan, so it is not planned again."""
+        """`other`, given this schedule's planned reach, which is slow to plan. The two must have the same reach."""
         if "reach" in vars(self):
             vars(other)["reach"] = self.reach
         return other
@@ -180,7 +190,7 @@ class Schedule:
         return any(start <= edges[axis][place[axis]] < stop for start, stop in ranges)
 
     def result_chunks(self, places: Sequence[tuple[int, ...]]) -> Sequence[tuple[int, ...]]:
-        """Those of `places` that are this schedule's. They may end in a rank's."""
+        """Those of the chunks at `places` that are this schedule's. A place may have a last index for the ranks."""
         return [place for place in places if self.serves(self.results, dict(zip(self.results, place, strict=False)))]
 
     @functools.cached_property
@@ -198,7 +208,7 @@ class Schedule:
 
     @functools.cached_property
     def widest_jobs(self) -> list[Job]:
-        """The likeliest to hold the largest task."""
+        """The jobs with the widest reach, which are the likeliest to have the largest task."""
         places = ({**self._longest_place, **place} for place in self.reach.by_width())
         return list(itertools.islice((self.job(place) for place in places if self.serves(self.blocks, place)), 3))
 
@@ -251,7 +261,8 @@ class Schedule:
         if program.carried_along is not None:
             return sum(held.values()) + copies + results + 2 * state
         chains, steps = len(job.chains), max(map(len, job.chains))
-        # A step reads the state before it and writes one, but for the ends of a chain that needs no merge.
+        # A step holds two states: the one that it reads and the one that it writes. The first step of a chain reads
+        # none, and the last writes none if there is no other chain to merge with.
         folding = min(2, steps - (chains == 1))
         merging = 0 if chains == 1 else min(chains, self.fan_in + 1)
         return max(sum(held.values()) + copies + folding * state, merging * state) + results

@@ -1,4 +1,4 @@
-"""How threads share a stage whose data is in memory."""
+"""How threads share a pass whose data is in memory."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from . import tasks
 PIECE_WORK = 2**30
 THREAD_WORK = 2**24  # less is not worth a second thread
 _PIECES_A_THREAD = 16
-_FEW_TILES = 4  # a thread
+_FEW_TILES = 4  # for each thread; with no more tiles than this, the sources are shared out too
 
 
 def threads_and_pieces(work: float) -> tuple[int, int]:
-    """How many of each so much work deserves."""
+    """How many threads to use for this much work, and how many pieces to hand it out in."""
     threads = max(1, min(thread_count(), int(work // THREAD_WORK)))
     return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
 

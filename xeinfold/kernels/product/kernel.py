@@ -1,7 +1,7 @@
-"""The product kernel: a tile of weights, computed once, times many columns of values.
+"""The product kernel: weights that are computed once for a tile and a run, times many columns of values.
 
-Lanes run across targets. A run of up to 64 sources is added in the data's type, the runs of a leaf in float64, and
-leaves go into the monoids.
+Lanes go across targets. A run of up to 64 sources is added in the data's type, the runs of a leaf are added in float64,
+and each leaf is deposited in the tally's monoid.
 """
 
 from __future__ import annotations
@@ -144,7 +144,7 @@ class ProductKernel(SlabKernel):
                         product.multiply(span)
 
     def pack_values(self, span: Span) -> None:
-        """Evaluate each column's values for the run, with refused ones made harmless."""
+        """Copy each column's values for the run into a buffer. Those that a condition refuses become 0 or NaN."""
         code, run = self.code, span.run
         packing = [product for product in self.products if not product.is_plain and product.side.score is None]
         for product in packing:
@@ -167,12 +167,13 @@ class ProductKernel(SlabKernel):
                         product.pack(site, row, column)
 
     def produce(self, span: Span) -> dict[Expr, Pointer]:
-        """Run each fused producer for the span, a register block of sources at a time."""
+        """Compute each fused inner fold for the span, for `REGISTER_ROWS` sources at a time."""
         code, tiles = self.code, dict[Expr, Pointer]()
         for node in ir.walk(*self.exprs):
             is_pairwise = self.last in node.axes and not node.axes.isdisjoint(self.program.lanes)
             if isinstance(node, Pipeline) and is_pairwise and node.axes.isdisjoint(self.program.inner_axes):
-                # Scores that are the only reader overwrite it in place, which keeps a slab's tiles in the cache.
+                # If the scores are the only reader of this result, it goes into their buffer and they overwrite it
+                # there. That keeps a slab's buffers in the cache.
                 (weights, *others), first = self.weights, not tiles
                 in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
                 tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
@@ -182,7 +183,10 @@ class ProductKernel(SlabKernel):
         return tiles
 
     def fetch_next_rows(self, span: Span, row: Value) -> None:
-        """A run serves each slab in turn, so each slab fetches one cache line of each source of the next run."""
+        """Prefetch the inputs of the next run.
+
+        The slabs take a run one after another, so they share the work: slab n fetches cache line n of each source.
+        """
         for array in self.inputs:
             if (
                 self.last in array.strides

@@ -1,7 +1,8 @@
-"""One tally of the product kernel: its values times a tile of weights, in a register block.
+"""One tally of the product kernel: its values times the weights, summed in registers.
 
-The fast product multiplies refused pairs by 0. Where that shows, as a sum that is not finite, a careful product masks
-by select. The two have the same bits wherever both are right.
+The fast product multiplies refused pairs by 0. That is wrong if such a pair has an infinite or NaN value, which shows
+as a sum that is not finite. The run is then done again by a careful product, which leaves refused pairs out. The two
+have the same bits wherever both are right.
 """
 
 from __future__ import annotations
@@ -36,14 +37,17 @@ class TallyProduct:
         self.is_plain = self.side == Side((), None, None)
         self.packed = kernel.allocate(program.dtype, (COLUMNS + PADDING if self.wide else 1) * (RUN + PADDING))
         self.by_column = program.along_sources or not self.wide
-        # The peak of a pair that a column lacks must not make that column's weights underflow.
+        # Weights are relative to the peak, the largest score. If a column lacks the pair with that score, its other
+        # weights could all underflow, so such columns keep peaks of their own.
         self.own_peaks = None
         if weights.scored and (self.side.conditions or self.side.score is not None):
             self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
-        # Where only their gaps tell columns apart, as in a mean's denominator, they are often all alike.
+        # In a mean's denominator, columns differ only in where values are missing. Often they are all alike, and one
+        # product serves them all.
         self.may_be_alike = self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None
-        self.differs = kernel.code.local(False, BOOL, kernel.width)  # from the first column, in this run
-        self.in_first_column = kernel.code.local(False, BOOL)  # the sums of all, while they have been alike
+        # whether a column differs from the first, in this run
+        self.differs = kernel.code.local(False, BOOL, kernel.width)
+        self.in_first_column = kernel.code.local(False, BOOL)  # whether the first column's sums still stand for all
 
     @property
     def columns(self) -> Value:
@@ -66,7 +70,7 @@ class TallyProduct:
                 self.slot(self.own_peaks, at, column).store(-np.inf, kernel.slab)
 
     def clear_padding(self) -> None:
-        """Columns that only fill up the last block must be finite."""
+        """Zero the padding columns, which fill up the last group of `REGISTER_ROWS`. They must be finite."""
         code = self.kernel.code
         with code.loop(self.columns, self.columns.rounded_up(self.block)) as column, code.loop(0, RUN) as row:
             self.packed_at(row, column).store(0)
@@ -114,12 +118,13 @@ class TallyProduct:
             with code.when(~settled.get(), likely=False):
                 with code.loop(column, (column + self.block).at_most(self.columns)) as one:
                     self.multiply_carefully(span, one)
-                if self.own_peaks is not None:  # Columns that only fill up the block follow along.
+                # Padding columns take the shared peak, so that they never force the careful product.
+                if self.own_peaks is not None:
                     with code.loop(self.columns, column + self.block) as dead:
                         self.slot(self.own_peaks, span.at, dead).store((self.weights.peaks + span.at).load(kernel.slab))
 
     def multiply_alike(self, span: Span, settle: Callable[[bool], None]) -> None:
-        """One column's product serves them all."""
+        """Multiply by the first column only, in a run where all columns are alike."""
         code, slab, zero = self.kernel.code, self.kernel.slab, self.kernel.code.value(0, I64)
         total = code.local(0, self.weights.dtype, slab)
         with code.loop(span.first, span.end) as row:
@@ -155,7 +160,8 @@ class TallyProduct:
         sums = [self.slot(self.sums, span.at, column + number) for number in range(size)]
         if plus == "sum":
             doubtful = ~functools.reduce(Value.__add__, totals).is_finite()
-        else:  # The identity may mean that there was no pair, which matters only until there has been one.
+        # A total of ±inf may mean that the run had no pair. That matters only while the leaf has had none either.
+        else:
             empty = [
                 total.equals(identity) & held.load(slab).is_nan() for total, held in zip(totals, sums, strict=True)
             ]
@@ -188,7 +194,7 @@ class TallyProduct:
             if self.side.score is None:
                 return score
             total = score + site.value(self.side.score)
-            return total.is_nan().select(-np.inf, total)  # Only scores that skip NaN are split.
+            return total.is_nan().select(-np.inf, total)  # A score is split between the sides only if NaN is skipped.
 
         if self.own_peaks is not None:
             own = self.slot(self.own_peaks, span.at, column)
@@ -208,7 +214,7 @@ class TallyProduct:
                     score = score_at(site, row)
                     shared = self.own_peaks is None
                     weight = (weights.tile + row * slab).load(slab) if shared else weights.weight(row, score - shift)
-                    # A weight that underflowed is still not 0 to an infinite value.
+                    # A weight that underflowed to 0 is really positive, so with an infinite value it must not give NaN.
                     weight = (weight.equals(0) & abs(value).equals(np.inf)).select(weights.factor(row), weight)
                     admitted = score.differs(-np.inf)
                 else:

@@ -35,18 +35,18 @@ class SlabKernel(Kernel):
     def __init__(self, program: Product, module: ll.Module, name: str, register_bytes: int) -> None:
         super().__init__(program, module, name)
         self.width = register_bytes // program.dtype.itemsize
-        # AVX-512 has 32 registers for the block, and AVX2 has 16.
+        # The sums of a slab must fit in registers: AVX-512 has 32, and AVX2 has 16.
         self.slab = self.width * (4 if register_bytes == 64 else 2)
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.columns = self.box(program.columns, COLUMNS + PADDING)
-        # With a fused producer, `fetch_next_rows` does this job for less.
+        # With a fused inner fold, `fetch_next_rows` does the prefetching more cheaply.
         self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
         self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
         self.mask_bits = self.allocate(I32, RUN * MOST_LANES // self.width)
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides and self.next_run:
-            # Within a reach on a grid, the sources that are new next are those of the next row.
+            # On a grid, a reach is short along the last axis, so the next run is most likely in the next row.
             rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
             self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
 
@@ -56,7 +56,7 @@ class SlabKernel(Kernel):
         return run.full.select(-1, self.mask_bits[at // self.width * RUN + row]).unpacked(self.width)
 
     def test_pairs(self, run: Run) -> None:
-        """Note the mask, and for each vector of lanes the first source that it admits and the end."""
+        """Store the mask's bits for the run and, for each vector of lanes, the range of sources that it admits."""
         code, length = self.code, run.stop - run.start
         with code.loop(0, self.lanes.count.rounded_up(self.slab), self.width) as at:
             live = at < self.lanes.count
@@ -80,7 +80,10 @@ class SlabKernel(Kernel):
         return Span(run, at, first, functools.reduce(Value.at_least, (self.ends[at + within] for within in vectors)))
 
     def in_blocks(self, left: Value, block: Callable[[int], None]) -> None:
-        """Write a register block twice: whole, and shorter for the end. Powers of two then leave nothing over."""
+        """Emit `block` for two sizes: `REGISTER_ROWS`, and a shorter one for when few rows are `left`.
+
+        With these two sizes, a count that is a power of two from 4 up needs no padding.
+        """
         with self.code.branch(left > _LAST_BLOCK, likely=True) as (whole, short):
             with whole:
                 block(REGISTER_ROWS)

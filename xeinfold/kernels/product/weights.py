@@ -91,5 +91,5 @@ def finite_peak(peak: Value) -> Value:
 
 
 def rescaling(before: Value, after: Value) -> Value:
-    """What brings a sum from one peak to a higher one."""
+    """The factor that moves a sum from one peak, the largest score so far, to a higher one."""
     return before.equals(-np.inf).select(1, elementary.decay(before.to(F64) - after.to(F64)))
