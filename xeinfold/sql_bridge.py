@@ -18,7 +18,7 @@ from xarray_sql.ds import XarrayDataFrame
 
 from .explain.report import Plan
 from .sql import host, names
-from .sql.catalog import Catalog, as_plain_table
+from .sql.registry import Registry, as_plain_table
 from .sql.splice import Splicer
 
 _EXPLAIN_FORMAT = re.compile(r"(?i)\s*explain\s+format\s+\w+")
@@ -47,7 +47,7 @@ class Context(xarray_sql.Context):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._catalog = Catalog()
+        self._registry = Registry()
         self._registering = ""  # the name given to the latest `from_dataset`
 
     def from_dataset(self, name: str, input_table: xr.Dataset, **options: Any) -> Context:
@@ -72,7 +72,7 @@ class Context(xarray_sql.Context):
         scanned = host.as_scanned(input_table)
         super()._from_dataset(table_name, scanned, chunks, schema, coord_arrays)
         name = table_name if schema is None else names.quoted(self._registering, table_name)
-        self._catalog.mark(self, name, scanned, chunks)
+        self._registry.mark(self, name, scanned, chunks)
         return self
 
     def sql(
@@ -88,14 +88,14 @@ class Context(xarray_sql.Context):
         'xeinfold'
         """
         with contextlib.ExitStack() as stack:
-            for name in self._catalog.dropped_by(self, query, named_params):
+            for name in self._registry.dropped_by(self, query, named_params):
                 stack.enter_context(as_plain_table(self, name))
             unfused = SessionContext.sql(self, query, options, param_values, **named_params)
         plan = unfused.logical_plan()
         if plan.display() == "Explain":
             frame = self._explained(query, unfused, plan)
         else:
-            frame = Splicer(self, self._catalog).splice(plan)
+            frame = Splicer(self, self._registry).splice(plan)
         return XarrayDataFrame(unfused if frame is None else frame, templates=self._registered_datasets)
 
     def explain_folds(self, query: str, param_values: dict[str, Any] | None = None, **named_params: Any) -> Report:
@@ -112,7 +112,7 @@ class Context(xarray_sql.Context):
         ]
 
     def _report(self, plan: LogicalPlan) -> tuple[Report, DataFrame | None]:
-        splicer = Splicer(self, self._catalog)
+        splicer = Splicer(self, self._registry)
         frame = splicer.splice(plan)
         return Report([rows.plan() for rows in splicer.found], splicer.declined), frame
 

@@ -1,30 +1,38 @@
-"""Relational algebra, piece by piece: scans are arrays, equi-joins unify indices, filters are masks, GROUP BY folds."""
+"""Translating an optimized plan into a `Relation`, one node at a time.
+
+A scan gives arrays, a join on equal labels unifies two indices, a filter gives a mask, and GROUP BY gives folds.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from datafusion import LogicalPlan
+from datafusion import expr as nodes
 
+from ..arrays import DType
+from ..catalog.aggregates import Count, Extreme, Mean, Sum, aggregate_in_sql
 from ..ir import BOOL, F64, I64
 from . import host, pruning, scalars, wire
-from .catalog import Catalog
+from .declined import Declined
+from .host import RawExpr
+from .registry import Registry
 from .tables import Table
-from .values import TRUE, Column, Declined, Folding, Index, Relation, Value, literal, roots
+from .values import TRUE, Column, Folding, FoldKind, Index, Relation, SqlValue, literal, roots
 
 MAX_NODES = 500
 
 
-def _conjuncts(condition: Value) -> list[Value]:
+def _conjuncts(condition: SqlValue) -> list[SqlValue]:
     return (
         [part for arg in condition.args for part in _conjuncts(arg)] if condition.op == "bitwise_and" else [condition]
     )
 
 
-def _label_index(value: Value) -> Index | None:
+def _label_index(value: SqlValue) -> Index | None:
     """The index whose label `value` is, through casts that keep labels apart."""
     while value.op == "same" or (
         value.op == "cast"
@@ -35,7 +43,7 @@ def _label_index(value: Value) -> Index | None:
     return value.indices[0].root if value.op == "label" else None
 
 
-def _masks(conditions: Iterable[Value]) -> tuple[Value, ...]:
+def _masks(conditions: Iterable[SqlValue]) -> tuple[SqlValue, ...]:
     """Unify the indices whose labels must be equal, and return the other conditions."""
     masks = []
     for condition in (part for whole in conditions for part in _conjuncts(whole)):
@@ -47,42 +55,47 @@ def _masks(conditions: Iterable[Value]) -> tuple[Value, ...]:
     return tuple(masks)
 
 
-def _is_null_unless(matches: Value, value: Value) -> bool:
+def _is_null_unless(matches: SqlValue, value: SqlValue) -> bool:
+    """Whether `value` is NULL in every row of a left join that has no match."""
     if value.op == "matched" and value.args[0] is matches:
         return True
     passes_null_on = value.op not in ("is_null", "bitwise_and", "bitwise_or", "aggregate")
     return passes_null_on and any(_is_null_unless(matches, arg) for arg in value.args[value.op == "matched" :])
 
 
-def _given(matches: Value, value: Value) -> Value:
+def _given(matches: SqlValue, value: SqlValue) -> SqlValue:
+    """`value` as it is in the rows of a left join that have a match."""
     if value.op == "matched" and value.args[0] is matches:
         return value.args[1]
     return replace(value, args=tuple(_given(matches, arg) for arg in value.args)) if value.has("matched") else value
 
 
 def _after_left_join(
-    name: str, x: Value, over: tuple[Index, ...], inside: tuple[Value, ...], relation: Relation, grouped: bool
-) -> Value:
+    name: str, x: SqlValue, over: tuple[Index, ...], inside: tuple[SqlValue, ...], relation: Relation, grouped: bool
+) -> SqlValue:
     assert relation.optional is not None
     own, matches = relation.optional
     match = tuple(_conjuncts(matches))
     if _is_null_unless(matches, x):
         return _aggregate(name, _given(matches, x), over + own, inside + match, True, grouped)
-    if set(x.free) & set(own) or name == "avg" or (name == "count" and not grouped):
+    kind = aggregate_in_sql(name)
+    # Sums and counts can make up for a row that is there several times, and extremes need not. The others cannot.
+    needs_copies = kind not in (None, Sum, Count) and not (kind and issubclass(kind, Extreme))
+    if set(x.free) & set(own) or needs_copies or (kind is Count and not grouped):
         raise Declined("after a left join, an aggregate that rows with no match count in")
-    if name not in ("sum", "count"):
+    if kind not in (Sum, Count):
         return _aggregate(name, x, over, inside, True, grouped)
-    # A row is there once for each match, or once with none.
-    copies = Value("maximum", (_aggregate("count", TRUE, own, match, True, grouped=False), literal(1, I64)), I64)
-    if name == "count":
-        x = Value("cast", (Value("invert", (Value("is_null", (x,), BOOL),), BOOL),), I64)
+    # A left join gives a row once for each of its matches, or once if it has none.
+    copies = SqlValue("maximum", (_aggregate("count", TRUE, own, match, True, grouped=False), literal(1, I64)), I64)
+    if kind is Count:
+        x = SqlValue("cast", (SqlValue("invert", (SqlValue("is_null", (x,), BOOL),), BOOL),), I64)
     return _aggregate(
-        "sum", Value("multiply", (x, scalars.cast(copies, x.dtype.name)), x.dtype), over, inside, True, grouped
+        "sum", SqlValue("multiply", (x, scalars.cast(copies, x.dtype.name)), x.dtype), over, inside, True, grouped
     )
 
 
-def _named(e: Any, compute: Callable[[Any, Relation], Value], relation: Relation) -> Column:
-    value: Value | Declined
+def _named(e: RawExpr, compute: Callable[[RawExpr, Relation], SqlValue], relation: Relation) -> Column:
+    value: SqlValue | Declined
     try:
         value = compute(e, relation)
     except Declined as reason:
@@ -92,34 +105,36 @@ def _named(e: Any, compute: Callable[[Any, Relation], Value], relation: Relation
     return Column(None, e.to_variant().alias() if e.variant_name() == "Alias" else e.schema_name(), value)
 
 
-def _unaliased(e: Any) -> Any:
+def _unaliased(e: RawExpr) -> RawExpr:
     return _unaliased(e.to_variant().expr()) if e.variant_name() == "Alias" else e
 
 
 def _aggregate(
-    name: str, x: Value, over: tuple[Index, ...], conditions: tuple[Value, ...], joined: bool, grouped: bool
-) -> Value:
+    name: str, x: SqlValue, over: tuple[Index, ...], conditions: tuple[SqlValue, ...], joined: bool, grouped: bool
+) -> SqlValue:
     free = {index for value in (x, *conditions) for index in value.free}.difference(over)
-    cells = math.prod(max((len(labels.values) for labels in index.labels), default=index.size) for index in free)
+    result_size = math.prod(max((len(labels.values) for labels in index.labels), default=index.size) for index in free)
 
-    def folded(kind: str, operand: Value, dtype: np.dtype[Any]) -> Value:
-        return Value(
+    def folded(kind: FoldKind, operand: SqlValue, dtype: DType) -> SqlValue:
+        return SqlValue(
             "aggregate",
             (operand, *conditions),
             dtype,
             over,
-            Folding(kind, joined, cells, grouped and kind in ("min", "max")),
+            Folding(kind, joined, result_size, grouped and issubclass(kind, Extreme)),
         )
 
-    if name == "count":
-        return folded("count", x, I64)
-    if name not in ("sum", "avg", "min", "max") or x.dtype.kind not in "if":
+    declared = aggregate_in_sql(name)
+    if declared is Count:
+        return folded(Count, x, I64)
+    if declared is None or x.dtype.kind not in "if":
         raise Declined(f"the aggregate {name} of {x.dtype}")
-    if name in ("min", "max"):
-        return folded(name, x, x.dtype)
-    dtype = F64 if name == "avg" or x.dtype.kind == "f" else I64
-    total = folded("sum", scalars.cast(x, dtype.name), dtype)
-    return total if name == "sum" else Value("divide", (total, Value("cast", (folded("count", x, I64),), F64)), F64)
+    dtype = declared.sql_type(x.dtype)
+    operand = scalars.cast(x, dtype.name)
+    if declared is Mean:  # The host divides a sum by a count, and a query often needs those folds anyway.
+        count = SqlValue("cast", (folded(Count, x, I64),), F64)
+        return SqlValue("divide", (folded(Sum, operand, dtype), count), F64)
+    return folded(declared, operand, dtype)
 
 
 def _rows_of(table: Table, name: str) -> tuple[Relation, dict[Hashable, Index]]:
@@ -128,21 +143,21 @@ def _rows_of(table: Table, name: str) -> tuple[Relation, dict[Hashable, Index]]:
     for dim in table.dataset.dims:
         labels = table.labels(dim)
         indices[dim] = (Index([labels]), *[Index(size=labels.repeats)] * (labels.repeats > 1))
-        stored.append(Value("stored", (), BOOL, indices[dim], labels))
-        columns.append(Column(name, str(dim), Value("label", (), labels.values.dtype, indices[dim][:1])))
+        stored.append(SqlValue("stored", (), BOOL, indices[dim], labels))
+        columns.append(Column(name, str(dim), SqlValue("label", (), labels.values.dtype, indices[dim][:1])))
     for key, (dims, _, dtype) in table.layout.items():
         if key in indices:
             continue
         if set(dims) != set(indices):
             raise Declined(f"{key!r} lacks some of its table's dimensions")
-        read = Value("read", (), dtype, tuple(index for dim in dims for index in indices[dim]), (table, key))
+        read = SqlValue("read", (), dtype, tuple(index for dim in dims for index in indices[dim]), (table, key))
         is_plain = dtype.kind in "biu" or dtype in ("float32", "float64")
         columns.append(Column(name, str(key), read if is_plain else Declined(f"{key!r} has the type {dtype}")))
     relation = Relation(tuple(index for own in indices.values() for index in own), tuple(stored), tuple(columns))
     return relation, {dim: own[0] for dim, own in indices.items()}
 
 
-def _pruned_rows(table: Table, name: str, filters: list[host.RawExpr]) -> Relation:
+def _pruned_rows(table: Table, name: str, filters: list[RawExpr]) -> Relation:
     """The rows at the labels that `filters` can admit. Chunks play no part, so they cannot change the rounding."""
     relation, indices = _rows_of(table, name)
     kept = {}
@@ -158,12 +173,12 @@ def _pruned_rows(table: Table, name: str, filters: list[host.RawExpr]) -> Relati
 
 
 class Translator:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self.nodes = catalog, 0
+    def __init__(self, registry: Registry) -> None:
+        self.registry, self.nodes = registry, 0
         self.tables: dict[str, Table] = {}  # those met so far, by their marks
 
-    def relation(self, plan: Any, marked: Table | None = None) -> Relation:
-        """`marked` is the table whose mark stands above `plan`."""
+    def relation(self, plan: LogicalPlan, marked: Table | None = None) -> Relation:
+        """`marked` is the table whose mark, the alias that `Registry` gave it, stands above `plan`."""
         self.nodes += 1
         if self.nodes > MAX_NODES:
             raise Declined(f"a plan of more than {MAX_NODES} nodes")
@@ -187,12 +202,12 @@ class Translator:
         return rules[kind](node, *inputs)
 
     def _table(self, alias: str) -> Table | None:
-        if alias not in self.tables and (table := self.catalog.table(alias)) is not None:
+        if alias not in self.tables and (table := self.registry.table(alias)) is not None:
             table.check_layout()
             self.tables[alias] = table
         return self.tables.get(alias)
 
-    def scan(self, node: Any, table: Table | None) -> Relation:
+    def scan(self, node: nodes.TableScan, table: Table | None) -> Relation:
         name = node.fqn()[-1]
         if table is None or node.fetch() is not None:
             raise Declined(f"the table {name!r} is not a Dataset that from_dataset registered")
@@ -201,19 +216,19 @@ class Translator:
         columns = [column for _, wanted in node.projection() for column in relation.columns if column.name == wanted]
         return replace(relation, conditions=relation.conditions + masks, columns=tuple(columns))
 
-    def alias(self, node: Any, relation: Relation) -> Relation:
+    def alias(self, node: nodes.SubqueryAlias, relation: Relation) -> Relation:
         return replace(relation, columns=tuple(replace(column, table=node.alias()) for column in relation.columns))
 
-    def project(self, node: Any, relation: Relation) -> Relation:
+    def project(self, node: nodes.Projection, relation: Relation) -> Relation:
         columns = (_named(e, scalars.value_of, relation) for e in node.projections())
         return replace(relation, columns=tuple(columns))
 
-    def filter(self, node: Any, relation: Relation) -> Relation:
+    def filter(self, node: nodes.Filter, relation: Relation) -> Relation:
         return replace(
             relation, conditions=relation.conditions + _masks([scalars.value_of(node.predicate(), relation)])
         )
 
-    def join(self, node: Any, left: Relation, right: Relation) -> Relation:
+    def join(self, node: nodes.Join, left: Relation, right: Relation) -> Relation:
         how = str(node.join_type())
         if how not in ("Inner", "Left", "Right") or node.null_equals_null():
             raise Declined("a join that matches NULL keys" if node.null_equals_null() else f"a join of the type {how}")
@@ -229,10 +244,10 @@ class Translator:
             raise Declined("an outer join whose condition equates two columns of the side that it keeps")
         matches = TRUE
         for condition in match:
-            matches = Value("bitwise_and", (matches, condition), BOOL)
+            matches = SqlValue("bitwise_and", (matches, condition), BOOL)
         columns = tuple(
-            replace(c, value=Value("matched", (matches, c.value), c.value.dtype))
-            if c in other.columns and isinstance(c.value, Value)
+            replace(c, value=SqlValue("matched", (matches, c.value), c.value.dtype))
+            if c in other.columns and isinstance(c.value, SqlValue)
             else c
             for c in both.columns
         )
@@ -241,7 +256,7 @@ class Translator:
             return Relation(kept.indices, kept.conditions, columns, joined=True)
         return Relation(kept.indices, kept.conditions, columns, joined=True, optional=(own, matches))
 
-    def group(self, node: Any, relation: Relation) -> Relation:
+    def group(self, node: nodes.Aggregate, relation: Relation) -> Relation:
         keys = [(e, scalars.value_of(e, relation)) for e in node.group_by_exprs()]
         kept = roots(index for _, key in keys if (index := _label_index(key)) is not None)
         if not all(set(key.free) <= set(kept) for _, key in keys):
@@ -251,7 +266,7 @@ class Translator:
         outside = tuple(c for c in relation.conditions if c not in inside)
         rows = _aggregate("count", TRUE, over, inside, relation.joined, grouped=False)
 
-        def aggregated(e: Any, relation: Relation) -> Value:
+        def aggregated(e: RawExpr, relation: Relation) -> SqlValue:
             call = _unaliased(e)
             wire.check_plain_call(call)
             operands = [scalars.value_of(operand, relation) for operand in call.rex_call_operands()]
@@ -264,11 +279,11 @@ class Translator:
 
         columns = [_named(e, scalars.value_of, relation) for e, _ in keys]
         columns += [_named(e, aggregated, relation) for e in node.aggregate_exprs()]
-        has_rows = (Value("less", (literal(0, I64), rows), BOOL),) if keys else ()
+        has_rows = (SqlValue("less", (literal(0, I64), rows), BOOL),) if keys else ()
         return Relation(kept, outside + has_rows, tuple(columns))
 
-    def window(self, node: Any, relation: Relation) -> Relation:
-        def windowed(e: Any, relation: Relation) -> Value:
+    def window(self, node: nodes.WindowExpr, relation: Relation) -> Relation:
+        def windowed(e: RawExpr, relation: Relation) -> SqlValue:
             call = _unaliased(e)
             wire.check_plain_call(call)
             frame = node.get_frame(call)

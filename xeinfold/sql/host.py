@@ -13,7 +13,7 @@ from datafusion._internal import expr as internal_expr
 from xarray_sql._native import LazyArrowStreamTable
 from xarray_sql.df import _ensure_default_indexes, resolve_chunks
 
-from .values import Declined
+from .declined import Declined
 
 RawExpr: TypeAlias = internal_expr.RawExpr  # what the getters of a plan give
 Partitions = Mapping[Hashable, tuple[int, ...]]

@@ -1,4 +1,7 @@
-"""Values to the IR. Each has an expression and a condition for NULL; each aggregate is a fold, or fuses into one."""
+"""Lowering SQL values to the IR.
+
+Each value becomes an expression and a condition for NULL. Each aggregate becomes a fold, or is fused into another.
+"""
 
 from __future__ import annotations
 
@@ -6,28 +9,36 @@ import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from dask.base import is_dask_collection
 
 from .. import ir
+from ..arrays import DType
+from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
 from . import means
-from .arrays import Arrays
+from .alignment import Alignment
+from .declined import Declined
 from .inputs import Traits
-from .tables import Array, Read
-from .values import Declined, Index, Value, roots
+from .tables import Read
+from .values import FoldKind, Index, SqlValue, roots
+
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
 
 MAX_CELLS = 2**27  # of a result that is stored whole
-# With finite, modest inputs these give finite results.
+# These operations give finite results if their inputs are finite and not huge.
 _TOTAL = ("variable", "constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "where", "inner_sum")
 Axes = dict[Index, Axis]
 
 
 @dataclass(frozen=True)
 class Nullable:
+    """A value in the IR. `expr` means nothing where `null` holds."""
+
     expr: Expr
     null: Expr = FALSE
 
@@ -42,11 +53,13 @@ class Nullable:
 
 @dataclass(eq=False)
 class Deferred(ir.Pending):
+    """The result of `fold`. It is optimized into `pending` only if something still reads it after lowering."""
+
     fold: Fold
-    pending: Any = None
+    pending: ir.Pending | None = None
 
 
-def _nan_is_negative(value: Value) -> bool:
+def _nan_is_negative(value: SqlValue) -> bool:
     """The sign of a NaN that arithmetic makes: the CPU's own, unless the formula changes it on the way out."""
     if value.op == "absolute":
         return False
@@ -55,22 +68,22 @@ def _nan_is_negative(value: Value) -> bool:
     return math.copysign(1, float("inf") - float("inf")) < 0
 
 
-def _skips_nan(kind: str, value: Value) -> bool:
+def _skips_nan(kind: FoldKind, value: SqlValue) -> bool:
     """Outside GROUP BY the host orders NaN by its sign, below or above every number."""
-    return kind in ("min", "max") and not value.detail.finite and _nan_is_negative(value.args[0]) == (kind == "max")
+    return issubclass(kind, Extreme) and not value.folding.finite and _nan_is_negative(value.args[0]) == kind.greatest
 
 
-def _machine_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _machine_type(dtype: DType) -> DType:
     return I64 if dtype.kind in "Mm" else dtype
 
 
-class Lowering:
-    def __init__(self, data: Mapping[Read, Array], traits: Mapping[Read, Traits]) -> None:
-        self.traits, self.arrays = traits, Arrays(data)
+class SqlLowering:
+    def __init__(self, data: Mapping[Read, AnyArray], traits: Mapping[Read, Traits]) -> None:
+        self.traits, self.alignment = traits, Alignment(data)
         self.huge = any(found.huge for found in traits.values())
         self.finite = not self.huge and not any(found.infinite for found in traits.values())
         self.folds: list[Fold] = []  # those that will run
-        self._pending: dict[Fold, Deferred] = {}  # under each spelling of the axes, since renaming is slow
+        self._pending: dict[Fold, Deferred] = {}  # by the fold before and after renaming, which is slow
         self.chunks: dict[Axis, tuple[int, ...]] = {}
         self._literals: dict[Hashable, Variable] = {}
         self._lowered: dict[Hashable, Nullable] = {}
@@ -81,7 +94,7 @@ class Lowering:
 
     def axes(self, indices: Sequence[Index], role: str) -> Axes:
         """Numbered by position, so that a subquery that the plan repeats gives an equal fold."""
-        return {index: Axis(f"{role[0]}{n}", role, self.arrays.size(index)) for n, index in enumerate(indices)}
+        return {index: Axis(f"{role[0]}{n}", role, self.alignment.size(index)) for n, index in enumerate(indices)}
 
     def check_size(self, axes: Iterable[Axis]) -> None:
         """A result on dask is computed chunk by chunk, so it may be as large as the inputs."""
@@ -95,47 +108,47 @@ class Lowering:
         return max(pairs, default=0) <= 4 * self._largest_input
 
     def _variable(
-        self, data: Any, indices: Sequence[Index], axes: Axes, dtype: np.dtype[Any], label: bool = False
+        self, data: ir.Data, indices: Sequence[Index], axes: Axes, dtype: DType, label: bool = False
     ) -> Variable:
         dims = tuple(axes[index.root] for index in indices)
         if len(set(dims)) < len(dims):
             raise Declined("a diagonal of one table")
-        if is_dask_collection(data):
+        if not isinstance(data, np.ndarray | ir.Pending | int):  # It is a dask array.
             self.chunks = dict(zip(dims, data.chunks, strict=True)) | self.chunks
         return Variable(data, dims, dtype, label)
 
-    def lower(self, value: Value, axes: Axes) -> Nullable:
+    def lower(self, value: SqlValue, axes: Axes) -> Nullable:
         key = value, self._in_fold, *[axes[index] for index in value.free]
         if key not in self._lowered:
             self._lowered[key] = self._lower(value, axes)
         return self._lowered[key]
 
-    def _lower(self, value: Value, axes: Axes) -> Nullable:
+    def _lower(self, value: SqlValue, axes: Axes) -> Nullable:
         op, dtype = value.op, _machine_type(value.dtype)
         if op == "literal":
             if dtype == BOOL:
-                return Nullable(Constant(value.detail, BOOL))
-            if dtype == I64 and abs(value.detail) >= 2**63:
+                return Nullable(Constant(value.number, BOOL))
+            if dtype == I64 and abs(value.number) >= 2**63:
                 raise Declined("a time beyond the range of nanoseconds")
-            return Nullable(self._literals.setdefault((repr(value.detail), dtype), ir.parameter(value.detail, dtype)))
+            return Nullable(self._literals.setdefault((repr(value.number), dtype), ir.parameter(value.number, dtype)))
         if op == "label":
-            numbers = self.arrays.numbers(value.indices[0].root)
+            numbers = self.alignment.numbers(value.indices[0].root)
             return Nullable(cast(self._variable(numbers, value.indices, axes, numbers.dtype, label=True), dtype))
         if op == "stored":
-            stored = self.arrays.stored(value.detail, value.indices[0].root)
+            stored = self.alignment.stored(value.labels, value.indices[0].root)
             return Nullable(TRUE if stored is None else self._variable(stored, value.indices, axes, BOOL, label=True))
         if op == "read":
-            table, name = value.detail
-            data = self.arrays.read(table, name, [index.root for index in value.indices])
+            table, name = value.read
+            data = self.alignment.read(table, name, [index.root for index in value.indices])
             read = self._variable(data, value.indices, axes, dtype)
-            return Nullable(read, call("isnan", read) if self.traits.get(value.detail, Traits()).nulls else FALSE)
+            return Nullable(read, call("isnan", read) if self.traits.get(value.read, Traits()).nulls else FALSE)
         if op == "aggregate":
             return self._aggregate(value, axes)
         if op == "same_text":
             raise Declined("a comparison of text")
         return self._operation(value, [self.lower(arg, axes) for arg in value.args])
 
-    def _operation(self, value: Value, args: list[Nullable]) -> Nullable:
+    def _operation(self, value: SqlValue, args: list[Nullable]) -> Nullable:
         op, exprs, null = value.op, [arg.expr for arg in args], ir.any_of(arg.null for arg in args)
         if op in ("same", "interval"):
             return args[0]
@@ -149,11 +162,12 @@ class Lowering:
             return Nullable(ir.any_of(settles) if op == "bitwise_or" else ir.all_of(a.holds for a in args), null)
         if op == "cast":
             x = exprs[0]
-            if x.op == "multiply" and (x.dtype, value.dtype) == (F32, F64):  # Wider, it rounds less and can factor.
+            if x.op == "multiply" and (x.dtype, value.dtype) == (F32, F64):
+                # In float64 the product rounds less, and the optimizer can see its factors.
                 return Nullable(call("multiply", *(cast(factor, F64) for factor in x.args)), null)
             return Nullable(cast(x, value.dtype), null)
         if op == "less" and isinstance(exprs[1], Constant) and value.args[0].op == "literal":
-            return Nullable(Constant(value.args[0].detail < exprs[1].detail, BOOL), null)
+            return Nullable(Constant(value.args[0].number < exprs[1].value, BOOL), null)
         if op == "divide":
             return Nullable(self._quotient(*exprs), null)
         result = ir.negation(exprs[0]) if op == "invert" else call(op, *exprs)
@@ -176,48 +190,53 @@ class Lowering:
         floats = [node for node in ir.walk(x) if node.dtype.kind == "f"]
         return not floats or (self.finite and all(map(is_total, floats)))
 
-    def _aggregate(self, value: Value, axes: Axes) -> Nullable:
-        count = self._folded("count", value, axes)
-        if value.detail.kind == "count":
+    def _aggregate(self, value: SqlValue, axes: Axes) -> Nullable:
+        count = self._folded(Count, value, axes)
+        if value.folding.kind is Count:
             return Nullable(count)
-        result = self._folded(value.detail.kind, value, axes)
-        if value.detail.finite and result.dtype.kind == "f":
+        result = self._folded(value.folding.kind, value, axes)
+        if value.folding.finite and result.dtype.kind == "f":
             largest = float(np.finfo(result.dtype).max)
-            bound, op = (-largest, "maximum") if value.detail.kind == "max" else (largest, "minimum")
+            bound, op = (-largest, "maximum") if value.folding.kind is Max else (largest, "minimum")
             result = call(op, result, Constant(bound, result.dtype))
         if isinstance(count, Constant):
             return Nullable(result, FALSE if count.detail else TRUE)
         return Nullable(result, call("equal", count, Constant(0, I64)))
 
-    def _inside(self, value: Value, axes: Axes) -> tuple[Expr, Expr]:
+    def _inside(self, value: SqlValue, axes: Axes) -> tuple[Expr, Expr]:
         """An aggregate's operand, and the mask of the rows that count."""
         before, self._in_fold = self._in_fold, True
         operand, *conditions = (self.lower(arg, axes) for arg in value.args)
         self._in_fold = before
         return operand.expr, ir.all_of([*(condition.holds for condition in conditions), operand.is_known])
 
-    def _folded(self, kind: str, value: Value, axes: Axes) -> Expr:
+    def _folded(self, kind: FoldKind, value: SqlValue, axes: Axes) -> Expr:
         over, free = roots(value.indices), value.free
-        sizes = [self.arrays.size(index) for index in over]
+        sizes = [self.alignment.size(index) for index in over]
         if not over:
+            if (
+                kind is not Count and kind.inner_fold is None
+            ):  # Only a sum or an extreme of one row is that row's value.
+                raise Declined(f"the aggregate {kind.sql_name} of single rows")
             x, mask = self._inside(value, axes)
-            return cast(mask, I64) if kind == "count" else x
+            return cast(mask, I64) if kind is Count else x
         if (
             self._in_fold
-            and value.detail.cells > 4 * self._largest_input
+            and value.folding.result_size > 4 * self._largest_input
             and 0 not in sizes
             and (fused := self._fused(kind, value, axes))
         ):
             return fused
-        # The longest folded index goes last, where runs are; repeats go first.
-        sources = self.axes(sorted(over, key=lambda index: (bool(index.labels), self.arrays.size(index))), "source")
+        # Kernels add in runs along the last source axis, so the longest index goes last. Repeats go first.
+        sources = self.axes(sorted(over, key=lambda index: (bool(index.labels), self.alignment.size(index))), "source")
         own = self.axes(free, "shared")
         x, mask = self._inside(value, own | sources)
-        if kind == "count" and mask in (TRUE, FALSE):
+        if kind is Count and mask in (TRUE, FALSE):
             return Constant(math.prod(sizes) * (mask == TRUE), I64)
-        x = TRUE if kind == "count" else x
-        if kind == "count" and any(c.axes.isdisjoint(sources.values()) for c in ir.conjuncts(mask)):
-            # Without the conditions that no source changes, it is likely a count that is already known.
+        x = TRUE if kind is Count else x
+        if kind is Count and any(c.axes.isdisjoint(sources.values()) for c in ir.conjuncts(mask)):
+            # Apply the conditions that read no source after the fold. What is left is often a count that another
+            # aggregate needs too, and then it runs once.
             varying = ir.all_of(c for c in ir.conjuncts(mask) if not c.axes.isdisjoint(sources.values()))
             fixed = ir.all_of(c for c in ir.conjuncts(mask) if c.axes.isdisjoint(sources.values()))
             outer = {own[index]: axes[index] for index in free}
@@ -231,13 +250,11 @@ class Lowering:
         fold = means.divided_within(fold, self._producer, self._is_finite) or fold
         return self._result(fold, {own[index]: axes[index] for index in free})
 
-    def _fold(self, value: Value, kind: str, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
+    def _fold(self, value: SqlValue, kind: FoldKind, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
         over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
         self.check_size(outputs)
-        dtype = I64 if kind == "count" else x.dtype
-        spoils = kind in ("min", "max") and not _skips_nan(kind, value) and not self._is_finite(x)
-        nothing = Constant(np.nan if dtype.kind == "f" else 0, dtype)
-        aggregate = ir.Aggregate(kind, x, dtype, False, fill=nothing, missing=nothing if spoils else None, wraps=True)
+        nan_wins = issubclass(kind, Extreme) and not _skips_nan(kind, value) and not self._is_finite(x)
+        aggregate = kind.for_sql(x, nan_wins)
         beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
         return Fold(aggregate, over, outputs, frozenset(outputs) - beside_sources, mask)
 
@@ -261,9 +278,11 @@ class Lowering:
                 return self._result(mean, dict(zip(fold.outputs, total.dims, strict=True)))
         return call("divide", total, divisor)
 
-    def planned(self, data: Any) -> Any:
+    def planned(self, data: ir.Data) -> ir.Data:
         """What the engine takes for a variable's data. Only folds that are still needed get this far."""
-        if isinstance(data, Deferred) and data.pending is None:
+        if not isinstance(data, Deferred):
+            return data
+        if data.pending is None:
 
             def rule(node: Expr) -> Expr:
                 is_result = isinstance(node, Variable) and isinstance(node.data, Deferred)
@@ -275,20 +294,22 @@ class Lowering:
 
             (data.pending,) = pending_results([ir.rewritten(data.fold, rule, ("variable",))], None)
             self.folds.append(data.fold)
-        return data.pending if isinstance(data, Deferred) else data
+        return data.pending
 
-    def _fused(self, kind: str, value: Value, axes: Axes) -> Expr | None:
-        """A result as large as the pairs is computed where it is used."""
+    def _fused(self, kind: FoldKind, value: SqlValue, axes: Axes) -> Expr | None:
+        """The aggregate as a part of the fold that reads it, for a result too large to store. None if it cannot be."""
         self._depth += 1
         inner = self.axes(roots(value.indices), f"inner{self._depth}")
         x, mask = self._inside(value, axes | inner)
         self._depth -= 1
         over = tuple(inner.values())
-        if kind == "count":
+        if kind is Count:
             if mask in (TRUE, FALSE):
                 return Constant(math.prod(ir.shape_of(over)) * (mask == TRUE), I64)
-            kind, x, mask = "sum", cast(mask, I64), TRUE
+            kind, x, mask = Sum, cast(mask, I64), TRUE
+        if (inner_fold := kind.inner_fold) is None:
+            return None
         if mask != TRUE:
             limits = (np.inf, -np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)
-            x = call("where", mask, x, Constant({"sum": 0, "min": limits[0], "max": limits[1]}[kind], x.dtype))
-        return Pipeline(kind, x, over, skipna=False, fused=True) if x.axes >= set(over) else None
+            x = call("where", mask, x, Constant({"sum": 0, "min": limits[0], "max": limits[1]}[inner_fold], x.dtype))
+        return Pipeline(inner_fold, x, over, skipna=False, fused=True) if x.axes >= set(over) else None

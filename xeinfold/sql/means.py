@@ -1,5 +1,7 @@
-"""Equations that join SQL's separate folds into one weighted mean. Their side condition is that every input is finite
-and modest, for then no NaN or overflow can tell the two apart."""
+"""Equations that join SQL's separate folds, Σ w·x and Σ w, into one weighted mean.
+
+They apply only if every input is finite and not huge. Otherwise a NaN or an overflow could make the two forms differ.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..ir import F64, Aggregate, Constant, Expr, Fold, Variable
+from ..catalog.aggregates import DeclaredAggregate, Max, Mean, Sum
+from ..ir import F64, Constant, Expr, Fold, Variable
 
 Producer = Callable[[Expr], Fold | None]
 
 
-def _beside(fold: Fold, result: Expr, kind: str, producer: Producer) -> Fold | None:
+def _beside(fold: Fold, result: Expr, kind: type[DeclaredAggregate], producer: Producer) -> Fold | None:
     """The fold of that `kind` that gives `result`, in `fold`'s axes, if it takes the same pairs for each target."""
     other = producer(result)
     if other is None or not isinstance(result, Variable) or not result.axes <= set(fold.outputs):
@@ -23,18 +26,18 @@ def _beside(fold: Fold, result: Expr, kind: str, producer: Producer) -> Fold | N
     differences = set(ir.conjuncts(fold.mask)) ^ set(ir.conjuncts(other.mask))
     same_pairs = other.sources == fold.sources and ir.axes_of(differences).isdisjoint(fold.sources)
     is_no_stricter = differences <= set(ir.conjuncts(fold.mask))
-    return other if same_pairs and is_no_stricter and other.aggregate.kind == kind else None
+    return other if same_pairs and is_no_stricter and type(other.aggregate) is kind else None
 
 
 def _mean(fold: Fold, weight: Expr, x: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
     if weight.op != "exp" or weight.dtype != F64 or not is_finite(x):
         return None
-    mean = Aggregate("mean", x, F64, skipna=False, weight=weight, fill=Constant(np.nan, F64))
+    mean = Mean(value=x, dtype=F64, skipna=False, weight=weight, fill=Constant(np.nan, F64))
     # exp(s − max s) is the log-weight s. With no shift the weights stay as they are, and overflow as in the host.
     if (shifted := weight.args[0]).op == "subtract" and is_finite(score := shifted.args[0]):
         shift = shifted.args[1]
         shift = shift.args[0] if shift.op == "maximum" and isinstance(shift.args[1], Constant) else shift
-        if (peak := _beside(fold, shift, "max", producer)) is not None and peak.aggregate.value == score:
+        if (peak := _beside(fold, shift, Max, producer)) is not None and peak.aggregate.value == score:
             mean = replace(mean, weight=None, log_weight=score)
     return replace(fold, aggregate=mean)
 
@@ -45,7 +48,7 @@ def _orders(product: Expr) -> list[tuple[Expr, ...]]:
 
 def divided_after(total: Fold, divisor: Expr, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
     """Σ w·x / Σ w. `divisor` is in `total`'s axes."""
-    if total.aggregate.kind == "sum" and (norm := _beside(total, divisor, "sum", producer)) is not None:
+    if type(total.aggregate) is Sum and (norm := _beside(total, divisor, Sum, producer)) is not None:
         for weight, x in _orders(total.aggregate.value):
             if weight == norm.aggregate.value:
                 return _mean(total, weight, x, producer, is_finite)
@@ -54,10 +57,10 @@ def divided_after(total: Fold, divisor: Expr, producer: Producer, is_finite: Cal
 
 def divided_within(total: Fold, producer: Producer, is_finite: Callable[[Expr], bool]) -> Fold | None:
     """Σ (w / Σ w)·x, for shifted weights. Unshifted ones could overflow in w·x and not here."""
-    for share, x in _orders(total.aggregate.value) if total.aggregate.kind == "sum" else []:
+    for share, x in _orders(total.aggregate.value) if type(total.aggregate) is Sum else []:
         if share.op == "divide":
             weighted = replace(total.aggregate, value=ir.call("multiply", share.args[0], x))
             mean = divided_after(replace(total, aggregate=weighted), share.args[1], producer, is_finite)
-            if mean is not None and mean.aggregate.log_weight is not None:
+            if mean is not None and isinstance(mean.aggregate, Mean) and mean.aggregate.log_weight is not None:
                 return mean
     return None

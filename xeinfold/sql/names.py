@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from datafusion import DataFrame, col
 
 from . import host
-from .values import Declined
+from .declined import Declined
 
-Parts = tuple[str, ...]  # a table's name, after its catalog and schema if it has them
+Parts = tuple[str, ...]  # a table's name, after its database and schema if it has them
 
 
 def quoted(*parts: str) -> str:

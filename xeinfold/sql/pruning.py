@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from .. import reference
 from . import scalars
-from .arrays import Arrays
+from .alignment import Alignment
+from .declined import Declined
 from .host import RawExpr
-from .lowering import Lowering
+from .lowering import SqlLowering
 from .tables import Positions
-from .values import Declined, Index, Relation, Value
+from .values import Index, Relation, SqlValue
 
 Mask = NDArray[np.bool_] | np.bool_
 
@@ -24,7 +25,7 @@ def admitted(conditions: Sequence[RawExpr], relation: Relation, index: Index) ->
     mask: Mask = np.True_
     for condition in conditions:
         mask = mask & _may_hold(condition, relation, index)
-    return None if mask.all() else np.flatnonzero(np.broadcast_to(mask, Arrays({}).size(index)))
+    return None if mask.all() else np.flatnonzero(np.broadcast_to(mask, Alignment({}).size(index)))
 
 
 def _may_hold(e: RawExpr, relation: Relation, index: Index) -> Mask:
@@ -41,9 +42,9 @@ def _may_hold(e: RawExpr, relation: Relation, index: Index) -> Mask:
         return np.True_
 
 
-def _holds(condition: Value, index: Index) -> Mask:
+def _holds(condition: SqlValue, index: Index) -> Mask:
     if condition.free != (index,) or condition.has("read", "aggregate"):
         return np.True_
-    lowering = Lowering({}, {})
+    lowering = SqlLowering({}, {})
     axes = lowering.axes([index], "result")
     return np.asarray(reference.evaluate(lowering.lower(condition, axes).holds, (axes[index],)))

@@ -1,4 +1,4 @@
-"""A translated subtree as a plan and as rows."""
+"""A subtree of a query that runs as folds: its `Plan`, and its rows as Arrow batches."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,37 +14,44 @@ from dask.base import compute, is_dask_collection
 from datafusion import LogicalPlan
 
 from .. import ir, reference
+from ..arrays import Array
 from ..explain.report import Plan
 from ..ir import FALSE, TRUE, Axis, Variable
 from ..run import engine
 from ..tiling.ranges import Box, box_extents, boxes, edges_of, every, extents, longest, shifted
-from . import arrays, inputs, pruning
+from . import inputs, pruning
 from .algebra import Translator
-from .catalog import Catalog
+from .declined import Declined
 from .host import RawExpr
 from .inputs import Traits
-from .lowering import Lowering
-from .tables import Array, Positions, Read, indexer
-from .values import Column, Declined, Index, Relation, Value, roots
+from .lowering import SqlLowering
+from .registry import Registry
+from .tables import Positions, Read, indexer
+from .values import Column, Index, Relation, SqlValue, reads_in, roots
+
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
 
 _BATCH_ROWS = 2**17
 WINDOW_CELLS = 2**25
 
 
-def _folds_a_join(value: Value) -> bool:
-    return (value.op == "aggregate" and value.detail.over_a_join) or any(map(_folds_a_join, value.args))
+def _folds_a_join(value: SqlValue) -> bool:
+    return (value.op == "aggregate" and value.folding.over_a_join) or any(map(_folds_a_join, value.args))
 
 
-def _reads_values(values: Sequence[Value]) -> bool:
-    return next(arrays.reads_in(values), None) is not None
+def _reads_values(values: Sequence[SqlValue]) -> bool:
+    return next(reads_in(values), None) is not None
 
 
 class _Lowered:
+    """A relation in the IR, for certain input arrays and what is known of their values."""
+
     def __init__(
-        self, relation: Relation, values: list[Value], data: Mapping[Read, Array], traits: Mapping[Read, Traits]
+        self, relation: Relation, values: list[SqlValue], data: Mapping[Read, AnyArray], traits: Mapping[Read, Traits]
     ) -> None:
         self.inputs, self.traits = data, traits
-        self.lowering = lowering = Lowering(data, traits)
+        self.lowering = lowering = SqlLowering(data, traits)
         self.axes = lowering.axes(roots(relation.indices), "result")
         self.present = ir.all_of(lowering.lower(condition, self.axes).holds for condition in relation.conditions)
         self.columns = [None if value.op == "label" else lowering.lower(value, self.axes) for value in values]
@@ -61,13 +68,13 @@ class _Lowered:
 class FusedRows:
     """The rows of an optimized plan. Making this reads labels and checks all that can decline; `batches` computes."""
 
-    def __init__(self, source: LogicalPlan, catalog: Catalog, schema: pa.Schema) -> None:
-        translator = Translator(catalog)
+    def __init__(self, source: LogicalPlan, registry: Registry, schema: pa.Schema) -> None:
+        translator = Translator(registry)
         relation = translator.relation(source)
         if relation.optional is not None:
             raise Declined("a left join that is not grouped")
-        self._source, self._catalog, self._tables = source, catalog, list(translator.tables.values())
-        self.relation, self.schema, self.values = relation, schema, list[Value]()
+        self._source, self._registry, self._tables = source, registry, list(translator.tables.values())
+        self.relation, self.schema, self.values = relation, schema, list[SqlValue]()
         for column, field in zip(relation.columns, schema, strict=True):
             if isinstance(value := column.value, Declined):
                 raise value
@@ -78,7 +85,7 @@ class FusedRows:
             self.values.append(value)
         if not any(map(_folds_a_join, self.values)):
             raise Declined("no aggregate runs over a join, and the host does the others as fast")
-        reads = dict.fromkeys(arrays.reads_in([*self.values, *relation.conditions]))
+        reads = dict.fromkeys(reads_in([*self.values, *relation.conditions]))
         outlines = {(table, name): table.outline(name) for table, name in reads}
         self._planned = _Lowered(relation, self.values, outlines, dict.fromkeys(reads, Traits()))
         self._planned.lowering.check_size(self._planned.axes.values())
@@ -90,9 +97,9 @@ class FusedRows:
             self._planned = _Lowered(relation, self.values, outlines, assumed)
 
     def plan(self) -> Plan:
-        """As it is for data with no NULL."""
+        """The plan that would run if the data had no NULL."""
         formulas = [
-            f"{fold.aggregate.kind} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
+            f"{fold.aggregate.name} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
             for fold in self._planned.lowering.folds
         ]
         return Plan(formulas, engine.scheduled_passes(list(self._planned.pending.values()), self._planned.chunks))
@@ -119,7 +126,7 @@ class FusedRows:
         if 0 in sizes.values():
             return
         domains = {
-            index: pa.array(lowered.lowering.arrays.domain(index)[kept.get(axis, slice(None))])
+            index: pa.array(lowered.lowering.alignment.domain(index)[kept.get(axis, slice(None))])
             for index, axis in lowered.axes.items()
             if index.labels
         }
@@ -134,12 +141,12 @@ class FusedRows:
 
     def _planned_again(self) -> FusedRows:
         try:
-            return FusedRows(self._source, self._catalog, self.schema)
+            return FusedRows(self._source, self._registry, self.schema)
         except Declined as reason:
             raise ValueError(f"a Dataset changed after its query was planned: {reason}. Call sql() again.") from None
 
     def _lowered_for_run(self, numbers: Sequence[int]) -> _Lowered:
-        """For the arrays that the Datasets hold now."""
+        """The relation lowered for the arrays that the Datasets hold now, which may not be those of the plan."""
         planned = self._planned
         if not _reads_values([*(self.values[number] for number in numbers), *self.relation.conditions]):
             return planned
@@ -169,7 +176,7 @@ class FusedRows:
         present = None if lowered.present == TRUE else reference.evaluate(lowered.present, axes, data)
         kept = ... if present is None or present.all() else np.broadcast_to(present, shape).ravel()
 
-        def rows(array: Any) -> Any:
+        def rows(array: Array | bool) -> Array:
             return np.broadcast_to(array, shape).ravel()[kept]
 
         columns = []
@@ -189,18 +196,20 @@ class FusedRows:
         return pa.record_batch(columns, schema=pa.schema(map(self.schema.field, numbers)))
 
 
-def _within(variables: Sequence[Variable], arrays: Sequence[Any], box: Mapping[Axis, tuple[int, int]]) -> list[Any]:
+def _within(
+    variables: Sequence[Variable], arrays: Sequence[AnyArray], box: Mapping[Axis, tuple[int, int]]
+) -> list[AnyArray]:
     return [
         array[tuple(slice(*box.get(axis, [None])) for axis in v.dims) or ...]
         for v, array in zip(variables, arrays, strict=True)
     ]
 
 
-def _windows(sizes: Mapping[Axis, int], variables: Sequence[Variable], results: Sequence[Any]) -> Iterator[Box]:
+def _windows(sizes: Mapping[Axis, int], variables: Sequence[Variable], results: Sequence[AnyArray]) -> Iterator[Box]:
     """Boxes of whole chunks, to compute one after another, so that a lazy result need not fit in memory."""
     edges = {axis: np.array([0, size]) for axis, size in sizes.items()}
     for variable, result in sorted(zip(variables, results, strict=True), key=lambda pair: pair[1].size):
-        if is_dask_collection(result):
+        if not isinstance(result, np.ndarray):
             edges |= {
                 axis: edges_of(own) for axis, own in zip(variable.dims, result.chunks, strict=True) if axis in sizes
             }

@@ -6,30 +6,29 @@ import re
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, col, lit
 
 from . import host, names, wire
-from .catalog import Catalog
+from .declined import Declined
+from .registry import Registry
 from .rows import FusedRows
-from .values import Declined
 
 MAX_DEPTH = 100
 _FOLDS = {"Aggregate", "WindowExpr"}
 
 
-class _Node:
-    """An unoptimized plan. Cutting there keeps the optimizer from pushing outer filters into a fold."""
+class _PlanNode:
+    """A node of the unoptimized plan. Folds are cut out of that, before the host can push outer filters into them."""
 
-    def __init__(self, plan: Any, depth: int = 0) -> None:
+    def __init__(self, plan: LogicalPlan, depth: int = 0) -> None:
         if depth > MAX_DEPTH:
             raise Declined(f"a plan more than {MAX_DEPTH} nodes deep")
         with host.may_refuse():
             self.plan, self.variant = plan, plan.to_variant()
         self.kind = type(self.variant).__name__
-        self.inputs = [_Node(child, depth + 1) for child in plan.inputs()]
+        self.inputs = [_PlanNode(child, depth + 1) for child in plan.inputs()]
         self.has_join: bool = self.kind == "Join" or any(child.has_join for child in self.inputs)
         self.may_fold: bool = (self.kind in _FOLDS and self.has_join) or any(child.may_fold for child in self.inputs)
 
@@ -39,7 +38,7 @@ def _all_true(count: int) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), count, [None, pa.py_buffer(b"\xff" * -(-count // 8))])
 
 
-class _Reader:
+class _FlaggedRows:
     """Fused rows as the host reads them, with one more column, the `flag`, which is always true.
 
     A filter on the flag keeps the host from answering COUNT(*) with the guessed number of rows. Its name, which is
@@ -49,7 +48,7 @@ class _Reader:
     def __init__(self, rows: FusedRows) -> None:
         self.rows, self.flag = rows, f"row_{uuid.uuid4().hex[:16]}"
         self.schema = rows.schema.append(pa.field(self.flag, pa.bool_()))
-        self.filters: list[host.RawExpr] = []  # that the host applies to these rows before all else
+        self.filters: list[host.RawExpr] = []  # those that the host applies directly to these rows
 
     def batches(self, wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
         for batch in self.rows.batches([name for name in wanted if name != self.flag], self.filters):
@@ -70,10 +69,10 @@ class FusedFrame(DataFrame):
 
 
 class Splicer:
-    def __init__(self, context: SessionContext, catalog: Catalog) -> None:
-        self.context, self.catalog = context, catalog
+    def __init__(self, context: SessionContext, registry: Registry) -> None:
+        self.context, self.registry = context, registry
         self.declined: list[str] = []
-        self._readers: list[_Reader] = []
+        self._readers: list[_FlaggedRows] = []
         self._rebuilt = False
 
     @property
@@ -83,7 +82,7 @@ class Splicer:
     def splice(self, plan: LogicalPlan, predicates: Sequence[Expr | str] = ()) -> DataFrame | None:
         """The rows of `plan` that meet `predicates`. None means that the host should run its own plan."""
         try:
-            frame = self._spliced(_Node(plan), predicates)
+            frame = self._spliced(_PlanNode(plan), predicates)
         except Declined as reason:
             self._decline(reason)
             frame = None
@@ -95,10 +94,10 @@ class Splicer:
         if frame is None:
             self._readers.clear()
             return None
-        context, catalog = self.context, self.catalog
-        return FusedFrame(frame, lambda more: Splicer(context, catalog).splice(plan, (*predicates, *more)))
+        context, registry = self.context, self.registry
+        return FusedFrame(frame, lambda more: Splicer(context, registry).splice(plan, (*predicates, *more)))
 
-    def _spliced(self, root: _Node, predicates: Sequence[Expr | str]) -> DataFrame | None:
+    def _spliced(self, root: _PlanNode, predicates: Sequence[Expr | str]) -> DataFrame | None:
         if not root.may_fold:
             raise Declined("no aggregate runs over a join, outside subqueries in expressions")
         if (frame := self._splice(root)) is None:
@@ -126,10 +125,10 @@ class Splicer:
     def _decline(self, reason: Declined) -> None:
         self.declined += [str(reason)] * (str(reason) not in self.declined)
 
-    def _frame(self, node: _Node) -> DataFrame:
+    def _frame(self, node: _PlanNode) -> DataFrame:
         return self.context.create_dataframe_from_logical_plan(node.plan)
 
-    def _splice(self, node: _Node) -> DataFrame | None:
+    def _splice(self, node: _PlanNode) -> DataFrame | None:
         if not node.may_fold:
             return None
         if node.kind in ("Projection", "Aggregate") and not (
@@ -146,8 +145,8 @@ class Splicer:
         with host.may_refuse():
             return self._rebuild(node, *frames)
 
-    def _only_joins_results(self, node: _Node) -> bool:
-        """A join above every aggregate has as many rows as it gives, and the host streams those."""
+    def _only_joins_results(self, node: _PlanNode) -> bool:
+        """Whether a join stands above every aggregate. It stores no pairs but its own rows, which the host streams."""
         while node.kind in ("Projection", "Filter", "SubqueryAlias"):
             node = node.inputs[0]
         return node.kind == "Join"
@@ -157,7 +156,7 @@ class Splicer:
         numbered = pa.schema([field.with_name(f"c{n}") for n, field in enumerate(schema)])
         with host.may_refuse():
             optimized = frame.optimized_logical_plan()
-        reader = _Reader(FusedRows(optimized, self.catalog, numbered))
+        reader = _FlaggedRows(FusedRows(optimized, self.registry, numbered))
         table = host.lazy_rows(self.context, reader.schema, reader.batches).filter(col(reader.flag))
         renames = zip(numbered.names, names.qualifiers(frame), schema.names, strict=True)
         columns = [wire.qualified(*rename, self.context) for rename in renames]
@@ -166,7 +165,7 @@ class Splicer:
         self._readers.append(reader)
         return table
 
-    def _rebuild(self, node: _Node, frame: DataFrame, *others: DataFrame) -> DataFrame:
+    def _rebuild(self, node: _PlanNode, frame: DataFrame, *others: DataFrame) -> DataFrame:
         kind, variant, self._rebuilt = node.kind, node.variant, True
         if kind == "SubqueryAlias":
             parts = names.table_parts(self._frame(node), variant.alias(), self._frame(node).schema().names[0])
@@ -179,10 +178,9 @@ class Splicer:
             return frame.sort(
                 *(Expr(key.expr()).sort(key.ascending(), key.nulls_first()) for key in variant.sort_exprs())
             )
+        # A Limit has no getters, so its numbers are read from its text.
         if kind == "Limit" and (numbers := re.fullmatch(r"Limit: skip=(\d+), fetch=(\d+|None)", node.plan.display())):
-            return frame.limit(
-                2**62 if numbers[2] == "None" else int(numbers[2]), offset=int(numbers[1])
-            )  # It has no getters.
+            return frame.limit(2**62 if numbers[2] == "None" else int(numbers[2]), offset=int(numbers[1]))
         if kind == "Aggregate" and all(key.variant_name() != "GroupingSet" for key in variant.group_by_exprs()):
             return frame.aggregate(
                 list(map(Expr, variant.group_by_exprs())), list(map(Expr, variant.aggregate_exprs()))
@@ -193,7 +191,7 @@ class Splicer:
             return frame.union(others[0])
         if kind == "Distinct" and node.plan.display() == "Distinct:":
             return frame.distinct()
-        how: Any = str(variant.join_type()).lower() if kind == "Join" else None
+        how = str(variant.join_type()).lower() if kind == "Join" else None
         if how in ("inner", "left", "right", "full") and not variant.null_equals_null():
             on = [Expr(left) == Expr(right) for left, right in variant.on()]
             return frame.join_on(

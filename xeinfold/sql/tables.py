@@ -5,19 +5,42 @@ from __future__ import annotations
 import uuid
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..arrays import Array, DType
 from ..tiling.ranges import edges_of
+from .declined import Declined
 from .host import Partitions
-from .values import Declined, Labels
 
-Array = Any  # of NumPy or dask
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
+
 Positions = NDArray[np.intp]
-Layout = Mapping[Hashable, tuple[tuple[Hashable, ...], tuple[int, ...], np.dtype[Any]]]
+Layout = Mapping[Hashable, tuple[tuple[Hashable, ...], tuple[int, ...], DType]]
+
+
+class Labels:
+    """A dimension's labels.
+
+    Equal labels are told apart by `repeat`, which numbers them from 0. No label occurs more than `repeats` times.
+    """
+
+    def __init__(self, values: Array, dim: Hashable) -> None:
+        kind = values.dtype.kind
+        if kind not in "iufMmU" and not (kind == "O" and all(isinstance(label, str) for label in values)):
+            raise Declined(f"the labels of {dim!r} have the type {values.dtype}")
+        if kind in "fMm" and (np.isnan(values).any() or (kind == "f" and np.signbit(values[values == 0]).any())):
+            raise Declined(f"the labels of {dim!r} hold NaN, NaT or −0.0, which join and sort in the host's own way")
+        self.values = values
+        self.repeat = np.zeros(len(values), np.int64)
+        if not np.all(values[:-1] < values[1:]):
+            order = np.argsort(values, kind="stable")
+            self.repeat[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+        self.repeats = int(self.repeat.max(initial=0)) + 1
 
 
 def layout_of(dataset: xr.Dataset) -> Layout:
@@ -39,9 +62,9 @@ def _is_on_disk(variable: xr.Variable) -> bool:
     return variable.chunks is None and not variable._in_memory
 
 
-def _is_plain(data: Array) -> bool:
+def _is_plain(data: AnyArray) -> bool:
     is_dask = type(data).__module__.startswith("dask.")
-    return isinstance(data._meta if is_dask else data, np.ndarray)
+    return isinstance(getattr(data, "_meta", None) if is_dask else data, np.ndarray)
 
 
 @dataclass(eq=False)
@@ -80,10 +103,10 @@ class Table:
             self._labels[dim] = Labels(self._label_values(dim), dim)
         return self._labels[dim]
 
-    def _label_values(self, dim: Hashable) -> NDArray[Any]:
+    def _label_values(self, dim: Hashable) -> Array:
         return self.dataset.variables[dim].to_numpy()[self.kept.get(dim, slice(None))]
 
-    def data(self, name: Hashable) -> Array:
+    def data(self, name: Hashable) -> AnyArray:
         """The variable as it is now. Nothing is read: one on disk becomes a dask array of the host's partitions."""
         variable = self.dataset.variables[name]
         is_on_disk = _is_on_disk(variable)
@@ -99,8 +122,11 @@ class Table:
             raise Declined(f"{name!r} is not an array of NumPy, nor a dask array of those")
         return data
 
-    def outline(self, name: Hashable) -> Array:
-        """What planning needs of `data`. Where that would be a copy, this is zeros that take no memory."""
+    def outline(self, name: Hashable) -> AnyArray:
+        """An array with the shape, type and chunks of `data`, to plan with.
+
+        It is `data` itself, unless that would be a copy: then it is zeros that take no memory.
+        """
         variable = self.dataset.variables[name]
         is_gathered = not all(isinstance(indexer(positions), slice) for positions in self.kept.values())
         if is_gathered and variable.chunks is None and not _is_on_disk(variable):

@@ -3,38 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from ..arrays import DType
+from ..catalog.aggregates import DeclaredAggregate
 from ..ir import BOOL
+from .declined import Declined
+from .tables import Labels, Read
 
-
-class Declined(Exception):
-    """The plan holds something whose meaning is in doubt, so the host runs it."""
-
-
-class Labels:
-    """A dimension's labels. Repeated ones are told apart by a second index, their `repeat`."""
-
-    def __init__(self, values: Any, dim: Any) -> None:
-        kind = values.dtype.kind
-        if kind not in "iufMmU" and not (kind == "O" and all(isinstance(label, str) for label in values)):
-            raise Declined(f"the labels of {dim!r} have the type {values.dtype}")
-        if kind in "fMm" and (np.isnan(values).any() or (kind == "f" and np.signbit(values[values == 0]).any())):
-            raise Declined(f"the labels of {dim!r} hold NaN, NaT or −0.0, which join and sort in the host's own way")
-        self.values = values
-        self.repeat = np.zeros(len(values), np.int64)
-        if not np.all(values[:-1] < values[1:]):
-            order = np.argsort(values, kind="stable")
-            self.repeat[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-        self.repeats = int(self.repeat.max(initial=0)) + 1
+Number: TypeAlias = bool | int | float
+FoldKind: TypeAlias = type[DeclaredAggregate]
 
 
 class Index:
-    """Ranges over the labels of the dimensions that equi-joins have made one; with none, over `size` repeats."""
+    """One coordinate of a relation's rows. It ranges over `labels` or, if it has none, over `size` repeats of a label.
+
+    A join on equal labels unifies two indices. From then on `root` stands for both, and has the labels of both.
+    """
 
     def __init__(self, labels: Iterable[Labels] = (), size: int = 0) -> None:
         self.labels, self.size = list(labels), size
@@ -55,24 +44,48 @@ def roots(indices: Iterable[Index]) -> tuple[Index, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class SqlValue:
     """An operation of the IR on nullable values, or one of these:
 
-    | op | indices | detail | args |
+    | op | indices | detail, and the property that reads it | args |
     |---|---|---|---|
     | label | the index | | |
-    | read | each dimension's index, and its repeat if it has any | (table, name) | |
-    | stored | the same, for one dimension | its `Labels` | |
-    | literal | | the value | |
-    | aggregate | those folded | `Folding` | the operand, then the conditions |
+    | read | each dimension's index, and its repeat if it has any | `read`: the table and the name | |
+    | stored | the same, for one dimension | `labels` | |
+    | literal | | `number` | |
+    | aggregate | those folded | `folding` | the operand, then the conditions |
     | matched | | | a left join's condition, and a value that is NULL where it fails |
+    | is_null | | | the value to test |
+    | same | | | a time, cast to another unit that holds it exactly |
+    | interval | | | two literals: the whole length in nanoseconds, and the days in it |
+    | same_text | | | two texts to compare, which only a join on labels can do |
     """
 
     op: str
-    args: tuple[Value, ...]
-    dtype: np.dtype[Any]
+    args: tuple[SqlValue, ...]
+    dtype: DType
     indices: tuple[Index, ...] = ()
-    detail: Any = None
+    detail: Number | Read | Labels | Folding | None = None
+
+    @property
+    def number(self) -> Number:
+        assert isinstance(self.detail, Number), self.op
+        return self.detail
+
+    @property
+    def read(self) -> Read:
+        assert isinstance(self.detail, tuple), self.op
+        return self.detail
+
+    @property
+    def labels(self) -> Labels:
+        assert isinstance(self.detail, Labels), self.op
+        return self.detail
+
+    @property
+    def folding(self) -> Folding:
+        assert isinstance(self.detail, Folding), self.op
+        return self.detail
 
     @functools.cached_property
     def _mentioned(self) -> tuple[Index, ...]:
@@ -84,9 +97,10 @@ class Value:
 
     @property
     def free(self) -> tuple[Index, ...]:
+        """The indices that the value varies with: those that it mentions and does not fold."""
         return roots(self._mentioned) if self._mentioned else ()
 
-    def renamed(self, new: Mapping[Index, Index]) -> Value:
+    def renamed(self, new: Mapping[Index, Index]) -> SqlValue:
         if not any(index in new for index in self.free):
             return self
         indices = tuple(new.get(index.root, index) for index in self.indices)
@@ -98,19 +112,27 @@ class Value:
 
 @dataclass(frozen=True)
 class Folding:
-    kind: str  # count, sum, min or max
+    """What an aggregate does."""
+
+    kind: FoldKind
     over_a_join: bool
-    # The size of the result, before later joins add labels. Copies of a subquery must agree on it, to round alike.
-    cells: int
+    # The size of the result, before later joins add labels. It decides whether the fold is fused into its reader, and
+    # so how it rounds, which must be the same for every copy of a subquery in the plan.
+    result_size: int
     finite: bool = False  # The host starts a grouped extreme from the largest finite number.
 
 
-def nanoseconds_in(unit: Any) -> int:
-    return int(np.timedelta64(1, unit) / np.timedelta64(1, "ns"))
+def reads_in(values: Sequence[SqlValue]) -> Iterator[Read]:
+    for value in values:
+        yield from [value.read] if value.op == "read" else reads_in(value.args)
 
 
-def literal(value: Any, dtype: np.dtype[Any]) -> Value:
-    return Value("literal", (), dtype, detail=value)
+def nanoseconds_in(unit: str) -> int:
+    return int(np.array(1, f"m8[{unit}]") / np.timedelta64(1, "ns"))
+
+
+def literal(value: Number, dtype: DType) -> SqlValue:
+    return SqlValue("literal", (), dtype, detail=value)
 
 
 TRUE = literal(True, BOOL)
@@ -120,7 +142,7 @@ TRUE = literal(True, BOOL)
 class Column:
     table: str | None
     name: str
-    value: Value | Declined  # A column that cannot be translated matters only if something reads it.
+    value: SqlValue | Declined  # A column that cannot be translated matters only if something reads it.
 
 
 @dataclass(frozen=True)
@@ -128,13 +150,13 @@ class Relation:
     """The tuples of `indices` that meet `conditions`."""
 
     indices: tuple[Index, ...]
-    conditions: tuple[Value, ...]
+    conditions: tuple[SqlValue, ...]
     columns: tuple[Column, ...]
     joined: bool = False
     # After a left join: the right side's own indices, and what makes a match. A row with none is there once.
-    optional: tuple[tuple[Index, ...], Value] | None = None
+    optional: tuple[tuple[Index, ...], SqlValue] | None = None
 
-    def column(self, table: str | None, name: str) -> Value:
+    def column(self, table: str | None, name: str) -> SqlValue:
         found = [column for column in self.columns if column.name == name]
         found = [column for column in found if column.table == table] or found
         if len(found) != 1:

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from datafusion import Expr, SessionContext, col
+from datafusion import DataFrame, Expr, SessionContext, col
 from google.protobuf import descriptor_pb2, empty_pb2, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from .values import Declined
+from .declined import Declined
+from .host import RawExpr
 
-# By field number in the message of each kind of call.
+# What makes a call other than plain, by the number of its field in the message of each kind of call.
 _MODIFIERS = {
     "ScalarFunction": {3: "a UDF"},
     "AggregateFunction": {3: "FILTER", 4: "ORDER BY", 5: "DISTINCT", 6: "a UDF", 7: "IGNORE NULLS"},
@@ -30,13 +31,13 @@ def _fields(message: bytes) -> dict[int, Any]:
 
 
 @functools.cache
-def _stock() -> tuple[SessionContext, Any]:
+def _stock() -> tuple[SessionContext, DataFrame]:
     """A context with the built-in functions and no others, and a table of it."""
     context = SessionContext()
     return context, context.empty_table()
 
 
-def check_plain_call(call: Any) -> None:
+def check_plain_call(call: RawExpr) -> None:
     """Decline a call that has a modifier, or is not the built-in function of its name."""
     context, table = _stock()
     try:
@@ -54,7 +55,7 @@ def check_plain_call(call: Any) -> None:
         raise Declined("a function that shadows a built-in, or that reads a table with a dot in its alias")
 
 
-def cast_type(cast: Any) -> str:
+def cast_type(cast: RawExpr) -> str:
     """The name of the NumPy type that it casts to."""
     (body,) = _fields(cast.to_bytes()).values()
     ((number, detail),) = _fields(_fields(body)[2]).items()
@@ -86,7 +87,7 @@ def qualified(column: str, table: Sequence[str], name: str, context: SessionCont
     def message(**fields: bytes) -> bytes:
         return bytes(_envelope()(**fields).SerializeToString())
 
-    # A reference to a table is bare, has a schema, or has a catalog too: each is the field of that number.
+    # A table's name has one, two or three parts, and the message has a field for each case, numbered so.
     parts = {f"field{n}": part.encode() for n, part in enumerate(table, 1)}
     relation = {"field3": message(**{f"field{len(parts)}": message(**parts)})} if parts else {}
     return Expr.from_bytes(

@@ -17,13 +17,13 @@ import xarray as xr
 from datafusion import DataFrame, LogicalPlan, SessionContext
 
 from . import host, names
+from .declined import Declined
 from .tables import Layout, Table, layout_of
-from .values import Declined
 
 
 @dataclass(frozen=True)
 class _Entry:
-    dataset: weakref.ref[xr.Dataset]  # The host's table keeps it alive, for as long as a name or a plan has that.
+    dataset: weakref.ref[xr.Dataset]  # The host's table keeps it alive, while a name or a plan uses that table.
     partitions: host.Partitions
     layout: Layout
 
@@ -32,7 +32,7 @@ def _alias(plan: LogicalPlan) -> str | None:
     return str(plan.to_variant().alias()) if plan.display().startswith("SubqueryAlias:") else None
 
 
-class Catalog:
+class Registry:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
 

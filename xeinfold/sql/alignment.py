@@ -1,35 +1,39 @@
-"""The arrays behind a relation's indices: their labels, and the tables' variables laid out along them."""
+"""Aligning tables that a join has matched: the labels of each index, and each variable laid out along those."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
+from ..arrays import Array
+from ..ir import Data
 from ..stages import Taken
-from .tables import Array, Read, Table
-from .values import Declined, Index, Labels, Value, nanoseconds_in
+from .declined import Declined
+from .tables import Labels, Read, Table
+from .values import Index, nanoseconds_in
+
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
 
 
-def reads_in(values: Sequence[Value]) -> Iterator[Read]:
-    for value in values:
-        yield from [value.detail] if value.op == "read" else reads_in(value.args)
+_T = TypeVar("_T")
 
 
-class Arrays:
-    """Equal requests give the same object, so that equal folds are equal in the IR and run once."""
+class Alignment:
+    """The aligned arrays. Equal requests give the same object, so equal folds are equal in the IR and run once."""
 
-    def __init__(self, data: Mapping[Read, Array]) -> None:
+    def __init__(self, data: Mapping[Read, AnyArray]) -> None:
         self._data = data
-        self._made: dict[Hashable, Any] = {}
+        self._made: dict[Hashable, object] = {}
         self._domains: list[Array] = []
 
-    def _once(self, key: Hashable, make: Any, *args: Any) -> Any:
+    def _once(self, key: Hashable, make: Callable[..., _T], *args: object) -> _T:
         if key not in self._made:
             self._made[key] = make(*args)
-        return self._made[key]
+        return cast(_T, self._made[key])
 
     def domain(self, index: Index) -> Array:
         """The labels that an index ranges over: all that any of its dimensions has."""
@@ -54,10 +58,11 @@ class Arrays:
         return domain if domain.dtype.kind in "iuf" else self._once(("ticks", id(domain)), _nanoseconds, domain)
 
     def places(self, labels: Labels, index: Index) -> Array | None:
-        """Where each (label, repeat) is stored, or −1; None if that is just 0, 1, 2…"""
+        """For each label of the domain, and each repeat, its position in `labels` or −1. None if the two are equal."""
         return self._once((labels, id(self.domain(index))), _places, labels, self.domain(index))
 
     def stored(self, labels: Labels, index: Index) -> Array | None:
+        """Which labels of the domain, and which repeats, are among `labels`. None if all are."""
         places = self.places(labels, index)
         return (
             None
@@ -65,7 +70,7 @@ class Arrays:
             else self._once(("stored", id(places)), np.greater_equal, places, 0)
         )
 
-    def read(self, table: Table, name: Hashable, indices: Sequence[Index]) -> Array:
+    def read(self, table: Table, name: Hashable, indices: Sequence[Index]) -> Data:
         labelled = [index for index in indices if index.labels]
         places = [self.places(table.labels(dim), index) for dim, index in zip(table.dims(name), labelled, strict=True)]
         return self._once((table, name, *map(id, places)), _laid_out, self._data[table, name], places)
@@ -88,12 +93,13 @@ def _places(labels: Labels, domain: Array) -> Array | None:
     return places if labels.repeats > 1 else places[:, 0]
 
 
-def _laid_out(data: Array, places: Sequence[Array | None]) -> Array:
+def _laid_out(array: AnyArray, places: Sequence[Array | None]) -> Data:
     shape = tuple(
-        n for size, own in zip(data.shape, places, strict=True) for n in ((size,) if own is None else own.shape)
+        n for size, own in zip(array.shape, places, strict=True) for n in ((size,) if own is None else own.shape)
     )
-    if data.size == 0:
-        return np.zeros(shape, data.dtype)
+    if array.size == 0:
+        return np.zeros(shape, array.dtype)
+    data: Data = array
     for axis, own in reversed(list(enumerate(places))):
         data = data if own is None else Taken(data, axis, own.clip(0))
     return data
