@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import xarray as xr
 
 from . import calls, explain
-from .calls import By, Onto
-from .formula.aggregates import Aggregate
+from .calls import Aggregates, By, Onto
 from .formula.operands import Dims, OperandLike
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
@@ -19,15 +18,15 @@ Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 def fold(
     obj: xr.Dataset | xr.DataArray,
-    aggregate: Aggregate | Mapping[Any, Aggregate],
+    aggregate: Aggregates,
     *,
     over: Dims,
     where: OperandLike | None = None,
     onto: Onto = None,
     by: By = None,
     skipna: bool = True,
-    fill_value: Any = math.nan,
-) -> Any:
+    fill_value: object = math.nan,
+) -> Any:  # A DataArray or a Dataset. A union would make every caller narrow it.
     """Aggregate over the source dimensions `over`, once for each target, the pairs that `where` admits.
 
     One aggregate gives a DataArray and a dict of them a Dataset. On a Dataset, one with no operand takes each numeric
@@ -54,7 +53,7 @@ def attention(
     bias: OperandLike | None = None,
     onto: Onto = None,
     skipna: bool = False,
-    fill_value: Any = math.nan,
+    fill_value: object = math.nan,
 ) -> xr.DataArray:
     """The mean of `value` with the log-weights `(target(query) * source(key)).sum(features) * scale + bias`.
 

@@ -22,6 +22,7 @@ from .formula.nodes import VariableNode
 from .formula.operands import (
     Dims,
     Operand,
+    OperandLike,
     as_operand,
     dim_names,
     flag,
@@ -34,6 +35,8 @@ from .formula.operands import (
 from .ir import Chunks, Fold
 from .run import engine
 
+# The keys are any names. A Mapping's key type is invariant, so `Hashable` would refuse a dict[str, ...].
+Aggregates: TypeAlias = Aggregate | Mapping[Any, Aggregate]
 Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
 By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
 
@@ -64,7 +67,7 @@ class Call:
                 )
         return bind(request, {name: (spec, itself) for name, spec in specs.items()})
 
-    def run(self) -> Any:
+    def run(self) -> Labelled:
         bounds, results = self._bind(), dict[Hashable, xr.DataArray]()
         if not isinstance(self.aggregate, Aggregate) or self._takes_each_variable:
             _check_one_dataset(bounds)
@@ -106,7 +109,9 @@ def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
     return list(groups.values())
 
 
-def _request(obj: Any, over: Dims, where: Any, onto: Any, skipna: bool = True, fill_value: Any = math.nan) -> Request:
+def _request(
+    obj: Labelled, over: Dims, where: OperandLike | None, onto: Onto, skipna: bool = True, fill_value: object = math.nan
+) -> Request:
     if not isinstance(obj, Labelled):
         raise TypeError(f"folds take a Dataset or a DataArray; found {type(obj).__name__}")
     if not (fill_value is None or isinstance(fill_value, Hashable)) or isinstance(fill_value, tuple | Operand):
@@ -117,19 +122,30 @@ def _request(obj: Any, over: Dims, where: Any, onto: Any, skipna: bool = True, f
     )
 
 
-def fold(obj: Any, aggregate: Any, over: Dims, where: Any, onto: Any, by: Any, skipna: bool, fill_value: Any) -> Call:
+def fold(
+    obj: Labelled,
+    aggregate: Aggregates,
+    over: Dims,
+    where: OperandLike | None,
+    onto: Onto,
+    by: By,
+    skipna: bool,
+    fill_value: object,
+) -> Call:
     listed = list(aggregate.values()) if isinstance(aggregate, Mapping) else [aggregate]
     if not listed or not all(isinstance(spec, Aggregate) for spec in listed):
         raise TypeError(f"aggregate must be one such as xf.mean('x'), or a dict of them; found {aggregate!r}")
-    groups = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
+    groups: tuple[object, ...] = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
     request = _request(obj, over, where, onto, skipna, fill_value)
+    keys = []
     for name in groups:
         if not isinstance(name, str | xr.DataArray):
             message = f"by takes a name, a named DataArray or a list of them; found {type(name).__name__}"
             if isinstance(name, TimeResampler):
                 message += ". " + resampling_hint(request.over[0], str(name.freq))
             raise TypeError(message)
-    return Call(replace(request, by=groups), aggregate)
+        keys.append(name)
+    return Call(replace(request, by=tuple(keys)), aggregate)
 
 
 def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:
@@ -139,9 +155,7 @@ def _feature_count(request: Request, argument: str, operand: Operand, features: 
             home = request.onto if node.side == "target" and request.onto is not None else request.obj
             name = node.name
             known = home.variables if isinstance(home, xr.Dataset) else {}
-            array: Any = (
-                name if isinstance(name, xr.DataArray) else known[name] if name in known else look_up(home, name)
-            )
+            array = name if isinstance(name, xr.DataArray) else known[name] if name in known else look_up(home, name)
             if array is None:
                 return 1  # Binding reports the name.
             sizes |= array.sizes
@@ -151,9 +165,19 @@ def _feature_count(request: Request, argument: str, operand: Operand, features: 
 
 
 def attention(
-    obj: Any, query: Any, key: Any, value: Any, over: Dims, features: Dims, where: Any, scale: Any, bias: Any,
-    onto: Any, skipna: bool, fill_value: Any,
-) -> Call:  # fmt: skip
+    obj: Labelled,
+    query: OperandLike,
+    key: OperandLike,
+    value: OperandLike,
+    over: Dims,
+    features: Dims,
+    where: OperandLike | None,
+    scale: OperandLike | None,
+    bias: OperandLike | None,
+    onto: Onto,
+    skipna: bool,
+    fill_value: object,
+) -> Call:
     request, dims = _request(obj, over, where, onto, skipna, fill_value), dim_names(features, "features")
     are_arrays = all(isinstance(x, xr.DataArray) for x in (obj, query, key))
     if are_arrays and isinstance(value, str) and value == "v" and look_up(obj, value) is None:
@@ -170,9 +194,16 @@ def attention(
 
 
 def smooth(
-    obj: Any, kernel: Any, over: Dims | None, where: Any, onto: Any, weights: Any, min_count: int,
-    min_coverage: float, fill_missing: bool,
-) -> Call:  # fmt: skip
+    obj: Labelled,
+    kernel: OperandLike,
+    over: Dims | None,
+    where: OperandLike | None,
+    onto: Onto,
+    weights: OperandLike | None,
+    min_count: int,
+    min_coverage: float,
+    fill_missing: bool,
+) -> Call:
     weight = as_operand(kernel, "kernel")
     if over is None and isinstance(obj, Labelled):
         over = datasets.related_dims(obj, weight, optional_operand(where, "where"))

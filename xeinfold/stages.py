@@ -1,37 +1,17 @@
-"""Aggregates lowered to tallies (monoids over the pairs) and a formula of their totals. One kernel runs a stage."""
+"""A stage is what one kernel runs: tallies, which are monoids over the pairs, and formulas of their totals."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from . import ir
 from .arrays import Array, DType
-from .ir import (
-    BOOL,
-    F32,
-    F64,
-    FALSE,
-    I64,
-    TRUE,
-    Aggregate,
-    Axis,
-    Constant,
-    Data,
-    Expr,
-    Fold,
-    Grouping,
-    Pending,
-    Variable,
-    call,
-    cast,
-)
-from .rounding import DIGITS, VARIANCE_DIGITS
+from .ir import F32, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by"]
 Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance"]
@@ -151,136 +131,3 @@ def makers(arrays: Iterable[Data]) -> Iterator[Stage]:
 
 def reads_labels_only(expr: Expr) -> bool:
     return all(v.label for v in ir.variables(expr)) and not any(isinstance(n, ir.Pipeline) for n in ir.walk(expr))
-
-
-def lower(fold: Fold) -> Stage:
-    aggregate = fold.aggregate
-    conditions = ir.conjuncts(fold.mask, aggregate.where)
-    planned = [condition for condition in conditions if reads_labels_only(condition)]
-    lowering = _Lowering(fold, aggregate, [condition for condition in conditions if condition not in planned])
-    result = Result(lowering.result(), 0 if aggregate.rank is None else aggregate.rank.size)
-    tallies = tuple(lowering.tallies)
-    return Stage(tallies, (result,), fold.sources, fold.outputs, fold.targets, ir.all_of(planned), fold.grouping)
-
-
-class _Lowering:
-    """Each aggregate, declared once."""
-
-    def __init__(self, fold: Fold, aggregate: Aggregate, conditions: list[Expr]) -> None:
-        self.fold, self.aggregate, self.conditions = fold, aggregate, conditions
-        self.x, self.dtype = aggregate.value, aggregate.dtype
-        self.tallies: list[Tally] = []
-
-    def result(self) -> Expr:
-        kind = self.aggregate.kind
-        shared = {"var": self.mean, "std": self.mean, "max": self.min, "min_by": self.min, "max_by": self.min}
-        return cast((shared.get(kind) or getattr(self, kind))(), self.dtype)
-
-    def tally(self, kind: Any, conditions: list[Expr], *operands: Expr, **fields: Any) -> int:
-        tally = Tally(kind, tuple(ir.conjuncts(*self.conditions, *conditions)), operands, **fields)
-        if tally not in self.tallies:
-            self.tallies.append(tally)
-        return self.tallies.index(tally)
-
-    def real(self, conditions: list[Expr], *factors: Expr, dtype: DType, extra: int = 0, **fields: Any) -> int:
-        digits = DIGITS[4 if self.dtype == F32 else 8] + extra
-        return self.tally("real", conditions, *(cast(f, dtype) for f in factors), dtype=dtype, digits=digits, **fields)
-
-    def how_many(self, *conditions: Expr) -> Expr:
-        return Total("value", (self.tally("count", list(conditions)),), I64)
-
-    def some(self, *conditions: Expr) -> Expr:
-        return Total("nonzero", (self.tally("count", list(conditions)),), BOOL)
-
-    def present(self, expr: Expr) -> Expr:
-        return ir.present(expr) if self.aggregate.skipna else TRUE
-
-    def count(self) -> Expr:
-        return self.how_many(self.present(self.x))
-
-    def any(self) -> Expr:
-        return self.some(self.x)
-
-    def all(self) -> Expr:
-        return ir.negation(self.some(ir.negation(self.x)))
-
-    def sum(self) -> Expr:
-        if self.x.dtype == BOOL:
-            return self.how_many(self.x)
-        if self.x.dtype.kind != "f":
-            reading: Reading = "wrapped" if self.aggregate.wraps else "value"
-            return self.unless_spoiled(Total(reading, (self.tally("integer", [], self.x),), I64), self.x)
-        return Total("value", (self.real([], self.x, dtype=self.dtype, skip_nan=self.aggregate.skipna),), F64)
-
-    def logsumexp(self) -> Expr:
-        skipna = self.aggregate.skipna
-        log = Total("log", (self.real([], dtype=self.dtype, score=self.x, skip_nan=skipna),), F64)
-        # +inf and NaN both spoil the sum, and only this tells them apart.
-        return log if skipna else call("where", self.some(call("isnan", self.x)), Constant(np.nan, F64), log)
-
-    def mean(self) -> Expr:
-        aggregate, x = self.aggregate, self.x
-        weight, score, skipna = aggregate.weight, aggregate.log_weight, aggregate.skipna
-        weights = [] if weight is None else [weight]
-        weighs = [call("weighs", w) if skipna else call("not_equal", w, Constant(0, w.dtype)) for w in weights]
-        taking_part = [*weighs, self.present(x)]
-        dtype = np.result_type(self.dtype, *(w.dtype for w in weights))
-        extra = 0 if aggregate.kind == "mean" else VARIANCE_DIGITS
-
-        def moment(power: int, conditions: list[Expr] = taking_part) -> int:
-            if not weights and score is None:
-                if power == 0:
-                    return self.tally("count", conditions)
-                if aggregate.kind == "mean" and x.dtype.kind != "f" and not self.fold.targets:
-                    return self.tally("integer", conditions, x)
-            skip_nan = skipna and score is not None
-            return self.real(
-                conditions, *weights, *[x] * power, dtype=dtype, extra=extra, score=score, skip_nan=skip_nan
-            )
-
-        total = moment(0)
-        result: Expr
-        if aggregate.kind == "mean":
-            result = Total("ratio", (moment(1), total), F64)
-        else:
-            result = Total("variance", (total, moment(1), moment(2)), F64, *filter(None, [aggregate.ddof]))
-            result = call("sqrt", result) if aggregate.kind == "std" else result
-        assert aggregate.fill is not None
-        result = call("where", Total("nonzero", (total,), BOOL), cast(result, self.dtype), aggregate.fill)
-        keep = [aggregate.keep]
-        if aggregate.min_count is not None:
-            scored = [] if score is None else [call("less", Constant(-np.inf, score.dtype), score)]
-            keep.append(call("less_equal", aggregate.min_count, self.how_many(*taking_part, *scored)))
-        if aggregate.most_missing is not None and ir.present(x) != TRUE:
-            absent = moment(0, [*weighs, ir.negation(ir.present(x))])
-            keep.append(call("less_equal", Total("ratio", (absent, total), F64), aggregate.most_missing))
-        kept = ir.all_of(keep)
-        return result if kept == TRUE else call("where", kept, result, Constant(np.nan, self.dtype))
-
-    def min(self) -> Expr:
-        aggregate, x = self.aggregate, self.x
-        assert aggregate.fill is not None
-        if aggregate.key is None:
-            key, number = x, self.tally(aggregate.kind, [], x, dtype=F32 if x.dtype == F32 else F64)
-        else:
-            k = 1 if aggregate.rank is None else aggregate.rank.size
-            key, number = aggregate.key, self.tally(aggregate.kind, [], aggregate.key, self.position(), x, k=k)
-        best = cast(Total("value", (number,), x.dtype), self.dtype)
-        result = call("where", Total("seen", (number,), BOOL), best, aggregate.fill)
-        return self.unless_spoiled(result, key)
-
-    def unless_spoiled(self, result: Expr, key: Expr) -> Expr:
-        aggregate = self.aggregate
-        if aggregate.missing is None:
-            return result
-        gap = aggregate.spoils if aggregate.spoils != FALSE else ir.negation(ir.present(key))
-        return call("where", self.some(gap), aggregate.missing, result)
-
-    def position(self) -> Expr:
-        """A source's place in C order, which breaks ties."""
-        sources = self.fold.sources
-        strides = [math.prod(ir.shape_of(sources[i + 1 :])) for i in range(len(sources))]
-        places = (Variable(np.arange(a.size) * s, (a,), I64, label=True) for a, s in zip(sources, strides, strict=True))
-        position = ir.chain("add", places)
-        assert position is not None
-        return position

@@ -24,6 +24,8 @@ from support import (
 )
 
 import xeinfold as xf
+from xeinfold.catalog.aggregates import AGGREGATES
+from xeinfold.formula.aggregates import spec_of
 
 
 def weighted_var(x, w):
@@ -64,6 +66,10 @@ def data(dtype):
     x[:, :2] = [0.5, -1]
     w = np.exp(random(LENGTH, dtype=dtype, seed=1) / 2)
     return xr.Dataset({"x": (("row", "t"), x), "w": ("t", w)}, coords={"kind": ("t", POSITIONS % 3)})
+
+
+def test_the_table_covers_the_catalog():
+    assert {spec_of(aggregate).declared for aggregate, _ in TABLE.values()} == set(AGGREGATES.values())
 
 
 @pytest.mark.parametrize("shape", SHAPES)

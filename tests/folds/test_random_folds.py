@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import S, T, check, chunkings, random, short_leaves
 
 import xeinfold as xf
+from xeinfold.catalog.aggregates import AGGREGATES, Takes
 
 # Operands that round alike in both engines, so that ties and comparisons agree.
 VALUES = [
@@ -43,19 +44,28 @@ MASKS = [
 ]
 
 
+def arguments(x):
+    """For each set of operands that an aggregate may declare, its arguments, of which `x` is the main one."""
+    weights = st.fixed_dictionaries({"weights": st.sampled_from(WEIGHTS)})
+    scores = st.fixed_dictionaries({"log_weights": st.sampled_from(SCORES)})
+    return {
+        (): st.just({"x": x}),
+        ("weights", "log_weights"): (st.just({}) | weights | scores).map(lambda drawn: {"x": x, **drawn}),
+        ("key",): st.fixed_dictionaries({"value": st.just("y"), "key": st.just(x), "k": st.sampled_from([None, 3])}),
+    }
+
+
 @st.composite
 def aggregates(draw):
     x = draw(st.sampled_from(VALUES))
-    kind = draw(
-        st.sampled_from(["sum", "count", "any", "logsumexp", "mean", "mean", "mean", "var", "min", "max", "max_by"])
-    )
-    if kind in ("mean", "var"):
-        weights = st.fixed_dictionaries({"weights": st.sampled_from(WEIGHTS)})
-        scores = st.fixed_dictionaries({"log_weights": st.sampled_from(SCORES)})
-        return getattr(xf, kind)(x, **draw(st.just({}) | weights | scores))
-    if kind == "max_by":
-        return xf.max_by("y", x, k=draw(st.sampled_from([None, 3])))
-    return getattr(xf, kind)(x > 1 if kind == "any" else x)
+    # The mean takes the most paths through the engine, so it is drawn the most.
+    declared = AGGREGATES[draw(st.sampled_from([*AGGREGATES, "mean", "mean", "mean"]))]
+    x = x > 1 if declared.takes is Takes.BOOLEANS else x
+    return getattr(xf, declared.name)(**draw(arguments(x)[declared.operand_names]))
+
+
+def test_every_aggregate_can_be_drawn():
+    assert {declared.operand_names for declared in AGGREGATES.values()} <= arguments(S("x")).keys()
 
 
 @st.composite

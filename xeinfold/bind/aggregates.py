@@ -15,8 +15,7 @@ import pandas as pd
 
 from .. import ir
 from ..arrays import Array, DType
-from ..catalog.aggregates import BoundAggregate, Encoded, Takes, TypedOperand
-from ..catalog.aggregates.arguments import Restore
+from ..catalog.aggregates import BoundAggregate, Encoded, Restore, Takes, TypedOperand
 from ..formula.aggregates import AggregateSpec
 from ..formula.operands import Operand
 from ..ir import BOOL, F32, FALSE, I64, Constant, Expr, Variable, call, cast

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..formula.aggregates import Aggregate, Outcome
+from ..arrays import Array
+from ..catalog.aggregates import DeclaredAggregate, Outcome
 from .request import Request
 from .scope import Labelled
 
-Attrs: TypeAlias = dict[Hashable, Any]
+Attrs: TypeAlias = dict[Hashable, Any]  # as xarray has them
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
 
 _FLAGS = {"flag_values", "flag_masks", "flag_meanings"}
@@ -92,7 +93,7 @@ def _is_time_field(name: Hashable | xr.DataArray, array: xr.DataArray) -> bool:
     )
 
 
-def of_labels(name: Hashable | xr.DataArray, array: xr.DataArray, labels: np.ndarray[Any, Any]) -> Attrs:
+def of_labels(name: Hashable | xr.DataArray, array: xr.DataArray, labels: Array) -> Attrs:
     """The attributes of `labels`, the distinct values of `array`."""
     own = _own(name, array)
     if array.dims == (array.name,) and np.array_equal(labels, array.to_numpy()):
@@ -102,20 +103,20 @@ def of_labels(name: Hashable | xr.DataArray, array: xr.DataArray, labels: np.nda
 
 def of_value(
     request: Request,
-    spec: Aggregate,
+    declared: type[DeclaredAggregate],
     name: Hashable | xr.DataArray,
     array: xr.DataArray,
     dims: Collection[Hashable],
     coords: xr.Coordinates,
 ) -> tuple[Attrs, Attrs]:
-    """The attributes and the encoding of `spec` of `array`, read as `name`, in a result with `dims` and `coords`."""
+    """The attributes and encoding of an aggregate of `array`, read as `name`, in a result with `dims` and `coords`."""
     if not _are_kept() or not (array.attrs or array.encoding):
         return {}, {}
-    false = _false_of_cells(request, spec, array, _changed_dims(request, dims), coords)
+    false = _false_of_cells(request, declared, array, _changed_dims(request, dims), coords)
     encoding = {key: array.encoding[key] for key in ("grid_mapping", "cell_measures") if key in array.encoding}
-    attrs = {} if spec._outcome is Outcome.OTHER else _own(name, array)
+    attrs = {} if declared.outcome is Outcome.OTHER else _own(name, array)
     if attrs:
-        false |= _false_of_values(request, spec._outcome, attrs)
+        false |= _false_of_values(request, declared.outcome, attrs)
     return (
         {key: value for key, value in attrs.items() if key not in false},
         {key: value for key, value in encoding.items() if key not in false},
@@ -140,7 +141,11 @@ def _changed_dims(request: Request, dims: Collection[Hashable]) -> set[Hashable]
 
 
 def _false_of_cells(
-    request: Request, spec: Aggregate, array: xr.DataArray, changed: Set[Hashable], coords: xr.Coordinates
+    request: Request,
+    declared: type[DeclaredAggregate],
+    array: xr.DataArray,
+    changed: Set[Hashable],
+    coords: xr.Coordinates,
 ) -> set[str]:
     false = set()
     folded = {name: v for name, v in array.coords.variables.items() if not set(v.dims).isdisjoint(request.over)}
@@ -148,7 +153,7 @@ def _false_of_cells(
     horizontal = [dim for dim in request.over if not _is_time_or_height(dim, folded.get(dim))]
 
     names = {*request.over, *folded, *standard_names, *(["area"] if horizontal else [])}
-    if _methods_along(array.attrs.get("cell_methods"), names) - {spec._cell_method}:
+    if _methods_along(array.attrs.get("cell_methods"), names) - {declared.cell_method}:
         false.add("cell_methods")
 
     # A measure that is out of sight, as a DataArray's often is, is taken to vary along any horizontal dimension.
@@ -196,11 +201,11 @@ def tidy_dataset(request: Request, result: xr.Dataset, folded: Set[Hashable]) ->
 
 
 def _unlinked(result: Result, gone: Set[Hashable]) -> Result:
-    def holders(obj: Labelled) -> list[dict[Any, Any]]:
+    def holders(obj: Labelled) -> list[Attrs]:
         variables = [*_variables(obj).values(), *([obj.variable] if isinstance(obj, xr.DataArray) else [])]
         return [held for variable in variables for held in (variable.attrs, variable.encoding)]
 
-    def broken(held: Mapping[Any, Any]) -> list[str]:
+    def broken(held: Attrs) -> list[str]:
         return [key for key in _LINKS.intersection(held) if not gone.isdisjoint(_names_in(key, held[key]))]
 
     if not gone or not any(map(broken, holders(result))):

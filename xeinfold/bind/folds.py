@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
 from .. import ir, reference
-from ..catalog.aggregates import DeclaredAggregate, Mean
+from ..catalog.aggregates import DeclaredAggregate, Mean, Restore
 from ..formula.aggregates import AggregateSpec
 from ..formula.nodes import VariableNode
 from ..formula.operands import Operand, node_of
@@ -24,6 +24,9 @@ from .groups import Groups, bind_groups
 from .request import Request
 from .scope import Read, Scope
 
+if TYPE_CHECKING:
+    from ..arrays import AnyArray
+
 
 @dataclass(frozen=True)
 class Bound:
@@ -35,12 +38,12 @@ class Bound:
     dims: dict[Hashable, int]
     coords: xr.Coordinates
     name: Hashable
-    attrs: Mapping[Hashable, Any]
-    encoding: Mapping[Hashable, Any]
-    restore: Callable[[Any], Any] | None
+    attrs: attributes.Attrs
+    encoding: attributes.Attrs
+    restore: Restore | None
     guards: list[hazards.Guard]
 
-    def labelled(self, array: Any) -> xr.DataArray:
+    def labelled(self, array: AnyArray) -> xr.DataArray:
         for guard in self.guards:
             array = guard.on(array)
         if self.restore is not None:
@@ -52,13 +55,14 @@ class Bound:
 
 
 def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs: int) -> bool:
+    """Whether `mask` surely leaves each result `pairs` pairs, given enough sources. False if that is unknown."""
     if groups is not None:
         return pairs == 1 and len(groups.labels) == 1 and mask == TRUE
     if mask == TRUE or pairs > 1:
         return mask == TRUE
     if request.onto is not None or not all(v.label for v in ir.variables(mask)):
         return False
-    diagonal = ir.on_target_side(mask)
+    diagonal = ir.on_target_side(mask)  # A target that admits itself as a source has a pair.
     is_square = len({axis[:2] for axis in diagonal.axes}) == len(diagonal.axes)
     return is_square and bool(reference.evaluate(diagonal, tuple(diagonal.axes)).all())
 
@@ -69,7 +73,8 @@ def _smoothed(aggregate: DeclaredAggregate, request: Request, outputs: tuple[Axi
     if smoothing.min_count > 1:
         aggregate = replace(aggregate, min_count=parameter(smoothing.min_count, I64))
     if smoothing.min_coverage > 0:
-        # Stated as a share of missing weight, full coverage is exact. Other shares forgive the sums' rounding.
+        # The limit is on missing weight over present weight, so that full coverage is exactly 0. Any other limit is
+        # raised by a few ulp, so that the rounding of the sums cannot fail a target that is just at it.
         share = (1 - smoothing.min_coverage) / smoothing.min_coverage * (1 + 16 * float(np.finfo(aggregate.dtype).eps))
         aggregate = replace(aggregate, most_missing=parameter(share, F64))
     own = ir.on_target_side(aggregate.value)

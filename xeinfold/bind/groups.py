@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,7 +45,7 @@ def _read(scope: Scope, name: str | xr.DataArray) -> Read:
     return scope.read(name, "source")
 
 
-def bind_groups(scope: Scope, by: tuple[Any, ...]) -> Groups | None:
+def bind_groups(scope: Scope, by: tuple[str | xr.DataArray, ...]) -> Groups | None:
     if not by:
         return None
     reads = [_read(scope, name) for name in by]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import xarray as xr
 from dask.base import is_dask_collection
@@ -43,7 +42,7 @@ def coordinates(
     request: Request, reads: list[Read], dims: Mapping[Hashable, int], new: Mapping[Hashable, xr.Variable]
 ) -> xr.Coordinates:
     found: dict[Hashable, xr.Variable] = {}
-    indexes: dict[Hashable, Any] = {}
+    indexes: dict[Hashable, xr.Index] = {}
     varying = {*request.over, *(name for read in reads for name, v in read.array.coords.variables.items() if v.dims)}
     for read in sorted(reads, key=lambda read: read.side != "target"):
         surviving = {axis.name for axis in read.axes if axis.role in ("target", "shared")}

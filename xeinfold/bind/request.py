@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+
+import xarray as xr
 
 from ..formula.operands import Operand
 from .scope import Labelled
@@ -26,7 +27,7 @@ class Request:
     over: tuple[Hashable, ...]
     where: Operand | None = None
     onto: Labelled | None = None
-    by: tuple[Any, ...] = ()
+    by: tuple[str | xr.DataArray, ...] = ()
     skipna: bool = True
-    fill_value: Any = math.nan
+    fill_value: object = math.nan
     smoothing: Smoothing | None = None

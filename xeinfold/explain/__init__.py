@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import xarray as xr
 
 from .. import calls
-from ..calls import By, Onto
-from ..formula.aggregates import Aggregate
+from ..calls import Aggregates, By, Onto
 from ..formula.operands import Dims, OperandLike
 from ..optimize.pipeline import pending_results
 from ..run import engine
@@ -32,14 +29,14 @@ def _plan(call: calls.Call) -> Plan:
 
 def fold(
     obj: xr.Dataset | xr.DataArray,
-    aggregate: Aggregate | Mapping[Any, Aggregate],
+    aggregate: Aggregates,
     *,
     over: Dims,
     where: OperandLike | None = None,
     onto: Onto = None,
     by: By = None,
     skipna: bool = True,
-    fill_value: Any = math.nan,
+    fill_value: object = math.nan,
 ) -> Plan:
     """The plan of `xf.fold`.
 
@@ -64,7 +61,7 @@ def attention(
     bias: OperandLike | None = None,
     onto: Onto = None,
     skipna: bool = False,
-    fill_value: Any = math.nan,
+    fill_value: object = math.nan,
 ) -> Plan:
     """The plan of `xf.attention`.
 

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
+from ..catalog.aggregates import DeclaredAggregate, aggregate_named
 from .operands import Operand, OperandLike, as_operand, optional_operand, whole_number
 
 MAX_K = 4096
 
 
-class Outcome(enum.Enum):
-    """What a result is to the values that went into it."""
+class AggregateSpec(NamedTuple):
+    """What an `Aggregate` holds, for the rest of the package to read."""
 
-    PICK = enum.auto()  # one of them
-    AVERAGE = enum.auto()  # the same quantity
-    SAME_UNITS = enum.auto()  # another quantity, in their units
-    OTHER = enum.auto()
+    declared: type[DeclaredAggregate]
+    value: Operand | None
+    operands: Mapping[str, Operand]  # those that were given, beside the value
+    options: Mapping[str, Hashable]
 
-
-_OUTCOMES = {
-    **dict.fromkeys(("min", "max", "min_by", "max_by"), Outcome.PICK),
-    "mean": Outcome.AVERAGE,
-    "sum": Outcome.SAME_UNITS,
-    "std": Outcome.SAME_UNITS,
-}
+    def text(self) -> str:
+        named = [f"{name}={value!r}" for name, value in self.operands.items()]
+        named += [f"{name}={value!r}" for name, value in self.options.items() if value and name != "dim"]
+        return f"{self.declared.name}({', '.join(named if self.value is None else [repr(self.value), *named])})"
 
 
 class Aggregate:
@@ -35,39 +32,39 @@ class Aggregate:
     mean(source('sst'), weights=source('area'))
     """
 
-    __slots__ = ("_kind", "_operands", "_options", "_value")
+    __slots__ = ("_spec",)
 
-    def __init__(self, kind: str, value: OperandLike | None, operands: dict[str, Any], **options: Any) -> None:
-        self._kind, self._options = kind, options
-        self._value = optional_operand(value, f"xf.{kind}")
-        self._operands: dict[str, Operand] = {
-            name: as_operand(operand, name) for name, operand in operands.items() if operand is not None
-        }
-
-    @property
-    def _outcome(self) -> Outcome:
-        return _OUTCOMES.get(self._kind, Outcome.OTHER)
-
-    @property
-    def _cell_method(self) -> str | None:
-        """The CF cell method that stays true under this aggregate, as a sum of sums is a sum."""
-        return {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}.get(self._kind)
+    def __init__(
+        self, kind: str, value: OperandLike | None, operands: Mapping[str, OperandLike | None], **options: Hashable
+    ) -> None:
+        declared = aggregate_named(kind)
+        unknown = [name for name in operands if name not in declared.operand_names]
+        if unknown := unknown + [name for name in options if name not in declared.option_names]:
+            raise TypeError(f"xf.{kind} takes no {unknown[0]}")
+        first = optional_operand(value, f"xf.{kind}")
+        others = {name: as_operand(operand, name) for name, operand in operands.items() if operand is not None}
+        self._spec = AggregateSpec(declared, first, others, options)
 
     def __repr__(self) -> str:
-        named = [f"{name}={value!r}" for name, value in self._operands.items()]
-        named += [f"{name}={value!r}" for name, value in self._options.items() if value and name != "dim"]
-        return f"{self._kind}({', '.join(named if self._value is None else [repr(self._value), *named])})"
+        return self._spec.text()
 
 
-def _weighted(kind: str, x: Any, weights: Any, log_weights: Any, ddof: int = 0) -> Aggregate:
+def spec_of(aggregate: Aggregate) -> AggregateSpec:
+    return aggregate._spec
+
+
+def _weighted(
+    kind: str, x: OperandLike | None, weights: OperandLike | None, log_weights: OperandLike | None, **options: int
+) -> Aggregate:
+    ddof = options.get("ddof", 0)
     if weights is not None and log_weights is not None:
         raise ValueError(f"xf.{kind} takes weights or log_weights, not both; write weights=w * np.exp(log_w)")
     if whole_number(ddof, "ddof", 0) and (weights is not None or log_weights is not None):
         raise ValueError(f"xf.{kind} takes no ddof with weights; found ddof={ddof}")
-    return Aggregate(kind, x, {"weights": weights, "log_weights": log_weights}, ddof=ddof)
+    return Aggregate(kind, x, {"weights": weights, "log_weights": log_weights}, **options)
 
 
-def _best(kind: str, value: Any, key: Any, k: int | None, dim: Hashable) -> Aggregate:
+def _best(kind: str, value: OperandLike, key: OperandLike, k: int | None, dim: Hashable) -> Aggregate:
     if k is not None and whole_number(k, "k", 1) > MAX_K:
         raise ValueError(f"k must be at most {MAX_K}; found {k}")
     return Aggregate(kind, value, {"key": as_operand(key, "key")}, k=k, dim=dim)
@@ -141,7 +138,7 @@ def var(
     >>> float(xr.DataArray([1e15, 1e15 + 2], dims="t").einfold.fold(xf.var(), over="t"))
     1.0
     """
-    return _weighted("var", x, weights, log_weights, ddof)
+    return _weighted("var", x, weights, log_weights, ddof=ddof)
 
 
 def std(
@@ -155,7 +152,7 @@ def std(
     >>> float(xr.DataArray([1.0, 5.0], dims="t").einfold.fold(xf.std(), over="t"))
     2.0
     """
-    return _weighted("std", x, weights, log_weights, ddof)
+    return _weighted("std", x, weights, log_weights, ddof=ddof)
 
 
 def min(x: OperandLike | None = None) -> Aggregate:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir import Chunks, Fold, Pending
-from ..stages import Produced, Taken, lower
+from ..stages import Produced, Taken
 from . import rewrite
 from .derived import Derived
 from .inner import staged
+from .lowering import lower
 from .ordering import neighbours_together
 from .running import as_running
 from .two_steps import by_label, separated

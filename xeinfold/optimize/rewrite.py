@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from .. import ir
+from ..catalog.aggregates import Normalized, Takes, Weighted, aggregate_of
 from ..ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
 from ..rounding import MOST_TERMS, SAFE_DECAY
 
@@ -70,24 +71,38 @@ def mask_from_reach(fold: Fold) -> Fold:
 
     With `skipna`, a boolean factor of a weight is a mask too: 0 × NaN is then as absent as 0.
     """
-    aggregate = fold.aggregate
-    field = "value" if aggregate.kind == "sum" else "weight"
-    expr, masks = getattr(aggregate, field), []
-    if expr is not None and expr.op == "gate":
-        masks.append(expr.args[0])
-        expr = expr.args[1]
-    if field == "weight" and expr is not None:
-        factors = ir.terms(expr, "multiply")
-        if aggregate.skipna or len(factors) == 1:
-            masks += [_uncast(factor) for factor in factors if _uncast(factor).dtype == BOOL]
-            expr = ir.chain("multiply", (factor for factor in factors if _uncast(factor).dtype != BOOL))
-    return replace(fold, aggregate=replace(aggregate, **{field: expr}), mask=ir.all_of([fold.mask, *masks]))
+    aggregate, masks = aggregate_of(fold), list[Expr]()
+    if aggregate.takes is Takes.SUMMANDS and aggregate.value.op == "gate":
+        inside, value = aggregate.value.args
+        masks.append(inside)
+        aggregate = replace(aggregate, value=value)
+    if isinstance(aggregate, Weighted) and aggregate.weight is not None:
+        conditions, weight = _conditions_apart(aggregate.weight, aggregate.skipna)
+        masks += conditions
+        aggregate = replace(aggregate, weight=weight)
+    return replace(fold, aggregate=aggregate, mask=ir.all_of([fold.mask, *masks]))
+
+
+def _conditions_apart(weight: Expr, skipna: bool) -> tuple[list[Expr], Expr | None]:
+    """The conditions outside which `weight` is absent, and what is left of it inside them; None if that is 1."""
+    conditions = []
+    if weight.op == "gate":
+        inside, weight = weight.args
+        conditions.append(inside)
+    factors = ir.terms(weight, "multiply")
+    if not skipna and len(factors) != 1:
+        return conditions, weight
+    conditions += [_uncast(factor) for factor in factors if _uncast(factor).dtype == BOOL]
+    return conditions, ir.chain("multiply", (factor for factor in factors if _uncast(factor).dtype != BOOL))
 
 
 def weights_to_logs(fold: Fold) -> Fold:
-    """In a mean, the weight w·exp(x) is w with the log-weight x. Cut kernels stay while they cannot underflow."""
+    """Where only the ratios of weights matter, the weight w·exp(x) is w with the log-weight x, which never underflows.
+
+    Exponentials that are known not to underflow, as those of truncated tapers are, stay in the weight.
+    """
     aggregate = fold.aggregate
-    if aggregate.weight is None:
+    if not isinstance(aggregate, Normalized) or aggregate.weight is None:
         return fold
     factors = _factors(aggregate.weight)
     powers = [_uncast(factor) for factor in factors if _is_exp(factor)]

@@ -214,9 +214,8 @@ class SqlLowering:
         over, free = roots(value.indices), value.free
         sizes = [self.alignment.size(index) for index in over]
         if not over:
-            if (
-                kind is not Count and kind.inner_fold is None
-            ):  # Only a sum or an extreme of one row is that row's value.
+            # A sum or an extreme of one value is that value, but another aggregate need not be.
+            if kind is not Count and kind.inner_fold is None:
                 raise Declined(f"the aggregate {kind.sql_name} of single rows")
             x, mask = self._inside(value, axes)
             return cast(mask, I64) if kind is Count else x

@@ -1,0 +1,52 @@
+"""The aggregates: one class for each, and one file for each family. `declaration.py` says what a class must state."""
+
+from .arguments import Arguments, Encoded, Restore, TypedOperand
+from .declaration import (
+    AGGREGATES,
+    BoundAggregate,
+    DeclaredAggregate,
+    Outcome,
+    Takes,
+    aggregate_in_sql,
+    aggregate_named,
+    aggregate_of,
+)
+from .extremes import Extreme, Max, MaxBy, Min, MinBy
+from .moments import Mean, Std, Var
+from .pairs import WIDE, DensePairs
+from .sums import AllOf, AnyOf, Count, LogSumExp, Sum
+from .tallies import Tallies
+from .weighted import Normalized, Weighted
+
+__all__ = [
+    "AGGREGATES",
+    "WIDE",
+    "AllOf",
+    "AnyOf",
+    "Arguments",
+    "BoundAggregate",
+    "Count",
+    "DeclaredAggregate",
+    "DensePairs",
+    "Encoded",
+    "Extreme",
+    "LogSumExp",
+    "Max",
+    "MaxBy",
+    "Mean",
+    "Min",
+    "MinBy",
+    "Normalized",
+    "Outcome",
+    "Restore",
+    "Std",
+    "Sum",
+    "Takes",
+    "Tallies",
+    "TypedOperand",
+    "Var",
+    "Weighted",
+    "aggregate_in_sql",
+    "aggregate_named",
+    "aggregate_of",
+]

@@ -1,0 +1,125 @@
+"""The mean, and the spread around it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import ir
+from ...arrays import Array
+from ...ir import F64, TRUE, Constant, Expr, call, parameter
+from ...rounding import VARIANCE_DIGITS
+from ...stages import Total
+from .arguments import Arguments
+from .declaration import BoundAggregate, Outcome
+from .pairs import WIDE, DensePairs
+from .tallies import Tallies
+from .weighted import Normalized
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Normalized):
+    name = "mean"
+    times_taken = ("dates", "durations")
+    outcome = Outcome.AVERAGE
+    cell_method = "mean"
+    sql_name = "avg"
+
+    # `smooth` sets these limits. The result is NaN where one is not met.
+    min_count: Expr | None = None  # of the pairs that take part
+    most_missing: Expr | None = None  # the weight of missing values, over that of present ones
+    keep: Expr = TRUE  # a condition on the target
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        x, score, taking_part = self.value, self.log_weight, self.taking_part(tallies)
+        total = self.weighted_sum(tallies, taking_part)
+        if self.is_unweighted and x.dtype.kind != "f" and not tallies.has_targets:
+            values = tallies.add("integer", taking_part, x)
+        else:
+            values = self.weighted_sum(tallies, taking_part, x)
+        mean = self.or_fill(Total("ratio", (values, total), F64), total)
+        limits = [self.keep]
+        if self.min_count is not None:
+            scored = [] if score is None else [call("less", Constant(-np.inf, score.dtype), score)]
+            limits.append(call("less_equal", self.min_count, tallies.how_many(*taking_part, *scored)))
+        if self.most_missing is not None and ir.present(x) != TRUE:
+            absent = self.weighted_sum(tallies, [*self.has_weight(), ir.negation(ir.present(x))])
+            limits.append(call("less_equal", Total("ratio", (absent, total), F64), self.most_missing))
+        kept = ir.all_of(limits)
+        return mean if kept == TRUE else call("where", kept, mean, Constant(np.nan, self.dtype))
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        x = pairs.dense(self.value).astype(WIDE)
+        weights = self.dense_weights(pairs, pairs.taking_part(x))
+        total = weights.scaled.sum(-1)
+        mean = weights.sum_of(x) / total + 0  # Adding 0 turns −0.0 into 0.0.
+        keep = pairs.per_result(self.keep)
+        if self.min_count is not None:
+            keep = keep & (weights.part.sum(-1) >= pairs.per_result(self.min_count))
+        if self.most_missing is not None:
+            absent = self.dense_weights(pairs, pairs.admitted & (x != x))
+            share = absent.scaled.sum(-1) / total * np.exp(absent.log_scale - weights.log_scale)
+            keep = keep & (share <= pairs.per_result(self.most_missing))
+        return np.where(keep, np.where(total != 0, mean, pairs.per_result(self.fill)), np.nan)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Spread(Normalized):
+    option_names = ("ddof",)
+
+    ddof: Expr | None = None  # only with no weights
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        spread, restore = super().bind(arguments)
+        assert isinstance(spread, _Spread)
+        if spread.is_unweighted:
+            spread = replace(spread, ddof=parameter(arguments.options["ddof"], F64))
+        return BoundAggregate(spread, restore)
+
+    def tallied_variance(self, tallies: Tallies) -> tuple[Expr, int]:
+        """The variance, and the number of the tally Σw."""
+        moments = tuple(
+            self.weighted_sum(tallies, self.taking_part(tallies), *[self.value] * power, extra_digits=VARIANCE_DIGITS)
+            for power in range(3)
+        )
+        return Total("variance", moments, F64, *filter(None, [self.ddof])), moments[0]
+
+    def dense_variance(self, pairs: DensePairs) -> tuple[Array, Array]:
+        """The variance, and Σw."""
+        x = pairs.dense(self.value).astype(WIDE)
+        weights = self.dense_weights(pairs, pairs.taking_part(x))
+        total = weights.scaled.sum(-1)
+        deviations = x - (weights.sum_of(x) / total + 0)[..., None]
+        # The second term corrects for the rounding of the mean.
+        squares = weights.sum_of(deviations**2) - weights.sum_of(deviations) ** 2 / total
+        if self.ddof is None:
+            return squares / total, total
+        freedom = total - pairs.per_result(self.ddof)
+        return np.where(freedom > 0, squares / freedom, np.nan), total
+
+
+class Var(_Spread):
+    name = "var"
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return self.or_fill(*self.tallied_variance(tallies))
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        variance, total = self.dense_variance(pairs)
+        return np.where(total != 0, variance, pairs.per_result(self.fill))
+
+
+class Std(_Spread):
+    name = "std"
+    times_taken = ("durations",)
+    outcome = Outcome.SAME_UNITS
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        variance, total = self.tallied_variance(tallies)
+        return self.or_fill(call("sqrt", variance), total)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        variance, total = self.dense_variance(pairs)
+        return np.where(total != 0, np.sqrt(variance), pairs.per_result(self.fill))

@@ -1,0 +1,149 @@
+"""Aggregates that add up their pairs. With no pair each has an identity, so none uses `fill_value`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ... import ir
+from ...arrays import Array, DType
+from ...ir import BOOL, F32, F64, FALSE, I64, Constant, Expr, call, cast
+from ...stages import Total
+from .arguments import Arguments
+from .declaration import BoundAggregate, DeclaredAggregate, Outcome, Takes
+from .pairs import WIDE, DensePairs
+from .tallies import Tallies
+
+
+class Count(DeclaredAggregate):
+    name = "count"
+    takes = Takes.PRESENCE
+    sql_name = "count"
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        return BoundAggregate(cls(value=arguments.presence(), dtype=I64, skipna=arguments.skipna))
+
+    @classmethod
+    def of_numbers(cls, x: Expr, skipna: bool, nan_wins: bool) -> Self:
+        return cls(value=x, dtype=I64, skipna=skipna)
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return tallies.how_many(tallies.not_skipped(self.value))
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        return pairs.taking_part(pairs.dense(self.value)).sum(-1)
+
+
+class _OfBooleans(DeclaredAggregate):
+    takes = Takes.BOOLEANS
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        return BoundAggregate(cls(value=arguments.boolean(), dtype=BOOL, skipna=arguments.skipna))
+
+
+class AnyOf(_OfBooleans):
+    name = "any"
+    neutral = False
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return tallies.some(self.value)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        return np.asarray((pairs.dense(self.value) & pairs.admitted).any(-1))
+
+
+class AllOf(_OfBooleans):
+    name = "all"
+    neutral = True
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return ir.negation(tallies.some(ir.negation(self.value)))
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        return np.asarray((pairs.dense(self.value) | ~pairs.admitted).all(-1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sum(DeclaredAggregate):
+    name = "sum"
+    takes = Takes.SUMMANDS
+    outcome = Outcome.SAME_UNITS
+    cell_method = "sum"
+    inner_fold = "sum"
+    sql_name = "sum"
+
+    # Durations are integers, with no NaN. Without `skipna`, the result is `missing` if `spoils` holds for any pair.
+    spoils: Expr = FALSE
+    missing: Expr | None = None
+    wraps: bool = False  # An integer sum that overflows wraps around, as in SQL, and is no error.
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        value, skipna = arguments.value, arguments.skipna
+        if value.holds != "durations":
+            x = arguments.number()
+            return BoundAggregate(cls(value=x, dtype=x.dtype if x.dtype.kind == "f" else I64, skipna=skipna))
+        ticks = arguments.summed_ticks()
+        spoils = FALSE if skipna else value.missing
+        missing = None if spoils == FALSE else Constant(ticks.missing, I64)
+        total = cls(value=ticks.expr, dtype=I64, skipna=skipna, spoils=spoils, missing=missing)
+        return BoundAggregate(total, ticks.restore)
+
+    @classmethod
+    def sql_type(cls, column: DType) -> DType:
+        return F64 if column.kind == "f" else I64
+
+    @classmethod
+    def for_sql(cls, x: Expr, nan_wins: bool) -> Self:
+        return cls(value=x, dtype=x.dtype, skipna=False, wraps=True)
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        x = self.value
+        if x.dtype == BOOL:
+            return tallies.how_many(x)
+        if x.dtype.kind == "f":
+            return Total("value", (tallies.real([], x, dtype=self.dtype, skip_nan=self.skipna),), F64)
+        total = Total("wrapped" if self.wraps else "value", (tallies.add("integer", [], x),), I64)
+        return total if self.missing is None else call("where", tallies.some(self.spoils), self.missing, total)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        x = pairs.dense(self.value)
+        part = pairs.taking_part(x)
+        summands = np.where(part, x, 0)
+        if x.dtype.kind == "f":
+            return summands.sum(-1, dtype=WIDE) + 0  # Adding 0 turns −0.0 into 0.0.
+        if self.wraps:
+            return summands.sum(-1, dtype=np.int64)
+        total = np.asarray(summands.astype(object).sum(-1), object)
+        if np.any((total >= 2**63) | (total < -(2**63))):
+            raise OverflowError("an integer sum does not fit in int64")
+        if self.missing is None:
+            return total
+        return np.where((part & pairs.dense(self.spoils)).any(-1), pairs.per_result(self.missing), total)
+
+
+class LogSumExp(DeclaredAggregate):
+    name = "logsumexp"
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        x = arguments.number()
+        dtype = F32 if x.dtype == F32 else F64
+        return BoundAggregate(cls(value=cast(x, dtype), dtype=dtype, skipna=arguments.skipna))
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        log = Total("log", (tallies.real([], dtype=self.dtype, score=self.value, skip_nan=self.skipna),), F64)
+        if self.skipna:
+            return log
+        # The tally cannot tell a score of NaN from one of +inf, so the NaNs are counted apart.
+        return call("where", tallies.some(call("isnan", self.value)), Constant(np.nan, F64), log)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        x = pairs.dense(self.value)
+        x = np.where(pairs.taking_part(x), x, -np.inf).astype(WIDE)
+        peak = x.max(-1, initial=-np.inf)
+        return np.where(np.isinf(peak), peak, peak + np.log(np.exp(x - peak[..., None]).sum(-1)))
