@@ -14,7 +14,7 @@ from ..rounding import RUN
 from ..stages import Total
 from . import functions
 from .code import Code, Pointer, Value
-from .strided import Allocate, Spread, Strided
+from .strided import Allocate, LaneSpread, Strided
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Site:
 
     inputs: Inputs
     index: Mapping[Axis, Value] = field(default_factory=dict)
-    spread: Spread | None = None
+    spread: LaneSpread | None = None
     stored: Mapping[Expr, Callable[[Site], Value]] = field(default_factory=dict)  # values computed ahead
     totals: Callable[[Total, Site], Value] | None = None
     known: dict[Expr, Value] = field(default_factory=dict)
 
-    def at(self, index: Mapping[Axis, Value] | None = None, spread: Spread | None = None) -> Site:
+    def at(self, index: Mapping[Axis, Value] | None = None, spread: LaneSpread | None = None) -> Site:
         return replace(
             self, index={**self.index, **(index or {})}, spread=spread or self.spread, known=dict(self.known)
         )

@@ -53,7 +53,7 @@ class MonoidCode:
         raise NotImplementedError
 
 
-class Count(MonoidCode):
+class PairCount(MonoidCode):
     def deposit(self, state: State, admitted: Value, site: Site) -> None:
         state[0] = state[0] + admitted.to(I64)
 
@@ -177,7 +177,7 @@ class _Ordered(MonoidCode):
         return ~ordered if self.tally.kind.startswith("max") else ordered, admitted & ~x.is_nan()
 
 
-class Extreme(_Ordered):
+class BestKey(_Ordered):
     """The best key, and whether there is one."""
 
     def clear(self, state: State) -> None:
@@ -247,11 +247,11 @@ class Best(_Ordered):
 
 
 EMITTERS: dict[MonoidName, type[MonoidCode]] = {
-    "count": Count,
+    "count": PairCount,
     "integer": IntegerSum,
     "real": RealSum,
-    "min": Extreme,
-    "max": Extreme,
+    "min": BestKey,
+    "max": BestKey,
     "min_by": Best,
     "max_by": Best,
 }

@@ -15,7 +15,7 @@ from ..tiling.program import Program
 from .accumulator import NO_TOP, TOP, Batch, State
 from .code import Pointer, Value
 from .expressions import Site
-from .monoids import Count, RealSum
+from .monoids import PairCount, RealSum
 from .skeleton import Kernel, Run
 from .strided import Line, Strided
 
@@ -139,7 +139,7 @@ class StreamKernel(Kernel):
         """Add counts, and sums with no scores, in batches. A batch with too large a term is redone term by term."""
         code, parts = self.code, list(zip(self.monoids, self.split(state), strict=True))
         sums = [(kind, part) for kind, part in parts if isinstance(kind, RealSum) and kind.tally.score is None]
-        counts = [(kind, part) for kind, part in parts if isinstance(kind, Count)]
+        counts = [(kind, part) for kind, part in parts if isinstance(kind, PairCount)]
         if not sums or len(sums) + len(counts) < len(parts):
             self.fold_line(run, run.start, run.stop, state)
             return

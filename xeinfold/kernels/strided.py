@@ -28,7 +28,7 @@ class Strided:
         return address
 
 
-class Spread(Protocol):
+class LaneSpread(Protocol):
     """What the lanes of a vector stand for."""
 
     @property

@@ -26,7 +26,7 @@ class Alignment:
     """The aligned arrays. Equal requests give the same object, so equal folds are equal in the IR and run once."""
 
     def __init__(self, data: Mapping[Read, AnyArray]) -> None:
-        self._data = data
+        self._inputs = data
         self._made: dict[Hashable, object] = {}
         self._domains: list[Array] = []
 
@@ -73,7 +73,7 @@ class Alignment:
     def read(self, table: Table, name: Hashable, indices: Sequence[Index]) -> Data:
         labelled = [index for index in indices if index.labels]
         places = [self.places(table.labels(dim), index) for dim, index in zip(table.dims(name), labelled, strict=True)]
-        return self._once((table, name, *map(id, places)), _laid_out, self._data[table, name], places)
+        return self._once((table, name, *map(id, places)), _laid_out, self._inputs[table, name], places)
 
 
 def _nanoseconds(times: Array) -> Array:
