@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .. import ir
 from ..arrays import Array
 from ..ir import I64, Axis, Variable
 from .program import Leaf, Program, Sizes
@@ -31,7 +32,9 @@ class Tiling:
     def __init__(
         self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Mapping[Variable, Array]
     ) -> None:
-        self.program, self.sizes, self.ranges, self.labels = program, sizes, ranges, labels
+        self.program, self.sizes, self.ranges = program, sizes, ranges
+        # Tilings are kept from task to task, so they must not hold on to the data.
+        self.labels = {variable: labels[variable] for variable in ir.variables(program.mask)}
         self.extents = program.tile_extents(sizes)
         self.counts = {axis: -(-sizes[axis] // self.extents[axis]) for axis in program.outputs}
         self.tiles = math.prod(self.counts.values())
