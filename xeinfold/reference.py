@@ -67,7 +67,7 @@ class _Pairs:
     """The `DensePairs` of a fold, which its aggregate's definition is written with."""
 
     def __init__(self, fold: Fold, data: Mapping[Variable, Array]) -> None:
-        self._fold, self._data = fold, data
+        self._fold, self._stand_ins = fold, data
         self.admitted: Array = self.dense(fold.mask) & self.dense(fold.aggregate.where)
         if fold.grouping is not None:
             axis = fold.grouping.axis
@@ -76,11 +76,11 @@ class _Pairs:
 
     def dense(self, expr: Expr) -> Array:
         outputs, sources = ir.shape_of(self._fold.outputs), ir.shape_of(self._fold.sources)
-        array = evaluate(expr, self._fold.outputs + self._fold.sources, self._data)
+        array = evaluate(expr, self._fold.outputs + self._fold.sources, self._stand_ins)
         return np.broadcast_to(array, outputs + sources).reshape(*outputs, math.prod(sources))
 
     def per_result(self, expr: Expr) -> Array:
-        return evaluate(expr, self._fold.result_axes, self._data)
+        return evaluate(expr, self._fold.result_axes, self._stand_ins)
 
     def taking_part(self, x: Array) -> Array:
         return self.admitted & (x == x) if self._fold.aggregate.skipna else self.admitted

@@ -121,7 +121,7 @@ class Binder(Reader):
         """What `operand` reads, if that is lazy text or objects. Only loading them can put them in order."""
 
         def stays_lazy(read: Read) -> bool:
-            return read.chunks is not None and not (self._planning and read.is_coordinate)
+            return read.chunks is not None and not (self.is_planning and read.is_coordinate)
 
         return self.read_if(operand, lambda read: read.array.dtype.kind in kinds and stays_lazy(read))
 

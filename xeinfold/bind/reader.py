@@ -22,7 +22,7 @@ class Reader(abc.ABC):
         self.skipna = True
         # What the widths of windows and tapers read. A dimension that only they have lists bandwidths, not targets.
         self.widths: set[Read] = set()
-        self._planning = False
+        self.is_planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
         self._decoded: dict[Read, Read] = {}
@@ -30,10 +30,10 @@ class Reader(abc.ABC):
     @contextlib.contextmanager
     def planning(self, everything: bool = False) -> Iterator[None]:
         """Within this, coordinates (or all variables) are loaded, so that planning can read them."""
-        before = self._planning, self._all_labels
-        self._planning, self._all_labels = True, everything or self._all_labels
+        before = self.is_planning, self._all_labels
+        self.is_planning, self._all_labels = True, everything or self._all_labels
         yield
-        self._planning, self._all_labels = before
+        self.is_planning, self._all_labels = before
 
     def labels(self, read: Read) -> Term:
         """A variable that a pair helper relates."""
@@ -48,7 +48,9 @@ class Reader(abc.ABC):
         """
         array = read.array
         coordinate = read.is_coordinate or (relates and array.ndim <= 2)
-        label = self._all_labels or (self._planning and coordinate) or (read.is_coordinate and array.name in array.dims)
+        label = (
+            self._all_labels or (self.is_planning and coordinate) or (read.is_coordinate and array.name in array.dims)
+        )
         if (read, label) not in self._terms:
             self._terms[read, label] = _as_term(read, label)
         return self._terms[read, label]

@@ -6,15 +6,16 @@ Bounds are computed in the type and order that kernels use. Rounding is monotoni
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..arrays import DType
+from ..arrays import Array, DType
 from ..ir import Expr
 
-# One number for each box, or one for them all. NumPy's stubs cannot follow arithmetic on that.
-PerBox: TypeAlias = Any
+# One number for each box, or a NumPy scalar for them all, which behaves as an array with no axes.
+PerBox: TypeAlias = Array
+FlagPerBox: TypeAlias = Array | np.bool_ | bool
 
 
 class Bounds(NamedTuple):
@@ -22,7 +23,7 @@ class Bounds(NamedTuple):
 
     low: PerBox
     high: PerBox
-    gaps: PerBox = False
+    gaps: FlagPerBox = False
 
 
 # A rule takes the node, and then the bounds of each of its arguments.
@@ -44,7 +45,7 @@ def _wide(x: PerBox) -> PerBox:
     return np.asarray(x, np.float64)
 
 
-def _unless(doubt: PerBox, bounds: Bounds, dtype: DType) -> Bounds:
+def _unless(doubt: FlagPerBox, bounds: Bounds, dtype: DType) -> Bounds:
     """`bounds`, but for the boxes in `doubt`, where the result may be anything."""
     if doubt is False or not np.any(doubt):
         return bounds
@@ -57,7 +58,7 @@ def _ends(op: str, a: Bounds, b: Bounds) -> tuple[PerBox, PerBox]:
     if op == "subtract":
         return a.low - b.high, a.high - b.low
     operation = {"multiply": np.multiply, "divide": np.divide}[op]
-    p, q, r, s = (operation(x, y) for x in a[:2] for y in b[:2])
+    p, q, r, s = (operation(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
     return np.minimum(np.minimum(p, q), np.minimum(r, s)), np.maximum(np.maximum(p, q), np.maximum(r, s))
 
 
@@ -69,7 +70,7 @@ def arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
     else:
         low, high = _ends(node.op, a, b)
     if node.dtype.kind == "f" and node.op != "divide" and np.isfinite(high - low).all():
-        doubt = False  # An infinite argument would have made an end infinite, and this is the cheaper test.
+        doubt: FlagPerBox = False  # An infinite argument would have made an end infinite, and this is the cheaper test.
     elif node.dtype.kind == "f":
         doubt = np.isinf(a.low) | np.isinf(a.high) | np.isinf(b.low) | np.isinf(b.high)
         if node.op == "divide":
@@ -81,7 +82,7 @@ def arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
     return _unless(doubt, Bounds(low, high, a.gaps | b.gaps), node.dtype)
 
 
-def _negation_overflows(node: Expr, a: Bounds) -> PerBox:
+def _negation_overflows(node: Expr, a: Bounds) -> FlagPerBox:
     return node.dtype.kind == "u" or (node.dtype.kind == "i" and a.low == np.iinfo(node.dtype).min)
 
 
@@ -119,7 +120,7 @@ def invert(node: Expr, a: Bounds) -> Bounds:
 
 
 def isnan(node: Expr, a: Bounds) -> Bounds:
-    return Bounds(a.low != a.low, np.bool_(a.gaps))
+    return Bounds(a.low != a.low, np.asarray(a.gaps))
 
 
 def isfinite(node: Expr, a: Bounds) -> Bounds:
@@ -146,7 +147,7 @@ def rising(
     """
 
     def rule(node: Expr, a: Bounds) -> Bounds:
-        doubt = False if start is None else a.low < start
+        doubt: FlagPerBox = False if start is None else a.low < start
         if stop is not None:
             doubt = doubt | (a.high > stop)
         low, high = function(a.low), function(a.high)

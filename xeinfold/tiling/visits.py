@@ -101,13 +101,16 @@ class _Descent:
             bounds = self.finest[part]
             for place, count in enumerate(bounds.low.shape):
                 bounds = _reduced(bounds, place, np.arange(0, count, 1 << level))
-            # so `take` is fast
-            self.coarse[part, level] = Bounds(*(x is not False and np.ascontiguousarray(x) for x in bounds))
+            # `take` is much faster on contiguous arrays.
+            gaps = bounds.gaps is not False and np.ascontiguousarray(bounds.gaps)
+            self.coarse[part, level] = Bounds(np.ascontiguousarray(bounds.low), np.ascontiguousarray(bounds.high), gaps)
         bounds = self.coarse[part, level]
         index = tuple(boxes[self.axes.index(axis)] for axis in self.dims[part])
         flat = np.ravel_multi_index(index, bounds.low.shape) if len(index) > 1 else index[0]
         return Bounds(
-            bounds.low.take(flat), bounds.high.take(flat), bounds.gaps is not False and bounds.gaps.take(flat)
+            bounds.low.take(flat),
+            bounds.high.take(flat),
+            isinstance(bounds.gaps, np.ndarray) and bounds.gaps.take(flat),
         )
 
     def run(self) -> Array:
