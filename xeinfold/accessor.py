@@ -99,20 +99,20 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[_Bound, P], R]:
+def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[_OfObject, P], R]:
     @functools.wraps(function)
-    def method(self: _Bound, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def method(self: _OfObject, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return function(self._obj, *args, **kwargs)
 
     return method
 
 
-class _Bound:
+class _OfObject:
     def __init__(self, obj: xr.Dataset | xr.DataArray) -> None:
         self._obj = obj
 
 
-class Explain(_Bound):
+class Explain(_OfObject):
     """The same methods with the same arguments, each giving a `Plan`."""
 
     fold = _as_method(explain.fold)
@@ -122,7 +122,7 @@ class Explain(_Bound):
 
 @xr.register_dataset_accessor("einfold")
 @xr.register_dataarray_accessor("einfold")
-class Accessor(_Bound):
+class Accessor(_OfObject):
     """`.einfold`, on Dataset and DataArray.
 
     >>> float(xr.DataArray([1.0, 2.0], dims="t").einfold.fold(xf.mean(), over="t"))

@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import xarray as xr
 from xarray.groupers import TimeResampler
@@ -35,9 +35,9 @@ from .formula.operands import (
 from .ir import Chunks, Fold
 from .run import engine
 
-# The keys are any names. A Mapping's key type is invariant, so `Hashable` would refuse a dict[str, ...].
-Aggregates: TypeAlias = Aggregate | Mapping[Any, Aggregate]
-Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[Any, Any] | None
+# A Mapping's key type is invariant, so with `Hashable` alone a type checker would refuse a dict[str, ...].
+Aggregates: TypeAlias = Aggregate | Mapping[str, Aggregate] | Mapping[Hashable, Aggregate]
+Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[str, object] | Mapping[Hashable, object] | None
 By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
 
 
@@ -145,7 +145,8 @@ def fold(
                 message += ". " + resampling_hint(request.over[0], str(name.freq))
             raise TypeError(message)
         keys.append(name)
-    return Call(replace(request, by=tuple(keys)), aggregate)
+    named = aggregate if isinstance(aggregate, Aggregate) else dict[Hashable, Aggregate](aggregate.items())
+    return Call(replace(request, by=tuple(keys)), named)
 
 
 def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:

@@ -40,7 +40,7 @@ def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
     assert any(rule(fold) != fold for fold in folds)
     for fold in folds:
         data = {v: v.data for v in ir.variables(*ir.exprs_in(fold))}
-        assert_close(reference.run(rule(fold), data)[0], reference.run(fold, data))
+        assert_close(reference.run(rule(fold), data), reference.run(fold, data))
 
 
 def test_every_rewrite_is_tested():

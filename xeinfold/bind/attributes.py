@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Set
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from ..catalog.aggregates import DeclaredAggregate, Outcome
 from .request import Request
 from .scope import Labelled
 
-Attrs: TypeAlias = dict[Hashable, Any]  # as xarray has them
+Attrs: TypeAlias = dict[Hashable, object]
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
 
 _FLAGS = {"flag_values", "flag_masks", "flag_meanings"}
@@ -130,7 +130,9 @@ def _false_of_values(request: Request, outcome: Outcome, attrs: Attrs) -> set[st
     if not pd.isna(request.fill_value):
         false |= _VALID | _FLAGS
     # Values that count from an origin have a mean in their units, but no sum or spread.
-    if outcome is Outcome.SAME_UNITS and (np.any(attrs.get("add_offset", 0)) or " since " in str(attrs.get("units"))):
+    if outcome is Outcome.SAME_UNITS and (
+        np.asarray(attrs.get("add_offset", 0)).any() or " since " in str(attrs.get("units"))
+    ):
         false |= _PACKING | {"units", "calendar"}
     return false
 
@@ -214,7 +216,7 @@ def _unlinked(result: Result, gone: Set[Hashable]) -> Result:
     for held in holders(result):
         for key in broken(held):
             is_list = key in ("coordinates", "ancillary_variables")
-            if is_list and (left := [name for name in held[key].split() if name not in gone]):
+            if is_list and (left := [name for name in str(held[key]).split() if name not in gone]):
                 held[key] = " ".join(left)
             else:
                 del held[key]
