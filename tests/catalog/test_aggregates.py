@@ -1,5 +1,6 @@
 """One table of aggregates and their oracles drives the comparisons and the monoid laws."""
 
+import inspect
 import math
 import warnings
 from fractions import Fraction
@@ -24,7 +25,7 @@ from support import (
 )
 
 import xeinfold as xf
-from xeinfold.catalog.aggregates import AGGREGATES
+from xeinfold.catalog.aggregates import AGGREGATES, Takes
 from xeinfold.formula.aggregates import spec_of
 
 
@@ -86,15 +87,24 @@ def test_against_the_oracle(name, shape):
         assert_close(result[row, shape == "running" :], expected.reshape(len(parts), -1))
 
 
-@pytest.mark.parametrize("name", TABLE)
+def example(name):
+    """The table's aggregate of this name. The laws need no oracle, so one that the table lacks takes x throughout."""
+    if name in TABLE:
+        return TABLE[name][0]
+    export, x = getattr(xf, name), S("x") > 1.5 if AGGREGATES[name].takes is Takes.BOOLEANS else S("x")
+    _, *others = inspect.signature(export).parameters.values()
+    return export(x, *[x for other in others if other.default is other.empty])
+
+
+@pytest.mark.parametrize("name", TABLE | AGGREGATES)
 @given(st.lists(st.sampled_from(SPECIALS) | st.floats(-9, 9), min_size=1, max_size=40), st.data())
 def test_merges_are_associative_and_commutative(name, numbers, data):
     """Any order of the terms and any grouping into states gives the same bits. Only ties depend on the order."""
     ds = xr.Dataset({"x": ("t", numbers), "w": ("t", np.nan_to_num(numbers).clip(-3, 5) + 0.0)})
     shuffled = ds.isel(t=data.draw(st.permutations(range(len(numbers)))))
     with many_tasks():
-        lazy = shuffled.chunk(data.draw(chunkings(ds.sizes))).einfold.fold(TABLE[name][0], over="t")
-    assert_same_bits(lazy.compute(scheduler="synchronous"), ds.einfold.fold(TABLE[name][0], over="t"))
+        lazy = shuffled.chunk(data.draw(chunkings(ds.sizes))).einfold.fold(example(name), over="t")
+    assert_same_bits(lazy.compute(scheduler="synchronous"), ds.einfold.fold(example(name), over="t"))
 
 
 @pytest.mark.parametrize("shape", ["reduction", "window"])
