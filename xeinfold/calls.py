@@ -55,7 +55,7 @@ class Call:
         request, aggregate = self.request, self.aggregate
         if isinstance(aggregate, Aggregate) and self._takes_each_variable:
             spec = spec_of(aggregate)
-            names = datasets.aggregated_names(request, spec.operands.values())
+            names = datasets.aggregated_names(request, spec)
             return bind(request, {name: (spec, source(name)) for name in names})
         itself = source(request.obj) if isinstance(request.obj, xr.DataArray) else None
         given: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
@@ -210,7 +210,7 @@ def smooth(
         over = datasets.related_dims(obj, weight, optional_operand(where, "where"))
         if not over:
             raise ValueError(
-                f"the kernel {weight!r} has no pair helper, such as xf.offset, and reads no labels on both sides: "
+                f"the kernel {weight!r} has no pair helper, such as xf.offset, and relates no labels on both sides: "
                 "give over"
             )
     if isinstance(min_coverage, bool) or not isinstance(min_coverage, numbers.Real):

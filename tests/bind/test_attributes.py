@@ -123,6 +123,18 @@ def test_measures_and_flags_are_set_aside(ds, decode_coords):
     assert {**reduced.tas.attrs, **reduced.tas.encoding} == {"units": "K"}
 
 
+def test_flags_can_be_picked_and_counted(ds):
+    ds["ok"] = (ds.quality == 0).assign_attrs(flag_values=[0, 1])
+    for name in "max", "min", "count":
+        result = ds.einfold.fold(getattr(xf, name)(), over="x")
+        xr.testing.assert_equal(result.quality, getattr(ds.quality, name)("x"))
+        assert ("flag_values" in result.quality.attrs) == (name != "count")
+    assert ds[["ok"]].einfold.fold(xf.any(), over="x").ok.values.tolist() == [True] * 3
+    assert ds.einfold.fold(xf.max_by(None, "tas"), over="x").quality.values.tolist() == [0, 0, 0]
+    for kind in xf.sum, xf.std:
+        assert "quality" not in ds.einfold.fold(kind(), over="x")
+
+
 def test_links_to_cells_go_with_the_cells(ds):
     for obj in ds, ds.tas, ds.set_coords("area").tas:
         assert set(obj.einfold.fold(xf.mean("tas"), over="time").attrs) == {"units", "cell_measures", "grid_mapping"}

@@ -96,7 +96,7 @@ def test_an_index_of_a_range():
     "noon",
     [
         "2020-01-01 12:00",
-        datetime.datetime(2020, 1, 1, 12),
+        datetime.datetime(2020, 1, 1, 17),
         pd.Timestamp("2020-01-01 12:00"),
         "2020-01-01 17:00Z",
         pd.Timestamp("2020-01-01 18:00", tz="Europe/Oslo"),
@@ -107,6 +107,36 @@ def test_a_date_is_read_in_the_zone_of_the_labels(noon):
     assert count(NEW_YORK, S("t") < noon) == 12
     assert count(NEW_YORK, S("t") + "1h" <= noon) == 12
     assert count(NEW_YORK, S("t") - noon < "0h") == 12
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda t: t[3],
+        lambda t: t[3].item(),
+        lambda t: t.values[3],
+        lambda t: t.to_numpy()[3],
+        lambda t: t[3:].min(),
+        lambda t: t[2] + np.timedelta64(1, "h"),
+        lambda t: t[3:].einfold.fold(xf.min(), over="t"),
+        lambda t: t[3:].einfold.fold(xf.min(), over="t").item(),
+    ],
+)
+def test_a_date_taken_from_zoned_labels(take):
+    date = take(NEW_YORK.t)
+    assert count(NEW_YORK, S("t") <= date) == count(NEW_YORK, S("t") - date <= "0h") == 4
+    if isinstance(date, xr.DataArray):
+        assert count(NEW_YORK, np.maximum(S(date), S("t")) < "2020-01-01 12:00") == 12
+
+
+def test_dates_that_a_fold_picked_from_zoned_labels():
+    earlier = NEW_YORK.einfold.fold(xf.min("t"), over="t", where=xf.window("t", "2h"))
+    assert count(NEW_YORK, S("t") <= T(earlier)) == [1, 1, *range(1, 23)]
+
+
+def test_a_frequency_on_zoned_labels():
+    with pytest.raises(KeyError, match="resample"):
+        count(NEW_YORK, None, by="QS-DEC")
 
 
 def test_fields_are_those_of_local_time():
@@ -127,6 +157,8 @@ def test_zones_on_the_two_sides():
     assert count(in_utc, xf.causal("t"), onto={"t": naive}) == [2]
     with pytest.raises(ValueError, match="America/New_York meet dates with no zone"):
         count(NEW_YORK, xf.causal("t"), onto={"t": naive})
+    with pytest.raises(ValueError, match="America/New_York meet dates with no zone"):
+        count(NEW_YORK, S("t") <= T("t"), onto={"t": naive})
 
 
 def test_ordered_categories_compare_by_rank():

@@ -38,7 +38,23 @@ def test_radians(names, unit):
     assert x.einfold.smooth(NEARBY).values.tolist() == [0, 10, 20]
 
 
-@pytest.mark.parametrize("unit", ["degrees", "degree_N", "degreesN", "deg", "Degrees North", "°N", "", "unknown"])
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "degrees",
+        "degree_N",
+        "degreesN",
+        "deg",
+        "Degrees North",
+        "°N",
+        "",
+        "unknown",
+        b"degrees_north",
+        np.array([b"deg"]),
+        "degrees latitude",
+        "degrees_north (WGS84)",
+    ],
+)
 def test_degrees(unit):
     assert cells([0, 1, 60], ({"units": unit}, {})).einfold.smooth(NEARBY).values.tolist() == [5, 5, 20]
 
@@ -47,6 +63,22 @@ def test_each_side_has_its_own_unit_of_angle():
     mesh, places = cells(np.radians([0, 30, 90]).astype("float32"), RADIANS), cells([90, 30.5, 0], TRUE)
     assert mesh.einfold.smooth(NEARBY, onto=places).values.tolist() == [20, 10, 0]
     assert places.einfold.smooth(NEARBY, onto=mesh).values.tolist() == [20, 10, 0]
+
+
+@pytest.mark.parametrize("names", [("latVertex", "lonVertex"), ("latEdge", "lonEdge"), ("vlat", "vlon")])
+def test_every_part_of_a_mesh_needs_units(names):
+    for kernel in NEARBY, xf.window(xf.great_circle(*names), 200):
+        with pytest.raises(ValueError, match="degrees or in radians"):
+            cells([0, 1, -999], names=names).einfold.smooth(kernel)
+        assert cells([0, 1], RADIANS, names).einfold.smooth(kernel).values.tolist() == [0, 10]
+        assert cells([0, 1, 60], names=names).einfold.smooth(kernel).values.tolist() == [5, 5, 20]
+
+
+@pytest.mark.parametrize("attrs", [TRUE, ({}, {})])
+def test_degrees_south_and_west(attrs):
+    south = {"lat": ("cell", [30, -30], {"units": "degrees_south"}), "lon": ("cell", [70, -70], {"units": "degreesW"})}
+    place = xr.Dataset(coords={"lat": ("place", [-30], attrs[0]), "lon": ("place", [290], attrs[1])})
+    assert xr.DataArray([1, 2], south, "cell").einfold.smooth(NEARBY, onto=place).item() == 1
 
 
 def test_an_icon_grid_file():
@@ -99,6 +131,14 @@ def test_a_rotated_grid_meets_only_its_own_frame(kernel):
         ("units", "days since 1850-01-01", "days since 2000-01-01"),
         ("units", "days since 2000-01-01", "hours since 2000-01-01"),
         ("units", "days since 2000-01-01", "days since 2000-01-01 12:00"),
+        ("units", "weeks since 1850-01-01", "weeks since 2000-01-01"),
+        ("units", "days since 2000", "days since 2001"),
+        ("units", "days since 2000", "hours since 2000"),
+        ("units", "pentads since 20000101", "pentads since 20000106"),
+        ("units", "hours since launch", "days since launch"),
+        ("units", "degF", "degC"),
+        ("units", "degrees Fahrenheit", "K"),
+        ("units", "knots", "m s-1"),
         ("units", "hPa", "Pa"),
         ("units", "degrees_east", "degrees_west"),
         ("calendar", "noleap", "360_day"),
@@ -116,6 +156,8 @@ def test_sides_that_differ_are_both_named(mask, key, own, other):
         ("m", "Metres"),
         ("hPa", "millibars"),
         ("days since 2000-1-1", "day since 2000-01-01T00:00:00Z"),
+        ("days since 2000", "days since 20000101"),
+        ("degC", b"degrees_Celsius"),
         ("m/s", "m s-1"),
         ("km", ""),
     ],
@@ -141,6 +183,32 @@ def test_undecoded_fill_values_are_missing(key, dtype):
         smooth = x.einfold.smooth(xf.window("t", 1))
         assert_same_bits(x.chunk(1).einfold.smooth(xf.window("t", 1)).compute(), smooth)
     np.testing.assert_array_equal(smooth, [1, np.nan, 5.5, 5.5])
+
+
+@pytest.mark.parametrize("key", ["_FillValue", "missing_value", "scale_factor", "add_offset"])
+@pytest.mark.parametrize("nothing", [None, "none"])
+def test_an_attribute_that_holds_no_number(key, nothing):
+    x = line([0.0, 1], **{key: nothing}).assign_attrs({key: nothing})
+    assert x.einfold.smooth(xf.window("t", 1)).values.tolist() == [5, 5]
+    packed = line([0, 10], **{"scale_factor": 0.1, "add_offset": 1, key: nothing})
+    assert packed.einfold.smooth(xf.window("t", 10)).values.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(("stored", "true", "unsigned"), [("int8", "uint8", "true"), ("uint8", "int8", "false")])
+def test_integers_stored_with_the_other_sign(stored, true, unsigned):
+    numbers = np.array([100, 127, 128, 200, 255]).astype(true).astype(stored)
+    attrs = {"_Unsigned": unsigned, "_FillValue": numbers[-1]}
+    raw = xr.Dataset({"x": ("t", numbers, attrs)}, {"at": ("t", numbers, attrs)})
+    decoded = xr.decode_cf(raw)
+    for ds in raw, raw.chunk(2):
+        for name in "sum", "mean", "count":
+            assert ds.x.einfold.fold(getattr(xf, name)(), over="t") == getattr(decoded.x, name)()
+        least = ds.einfold.fold(xf.min(), over="t")
+        assert xr.decode_cf(least).x == decoded.x.min()
+        assert least.x.attrs == {"_FillValue": numbers.astype(true)[-1]}
+        np.testing.assert_array_equal(
+            *(each.x.einfold.smooth(xf.window("at", 30)) for each in (ds, decoded.astype(float)))
+        )
 
 
 UNITS = pint.UnitRegistry()

@@ -219,7 +219,7 @@ ALONG_LON = xf.gaussian("lon", 1)
         (ALONG_LON * np.exp(-abs(S("x") - T("x"))), ["lon"]),
     ],
 )
-def test_the_default_over_has_the_labels_read_on_both_sides(kernel, over):
+def test_the_default_over_has_the_labels_that_the_kernel_relates(kernel, over):
     coords = {"lat": [0.0, 1, 2], "edge": ("lat", [1, 2, 3]), "basin": (("lat", "lon"), random(3, 4) > 0)}
     x = xr.DataArray(random(3, 4, seed=1), coords, ("lat", "lon"), "x")
     with xf.set_options(engine="reference"):

@@ -67,6 +67,11 @@ def _with_reach(combined: Expr, a: Expr, b: Expr) -> Expr:
     return combined
 
 
+def _zoned(a: Term, b: Term) -> Term:
+    """The first term, unless only the second has a time zone."""
+    return b if a.clock and b.clock and a.clock.zone is None and b.clock.zone is not None else a
+
+
 def choose(condition: Expr, left: Term | UserValue, right: Term | UserValue) -> Term:
     a, b = _pair(left, right)
     if a.is_number and b.is_number:
@@ -80,7 +85,7 @@ def choose(condition: Expr, left: Term | UserValue, right: Term | UserValue) -> 
     if a.describe() != b.describe():
         raise TypeError("xf.where cannot combine a date with a duration")
     missing = FALSE if a.missing == b.missing == FALSE else call("where", condition, a.missing, b.missing)
-    return replace(a, expr=call("where", condition, a.expr, b.expr), missing=missing)
+    return replace(_zoned(a, b), expr=call("where", condition, a.expr, b.expr), missing=missing)
 
 
 def gated(inside: Expr, x: Expr) -> Expr:
@@ -166,7 +171,7 @@ def _time_arithmetic(op: str, left: Term | UserValue, right: Term | UserValue) -
         return Term(call("divide", float_ticks(a), float_ticks(b)), weak=True)
     clock = None
     if op in ("minimum", "maximum") and dates[0] == dates[1]:
-        clock = a.clock
+        clock = _zoned(a, b).clock
     elif op == "add" and not all(dates):
         clock = a.clock if dates[0] else b.clock
     elif op == "subtract" and dates != (False, True):

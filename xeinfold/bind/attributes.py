@@ -14,6 +14,7 @@ from ..arrays import Array
 from ..catalog.aggregates import DeclaredAggregate, Outcome
 from .request import Request
 from .scope import Labelled
+from .units import text_of
 
 Attrs: TypeAlias = dict[Hashable, object]
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
@@ -51,18 +52,20 @@ def _linked(variable: xr.Variable, key: str) -> set[str]:
 
 
 def _names_in(key: str, link: object) -> set[str]:
-    if not isinstance(link, str):
+    if not isinstance(link, str | bytes):
         return set()
     # The word before a colon is a role ("area: cell_area"), but in grid_mapping it is a variable ("crs: x y").
-    return set(re.sub(":" if key == "grid_mapping" else r"\S+\s*:", " ", link).split())
+    return set(re.sub(":" if key == "grid_mapping" else r"\S+\s*:", " ", text_of(link)).split())
+
+
+def flag_names(ds: xr.Dataset) -> set[Hashable]:
+    return {name for name, variable in ds.variables.items() if _FLAGS & variable.attrs.keys()}
 
 
 def describing_names(ds: xr.Dataset) -> set[Hashable]:
-    """The variables that describe cells or flag values, and are no quantities to aggregate."""
+    """The variables that describe cells, and are no quantities to aggregate."""
     names: set[Hashable] = set()
-    for name, variable in ds.variables.items():
-        if _FLAGS & variable.attrs.keys():
-            names.add(name)
+    for variable in ds.variables.values():
         for key in _BOUNDS | {"cell_measures", "coordinates"}:
             names |= _linked(variable, key)
         # A vertical coordinate's coefficients describe it. A field in its formula, such as surface pressure, is data.
@@ -131,7 +134,7 @@ def _false_of_values(request: Request, outcome: Outcome, attrs: Attrs) -> set[st
         false |= _VALID | _FLAGS
     # Values that count from an origin have a mean in their units, but no sum or spread.
     if outcome is Outcome.SAME_UNITS and (
-        np.asarray(attrs.get("add_offset", 0)).any() or " since " in str(attrs.get("units"))
+        np.asarray(attrs.get("add_offset", 0)).any() or " since " in text_of(attrs.get("units")).lower()
     ):
         false |= _PACKING | {"units", "calendar"}
     return false
@@ -151,7 +154,7 @@ def _false_of_cells(
 ) -> set[str]:
     false = set()
     folded = {name: v for name, v in array.coords.variables.items() if not set(v.dims).isdisjoint(request.over)}
-    standard_names = {str(variable.attrs.get("standard_name")) for variable in folded.values()}
+    standard_names = {text_of(variable.attrs.get("standard_name")) for variable in folded.values()}
     horizontal = [dim for dim in request.over if not _is_time_or_height(dim, folded.get(dim))]
 
     names = {*request.over, *folded, *standard_names, *(["area"] if horizontal else [])}
@@ -163,7 +166,7 @@ def _false_of_cells(
     if unseen and not changed.isdisjoint(horizontal):
         false.add("cell_measures")
 
-    lost = standard_names - {str(variable.attrs.get("standard_name")) for variable in coords.variables.values()}
+    lost = standard_names - {text_of(variable.attrs.get("standard_name")) for variable in coords.variables.values()}
     if any(map(_PROJECTED.fullmatch, lost)):
         false.add("grid_mapping")
     return false
@@ -178,7 +181,7 @@ def _is_time_or_height(dim: Hashable, labels: xr.Variable | None) -> bool:
 
 def _methods_along(cell_methods: object, names: Set[Hashable]) -> set[str]:
     """In "lat: lon: mean time: maximum (interval: 1 hr)", the method along lat is mean."""
-    entries = re.findall(r"((?:\S+:\s*)+)(\w+)", re.sub(r"\(.*?\)", "", str(cell_methods)))
+    entries = re.findall(r"((?:\S+:\s*)+)(\w+)", re.sub(r"\(.*?\)", "", text_of(cell_methods)))
     return {method for along, method in entries if not names.isdisjoint(along.replace(":", " ").split())}
 
 
@@ -216,7 +219,7 @@ def _unlinked(result: Result, gone: Set[Hashable]) -> Result:
     for held in holders(result):
         for key in broken(held):
             is_list = key in ("coordinates", "ancillary_variables")
-            if is_list and (left := [name for name in str(held[key]).split() if name not in gone]):
+            if is_list and (left := [name for name in text_of(held[key]).split() if name not in gone]):
                 held[key] = " ".join(left)
             else:
                 del held[key]

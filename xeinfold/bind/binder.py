@@ -43,7 +43,7 @@ class Binder(Reader):
                 return UserValue(node.value)
             case VariableNode():
                 self.scope.check_unambiguous(node.name, node.side)
-                return self.variable(self.scope.read(node.name, node.side))
+                return self.value(self.scope.read(node.name, node.side))
             case FunctionNode():
                 return self._function(node)
             case InnerNode():

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 import xarray as xr
 
-from ..formula.nodes import AlongNode, GreatCircleNode, InnerNode, Name, Node, VariableNode, has_both_sides
-from ..formula.operands import Operand, nodes
+from ..catalog.aggregates import Takes
+from ..formula.aggregates import AggregateSpec
+from ..formula.nodes import (
+    AlongNode,
+    FunctionNode,
+    GreatCircleNode,
+    InnerNode,
+    Name,
+    Node,
+    TaperNode,
+    VariableNode,
+    WindowNode,
+    has_both_sides,
+)
+from ..formula.operands import Operand, node_of, nodes
 from . import attributes, sphere
 from .request import Request
 from .scope import Labelled, look_up
@@ -21,9 +34,9 @@ def _named(obj: Labelled, node: Node) -> list[Name]:
     return [node.name] if isinstance(node, VariableNode | AlongNode) else []
 
 
-def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ...]:
-    """The dimensions that the pair helpers in `operands` run along, and those of labels read on both sides."""
-    listed = list(nodes(*operands))
+def related_dims(obj: Labelled, kernel: Operand, where: Operand | None) -> tuple[Hashable, ...]:
+    """The dimensions that the pair helpers run along, and those of labels that the kernel relates by hand."""
+    listed = list(nodes(kernel, where))
     of_helpers = {
         node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node)]
         for node in listed
@@ -31,20 +44,57 @@ def related_dims(obj: Labelled, *operands: Operand | None) -> tuple[Hashable, ..
     }
     helped = {dim for dims in of_helpers.values() for dim in dims}
     inner = {dim for node in listed if isinstance(node, InnerNode) for dim in node.dims}
-    on_targets = {_identity(node) for node in listed if isinstance(node, VariableNode) and node.side == "target"}
-    facing = {arg for node in listed if has_both_sides(node) for arg in node.children}
+    related = set(_related_sources(obj, node_of(kernel)))
+    if not helped and not related and where is not None:
+        related = set(_related_sources(obj, node_of(where)))
     dims: list[Hashable] = []
     for node in listed:
         dims += of_helpers.get(node, [])
-        if (
-            isinstance(node, VariableNode)
-            and node.side == "source"
-            and (node in facing or _identity(node) in on_targets)
-        ):
+        if isinstance(node, VariableNode) and node in related:
             along = _label_dims(obj, node, inner)
             # Labels that vary along a helper's dimension tell the sides apart already, as basins do in a zonal mean.
             dims += along if helped.isdisjoint(along) else []
     return tuple(dict.fromkeys(dims))
+
+
+def _parts(node: Node) -> tuple[Node, ...]:
+    """A node's children, less widths, which set how far a relation reaches and are none themselves."""
+    return (node.separation,) if isinstance(node, WindowNode | TaperNode) else node.children
+
+
+def _variables_in(node: Node) -> list[VariableNode]:
+    return [node] if isinstance(node, VariableNode) else [v for part in _parts(node) for v in _variables_in(part)]
+
+
+def _related_sources(obj: Labelled, node: Node, is_factor: bool = True) -> Iterator[VariableNode]:
+    """The source variables that `node` sets against their targets.
+
+    A difference or a comparison does so. So does a product or a ratio, unless it is a factor of the whole weight:
+    then it only weighs each side on its own.
+    """
+    op = node.function.name if isinstance(node, FunctionNode) else None
+    is_product = op in ("multiply", "divide")
+    if isinstance(node, FunctionNode) and (
+        node.function.compares or op == "subtract" or (is_product and not is_factor)
+    ):
+        left, right = map(_variables_in, node.args)
+        for own, others in (left, right), (right, left):
+            targets = {_identity(other) for other in others if other.side == "target"}
+            for variable in own:
+                if variable.side == "source" and (
+                    _identity(variable) in targets or (has_both_sides(node) and _may_match(obj, variable, others[0]))
+                ):
+                    yield variable
+    for part in _parts(node):
+        yield from _related_sources(obj, part, is_factor and (is_product or op in ("bitwise_and", "where")))
+
+
+def _may_match(obj: Labelled, source: VariableNode, target: VariableNode) -> bool:
+    """Whether a target of another name can be labels for the source's dimensions, and not a limit on them."""
+    array = target.name if isinstance(target.name, xr.DataArray) else look_up(obj, target.name)
+    if array is None or not set(array.dims) <= set(obj.dims):  # It lies along the dimensions of onto.
+        return True
+    return not set(array.dims).isdisjoint(_dims_of(obj, source.name, source))
 
 
 def _identity(node: VariableNode) -> Hashable:
@@ -69,13 +119,16 @@ def _label_dims(obj: Labelled, node: VariableNode, inner: set[Hashable]) -> list
     return dims if is_coordinate or len(dims) == 1 else []
 
 
-def aggregated_names(request: Request, operands: Iterable[Operand | None]) -> list[Hashable]:
+def aggregated_names(request: Request, spec: AggregateSpec) -> list[Hashable]:
     ds = request.obj
     assert isinstance(ds, xr.Dataset)
     for dim in request.over:
         if dim not in ds.dims:
             raise ValueError(f"over names {dim!r}, which is not a dimension; there are {list(ds.dims)}")
     serving = attributes.describing_names(ds)
+    if spec.declared.takes in (Takes.FLOATS, Takes.SUMMANDS):  # Flags can be picked and counted, but not added.
+        serving |= attributes.flag_names(ds)
+    operands = spec.operands.values()
     for name in [*(name for node in nodes(request.where, *operands) for name in _named(ds, node)), *request.by]:
         if not isinstance(name, xr.DataArray):
             serving |= {name, str(name).rsplit(".", 1)[0]}

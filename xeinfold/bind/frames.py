@@ -25,7 +25,7 @@ _ICON_NAMES = ("clat", "clon", "vlat", "vlon", "elat", "elon")
 
 
 def _frame(array: xr.DataArray) -> str | None:
-    standard_name = array.attrs.get("standard_name")
+    standard_name = units.text_of(array.attrs.get("standard_name"))
     if standard_name in _ROTATED_NAMES and array.name not in _ICON_NAMES:
         return f"on a rotated grid ({standard_name})"
     if standard_name in _TRUE_NAMES or units.direction(array):
@@ -34,7 +34,7 @@ def _frame(array: xr.DataArray) -> str | None:
 
 
 def _calendar(array: xr.DataArray) -> str:
-    name = str(array.attrs.get("calendar", "")).lower()
+    name = units.text_of(array.attrs.get("calendar", "")).lower()
     return _CALENDAR_ALIASES.get(name, name)
 
 
@@ -62,12 +62,10 @@ def check_rotation(first: Read, second: Read) -> None:
 
 
 def check_frames(scope: Scope, first: Read, second: Read) -> None:
-    """The two have the same pole or projection, and count in the same direction."""
+    """The two have the same pole or projection."""
     check_rotation(first, second)
-    if {units.direction(first.array), units.direction(second.array)} in ({"n", "s"}, {"e", "w"}):
-        raise _unit_mismatch(first, second)
     if scope.onto is None or not any(
-        read.array.attrs.get("standard_name") in _MAPPED_NAMES for read in (first, second)
+        units.text_of(read.array.attrs.get("standard_name")) in _MAPPED_NAMES for read in (first, second)
     ):
         return
     own, other = (_grid_mapping(scope.home(read.side)) for read in (first, second))
@@ -76,7 +74,7 @@ def check_frames(scope: Scope, first: Read, second: Read) -> None:
         if isinstance(a, numbers.Real) and isinstance(b, numbers.Real):
             differ = not np.isclose(float(a), float(b), rtol=1e-6)  # One may be stored as float32.
         else:
-            differ = key == "grid_mapping_name" and a != b
+            differ = key == "grid_mapping_name" and units.text_of(a) != units.text_of(b)
         if differ:
             mappings = [f"in a grid mapping whose {key} is {value}" for value in (a, b)]
             raise _mismatch(first, mappings[0], second, mappings[1], "Transform one to the other's mapping.")
@@ -88,12 +86,14 @@ def check_comparable(scope: Scope, first: Read, second: Read) -> None:
     if a is b or not (a.attrs and b.attrs) or a.dtype.kind not in "iuf" or b.dtype.kind not in "iuf":
         return
     check_frames(scope, first, second)
+    if {units.direction(a), units.direction(b)} in ({"n", "s"}, {"e", "w"}):
+        raise _unit_mismatch(first, second)
     if (own := units.of(a)) and (other := units.of(b)) and own != other:
         raise _unit_mismatch(first, second)
     if _calendar(a) and _calendar(b) and _calendar(a) != _calendar(b):
         calendars = [f"in the calendar {array.attrs['calendar']!r}" for array in (a, b)]
         raise _mismatch(first, calendars[0], second, calendars[1], "Decode the times, and convert one's calendar.")
-    senses = [f"positive {str(array.attrs.get('positive')).lower()}" for array in (a, b)]
+    senses = [f"positive {units.text_of(array.attrs.get('positive')).lower()}" for array in (a, b)]
     if set(senses) == {"positive up", "positive down"}:
         raise _mismatch(first, senses[0], second, senses[1], "Negate one, and set its attribute 'positive'.")
 

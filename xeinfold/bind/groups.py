@@ -15,6 +15,7 @@ from .. import ir
 from ..ir import I64, Axis, Grouping, Variable
 from . import attributes
 from .scope import Read, Scope
+from .times import wall_clock
 
 _FREQUENCY = re.compile(r"\d*([A-Z]{1,3}(-[A-Z]{3})?|h|min)|\d+[a-z]{1,2}")
 
@@ -37,7 +38,7 @@ def resampling_hint(dim: Hashable, frequency: str) -> str:
 def _read(scope: Scope, name: str | xr.DataArray) -> Read:
     if isinstance(name, str) and _FREQUENCY.fullmatch(name) and scope.look_up(name, "source") is None:
         for dim in scope.over:
-            if hasattr(scope.look_up(dim, "source"), "dt"):
+            if (labels := scope.look_up(dim, "source")) is not None and hasattr(wall_clock(labels), "dt"):
                 raise KeyError(
                     f"{name!r} is not in {scope.home_title('source')}, and by takes no frequency. "
                     + resampling_hint(dim, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,14 @@ class Reader(abc.ABC):
         if read not in self._decoded:
             self._decoded[read] = packing.decoded_labels(read)
         return self.variable(self._decoded[read], relates=True)
+
+    def value(self, read: Read) -> Term:
+        """A variable in a formula. Dates picked from labels lose their zone, in xarray as in a fold, and are in UTC."""
+        term, array = self.variable(read), read.array
+        if term.clock is None or not term.clock.is_date:
+            return term
+        is_labels = array.ndim and array.name in array.coords and array.coords[array.name].dtype == array.dtype
+        return term if is_labels else replace(term, clock=replace(term.clock, is_utc=term.clock.zone is None))
 
     def variable(self, read: Read, relates: bool = False) -> Term:
         """A variable as a term. If planning may need it, it is loaded and marked as a label.

@@ -14,6 +14,7 @@ from dask.base import is_dask_collection
 
 from ..formula.operands import refuse_quantity
 from ..ir import Axis, Expr
+from .signs import in_true_type
 from .times import wall_clock
 
 Labelled = xr.Dataset | xr.DataArray
@@ -203,7 +204,7 @@ class Scope:
             is_coordinate = name.name in name.coords and (
                 name is not self.obj or name.chunks == name.coords.variables[name.name].chunks
             )
-            return Read(name, self._axes(name, side, title), side, title, is_coordinate)
+            return Read(in_true_type(name), self._axes(name, side, title), side, title, is_coordinate)
         home = self.home(side)
         if side == "target" and self.onto is not None:
             self.onto_was_read, name = True, _name_in_onto(home, name)
@@ -214,7 +215,7 @@ class Scope:
         title = f"{name!r} in {self.home_title(side)}"
         _check_no_units(array, title)
         axes = self._axes(array, side, title)
-        return Read(array, axes, side, title, base in home.coords or is_position, is_position)
+        return Read(in_true_type(array), axes, side, title, base in home.coords or is_position, is_position)
 
     def _axes(self, array: xr.DataArray, side: str, title: str) -> tuple[Axis, ...]:
         if len(set(array.dims)) != array.ndim:

@@ -20,8 +20,11 @@ _CLUES = {
     "lat": ("latitude", r"degrees?_?(north|n)", r"(nav_|x|t|g)?lat(itude)?s?(_rho)?"),
     "lon": ("longitude", r"degrees?_?(east|e)", r"(nav_|x|t|g)?lon(g|gitude)?s?(_rho)?"),
 }
-# The cell centres of ICON and MPAS. Both models write radians, and MPAS often does not say so.
-_MESH_NAMES = {"lat": ("clat", "latCell"), "lon": ("clon", "lonCell")}
+# The cell centres of ICON and MPAS, then their vertices and edges. Both write radians, and often do not say so.
+_MESH_NAMES = {
+    "lat": ("clat|lat_?cell(_centre)?", "[ve]lat|lat_?(vertex|edge)(_centre)?"),
+    "lon": ("clon|lon_?cell(_centre)?", "[ve]lon|lon_?(vertex|edge)(_centre)?"),
+}
 
 
 def bounds_names(obj: Labelled) -> set[Hashable]:
@@ -30,19 +33,23 @@ def bounds_names(obj: Labelled) -> set[Hashable]:
     return {held[key] for held in settings for key in ("bounds", "climatology") if isinstance(held.get(key), str)}
 
 
+def _is_spelled(text: object, spellings: str) -> bool:
+    return re.fullmatch(spellings, units.text_of(text), re.IGNORECASE) is not None
+
+
 def find(obj: Labelled, argument: str, title: str) -> Hashable:
     """The one variable that is `argument` ("lat" or "lon"), by CF attributes or else by its name."""
     standard_name, own_units, spellings = _CLUES[argument]
     found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
     bounds = bounds_names(obj)
     attrs = {name: variable.attrs for name, variable in found.items() if name not in bounds}
-    by_name = [name for name in attrs if re.fullmatch(spellings, str(name), re.IGNORECASE)]
     by_attributes = [
         name
         for name, held in attrs.items()
-        if held.get("standard_name") == standard_name or re.fullmatch(own_units, str(held.get("units")), re.IGNORECASE)
+        if units.text_of(held.get("standard_name")) == standard_name or _is_spelled(held.get("units"), own_units)
     ]
-    candidates = by_attributes or by_name or [name for name in attrs if name in _MESH_NAMES[argument]]
+    by_names = ([name for name in attrs if _is_spelled(name, usual)] for usual in (spellings, *_MESH_NAMES[argument]))
+    candidates = by_attributes or next(filter(None, by_names), [])
     candidates = [name for name in candidates if name in obj.coords] or candidates
     if len(candidates) > 1 and isinstance(obj, xr.Dataset):  # A mesh also has edges and vertices.
         in_use = {dim for name, variable in obj.data_vars.items() if name not in bounds for dim in variable.dims}
@@ -63,17 +70,20 @@ def positions(scope: Scope, node: GreatCircleNode, side: str) -> list[Read]:
     for argument, other in ("lat", "lon"), ("lon", "lat"):
         given = node.names[argument]
         read = scope.read(find(scope.home(side), argument, scope.home_title(side)) if given is None else given, side)
-        if read.array.attrs.get("standard_name") == _CLUES[other][0]:
+        if units.text_of(read.array.attrs.get("standard_name")) == _CLUES[other][0]:
             raise ValueError(f"xf.great_circle takes {read.title} for {argument}, but it is a {_CLUES[other][0]}")
         reads.append(read)
-    if [units.direction(read.array) for read in reads] == ["e", "n"]:
+    if units.direction(reads[0].array) in ("e", "w") and units.direction(reads[1].array) in ("n", "s"):
         raise ValueError(f"xf.great_circle takes the latitude first, but {reads[0].title} is a longitude")
     frames.check_rotation(*reads)
     return reads
 
 
 def degrees_per_unit(reads: list[Read], lat: Variable) -> list[float]:
-    """For a latitude and a longitude. One that states no units has the other's, and by default they are degrees."""
+    """Degrees north and east, for a latitude and a longitude.
+
+    One that states no units has the other's, and by default they are degrees.
+    """
     sizes = {}
     for read in reads:
         if (text := units.stated(read.array)) is not None:
@@ -83,11 +93,14 @@ def degrees_per_unit(reads: list[Read], lat: Variable) -> list[float]:
                     "For projected coordinates, use xf.distance."
                 )
             sizes[read] = unit.size
-    if not sizes and reads[0].array.name in _MESH_NAMES["lat"] and not np.any(np.abs(lat.values) > 1.571):
+    is_of_a_mesh = any(_is_spelled(reads[0].array.name, usual) for usual in _MESH_NAMES["lat"])
+    # Beyond 90 a latitude is a fill value, which says nothing of the units.
+    if not sizes and is_of_a_mesh and not np.any((np.abs(lat.values) > 1.571) & (np.abs(lat.values) <= 90)):
         raise ValueError(
             f"{reads[0].title} has no units, and may be in degrees or in radians. Set its attribute 'units'."
         )
-    return [sizes.get(read, next(iter(sizes.values()), 1)) for read in reads]
+    signs = [-1 if units.direction(read.array) == back else 1 for read, back in zip(reads, "sw", strict=True)]
+    return [sign * sizes.get(read, next(iter(sizes.values()), 1)) for sign, read in zip(signs, reads, strict=True)]
 
 
 def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_unit: float) -> tuple[Variable, Variable]:
@@ -100,6 +113,7 @@ def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_un
         data = np.where(bad, np.nan, labels.values) if bad.any() else labels.values
         return Variable(data, labels.dims, data.dtype, label=True) if bad.any() else labels
 
+    lat_unit = abs(lat_unit)
     pole = "90" if lat_unit == 1 else f"π/2 (its units are {units.stated(read.array) or 'radians'!r})"
     beyond, nowhere = np.abs(lat.values) > 90 / lat_unit * (1 + 2.0**-22), np.abs(lon.values.astype(F64)) >= FILL
     problems = (

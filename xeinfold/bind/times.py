@@ -33,6 +33,7 @@ class Clock:
     unit: str  # of results
     calendar: str | None = None  # of cftime dates; "any" if there are none
     zone: datetime.tzinfo | None = None  # of dates that have one; their ticks count in UTC
+    is_utc: bool = False  # of dates with no zone that count as UTC beside any zone
 
     def describe(self) -> str:
         return "a date" if self.is_date else "a duration"
@@ -55,7 +56,7 @@ def check_zones(a: Clock, b: Clock) -> None:
     if not (a.is_date and b.is_date) or "any" in (a.calendar, b.calendar) or (a.zone is None) == (b.zone is None):
         return
     zone = a.zone or b.zone
-    if zone is not None and zone.utcoffset(None) != datetime.timedelta(0):
+    if zone is not None and not (a.is_utc or b.is_utc) and zone.utcoffset(None) != datetime.timedelta(0):
         raise ValueError(
             f"dates in the time zone {zone} meet dates with no zone, which may be in UTC or in local time. "
             "Give those a zone, with tz_localize on their pandas index."
@@ -150,7 +151,8 @@ def literal_ticks(value: object, beside: Clock, as_date: bool) -> tuple[Array, C
     if isinstance(value, datetime.timedelta):
         value = pd.Timedelta(value).to_timedelta64()
     elif isinstance(value, datetime.date):
-        value = _instant(value, beside.zone)
+        # xarray hands out labels that have a zone as plain datetimes in UTC.
+        value = _instant(value, None if type(value) is datetime.datetime else beside.zone)
     if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("Y", "M", "generic"):
         raise ValueError(not_a_duration(value))
     if not isinstance(value, np.datetime64 | np.timedelta64):

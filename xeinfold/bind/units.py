@@ -7,6 +7,7 @@ import math
 import re
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
 
@@ -19,15 +20,25 @@ class Unit(NamedTuple):
 
 
 DEGREE, RADIAN = Unit("angle", 1), Unit("angle", 180 / math.pi)
-_DEGREES = r"(?:(?:decimal|arc|angular)[_ ]?)?(?:deg(?:ree)?s?\.?|°|º)[-_ ]*\(?(n|north|s|south|e|east|w|west)?\)?"
+_DEGREES = r"(?:(?:decimal|arc|angular)[_ ]?)?(?:deg(?:ree)?s?\.?|°|º)"
+_ANGLE_NAME = r"(?:[-_ (]*(?:of[_ ])?(?:lat(?:itude)?|lon(?:g|gitude)?)\)?)?"
+_POINT = r"(n|north|s|south|e|east|w|west)"
+_DIRECTED = rf"(?:{_DEGREES}|rad(?:ian)?s?){_ANGLE_NAME}[-_ (]*{_POINT}\)?{_ANGLE_NAME}"
 _METRES = r"met(er|re)s?"
-_SPELLINGS = {
-    _DEGREES: DEGREE,
-    r"rad(ian)?s?([_ ]?(n|north|e|east))?": RADIAN,
+_SPELLINGS = {  # The first that matches counts.
+    rf"({_DEGREES}[_ ]?)?(k|kelvins?)": Unit("temperature", 1),
+    rf"({_DEGREES}[_ ]?)?(c|celsius|centigrade)": Unit("temperature", 1, (273.15,)),
+    rf"({_DEGREES}[_ ]?)?(f|fahrenheit)": Unit("temperature", 5 / 9, (459.67,)),
+    rf"{_DEGREES}{_POINT}?([-_ (,\[].*)?|{_DEGREES}{_ANGLE_NAME}|latitude|longitude|north|east": DEGREE,
+    rf"rad(ian)?s?{_POINT}?([-_ (,\[][a-z_ ]*\)?)?": RADIAN,
     rf"m|{_METRES}": Unit("length", 1),
     rf"km|kilo{_METRES}": Unit("length", 1e3),
     rf"cm|centi{_METRES}": Unit("length", 1e-2),
     rf"mm|milli{_METRES}": Unit("length", 1e-3),
+    rf"[uµμ]m|microns?|micro{_METRES}": Unit("length", 1e-6),
+    rf"nano{_METRES}": Unit("length", 1e-9),
+    r"in|inch(es)?": Unit("length", 0.0254),
+    r"nmi|nautical[_ ]miles?": Unit("length", 1852),
     r"ft|foot|feet": Unit("length", 0.3048),
     r"mi|miles?": Unit("length", 1609.344),
     r"pa|pascals?": Unit("pressure", 1),
@@ -35,8 +46,11 @@ _SPELLINGS = {
     r"kpa|kilopascals?": Unit("pressure", 1e3),
     r"dbars?|decibars?": Unit("pressure", 1e4),
     r"bars?": Unit("pressure", 1e5),
-    r"k|kelvins?|deg(ree)?s?[_ ]?k": Unit("temperature", 1),
-    r"°c|celsius|deg(ree)?s?[_ ]?c(elsius)?": Unit("temperature", 1, (273.15,)),
+    r"atm|atmospheres?": Unit("pressure", 101325),
+    r"m/s|m[ .]s\^?-1": Unit("speed", 1),
+    r"cm/s|cm[ .]s\^?-1": Unit("speed", 1e-2),
+    r"km/hr?|km[ .]hr?\^?-1": Unit("speed", 1 / 3.6),
+    r"kts?|knots?": Unit("speed", 1852 / 3600),
     r"ns|nanoseconds?": Unit("time", 1e-9),
     r"us|microseconds?": Unit("time", 1e-6),
     r"ms|milliseconds?": Unit("time", 1e-3),
@@ -44,15 +58,25 @@ _SPELLINGS = {
     r"mins?|minutes?": Unit("time", 60),
     r"h|hrs?|hours?": Unit("time", 3600),
     r"d|days?": Unit("time", 86400),
+    r"wks?|weeks?": Unit("time", 7 * 86400),
+    r"common_years?": Unit("time", 365 * 86400),
     r"months?": Unit("months", 1),
     r"yrs?|years?": Unit("months", 12),
 }
-_SINCE = re.compile(r"(\w+)\s+since\s+(-?\d+)-(\d+)(?:-(\d+))?(.*)")
+_SINCE = re.compile(r"(\w+)\s+since\s+(.+)")
+_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)(.*)|(-?\d+)(?:[-/](\d+))?(?:[-/](\d+))?(.*)")
 _UNSTATED = ("", "-", "none", "unknown", "n/a")
 
 
+def text_of(attribute: object) -> str:
+    """Some readers of files give text as bytes, or as an array of one item."""
+    if isinstance(attribute, np.ndarray | list) and np.size(attribute) == 1:
+        attribute = np.ravel(attribute)[0]
+    return (attribute.decode(errors="replace") if isinstance(attribute, bytes) else str(attribute)).strip()
+
+
 def stated(array: xr.DataArray) -> str | None:
-    text = str(array.attrs.get("units", "")).strip()
+    text = text_of(array.attrs.get("units", ""))
     return None if text.lower() in _UNSTATED else text
 
 
@@ -64,17 +88,20 @@ def of(array: xr.DataArray) -> Unit | None:
 
 def direction(array: xr.DataArray) -> str | None:
     """The initial of the compass point in units such as `degrees_north`."""
-    found = re.fullmatch(_DEGREES, (stated(array) or "").lower())
-    return found[1][0] if found and found[1] else None
+    found = re.fullmatch(_DIRECTED, (stated(array) or "").lower())
+    return found[1][0] if found else None
 
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str) -> Unit | None:
     if (since := _SINCE.fullmatch(text)) is None:
         return next((unit for spellings, unit in _SPELLINGS.items() if re.fullmatch(spellings, text)), None)
-    step, year, month, day, time_of_day = since.groups()
-    epoch = [float(part) for part in (year, month, day or 1, *re.findall(r"[+-]?\d+\.?\d*", time_of_day))]
+    step, start = since.groups()
+    unit = _parse(step) or Unit(step.removesuffix("s"), 1)
+    if (date := _DATE.fullmatch(start)) is None:  # An event, as in "hours since launch", has many names.
+        return unit
+    year, month, day, time_of_day = date.groups()[:4] if date[1] else date.groups()[4:]
+    epoch = [float(part) for part in (year, month or 1, day or 1, *re.findall(r"[+-]?\d+\.?\d*", time_of_day))]
     while epoch and epoch[-1] == 0:  # Midnight may be spelled out or not.
         epoch.pop()
-    unit = _parse(step)
-    return unit and Unit(f"{unit.quantity} since an epoch", unit.size, tuple(epoch))
+    return Unit(f"{unit.quantity} since an epoch", unit.size, tuple(epoch))

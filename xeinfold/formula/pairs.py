@@ -83,8 +83,9 @@ def distance(*names: Hashable) -> Operand:
 
 
 def great_circle(lat: Hashable | None = None, lon: Hashable | None = None, radius: float = 6371.0088) -> Operand:
-    """The distance along the sphere, in the units of `radius` (kilometres), from degrees in any range.
+    """The distance along the sphere, in the units of `radius` (kilometres).
 
+    Angles are degrees or radians, as their `units` say, and longitudes may have any range.
     Names left out are found on each side by CF attributes, or else by the usual spellings.
 
     >>> xf.great_circle()
