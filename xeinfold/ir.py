@@ -12,6 +12,7 @@ from typing import cast as typed
 import numpy as np
 
 from .arrays import Array, DType
+from .ramp import Ramp
 from .rounding import MOST_TERMS
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Pending:
 
 
 # A kernel's description holds no data, so there a variable has the number of an argument.
-Data: TypeAlias = "Array | LazyArray | Pending | int"
+Data: TypeAlias = "Array | Ramp | LazyArray | Pending | int"
 
 
 class Expr:
@@ -141,8 +142,12 @@ class Variable(Expr):
 
     @property
     def values(self) -> Array:
-        """The data of a label, or of another variable that is known to be in memory."""
-        assert isinstance(self.data, np.ndarray), type(self.data)
+        """The data of a label, or of another variable that is known to be in memory. A ramp's is made anew."""
+        return np.asarray(self.at_hand)
+
+    @property
+    def at_hand(self) -> Array | Ramp:
+        assert isinstance(self.data, np.ndarray | Ramp), type(self.data)
         return self.data
 
     @property
@@ -154,7 +159,7 @@ class Variable(Expr):
         return self.detail[2]
 
     def _identity(self) -> Hashable:
-        return self.data if isinstance(self.data, int) else id(self.data), self.dims, self.label
+        return self.data if isinstance(self.data, int | Ramp) else id(self.data), self.dims, self.label
 
     def _axes(self) -> frozenset[Axis]:
         return frozenset(self.dims)
@@ -162,6 +167,9 @@ class Variable(Expr):
     def _text(self, args: list[str]) -> str:
         data = self.data if isinstance(self.data, int) else ""
         return f"${data}:{self.dtype}[{', '.join(map(str, self.dims))}]"
+
+
+Labels: TypeAlias = Mapping[Variable, "Array | Ramp"]
 
 
 class Pipeline(Expr):
@@ -198,7 +206,8 @@ class Pipeline(Expr):
 PIPELINES = ("inner_sum", "inner_min", "inner_max")
 TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
 # The functions that give a boolean, whatever they take. They stand here because the catalog is built on the IR.
-PREDICATES = frozenset({"less", "less_equal", "equal", "not_equal", "isnan", "isfinite", "weighs"})
+COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+PREDICATES = COMPARISONS | {"isnan", "isfinite", "weighs"}
 
 
 def call(op: str, *args: Expr) -> Expr:
@@ -232,9 +241,14 @@ def negation(condition: Expr) -> Expr:
     return FALSE if condition == TRUE else TRUE if condition == FALSE else call("invert", condition)
 
 
-def present(expr: Expr) -> Expr:
+def uncast(expr: Expr) -> Expr:
     while expr.op == "cast":
         expr = expr.args[0]
+    return expr
+
+
+def present(expr: Expr) -> Expr:
+    expr = uncast(expr)
     return negation(call("isnan", expr)) if expr.dtype.kind == "f" else TRUE
 
 
@@ -326,6 +340,11 @@ def _transformed(rule: Callable[[Expr], Expr], done: dict[Expr, Expr], expr: Exp
     for node in children_first(expr, done):
         done[node] = rule(node.with_args(tuple([done[arg] for arg in node.args])))
     return done[expr]
+
+
+def substitution(new: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
+    """A function that puts `new[part]` in place of each such part of an expression."""
+    return functools.partial(_transformed, lambda node: node, dict(new))
 
 
 def renamed(item: Item, new: Mapping[Axis, Axis]) -> Item:

@@ -13,6 +13,7 @@ from .arrays import Array
 from .catalog import functions
 from .catalog.aggregates import WIDE, aggregate_of
 from .ir import Axis, Expr, Fold, Pipeline, Variable
+from .ramp import Ramp
 
 if TYPE_CHECKING:
     from .arrays import AnyArray
@@ -31,7 +32,8 @@ def _evaluate(
     node: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] | None, known: dict[Expr, Array]
 ) -> Array:
     if isinstance(node, Variable):
-        array: AnyArray = node.data if data is None else data[node]
+        held = node.data if data is None else data[node]
+        array: AnyArray = np.asarray(held) if isinstance(held, Ramp) else held
         return ir.aligned(array if array.dtype == node.dtype else array.astype(node.dtype), node.dims, axes)
     if isinstance(node, Pipeline):
         return _inner(node, evaluate(node.args[0], axes + node.over, data))

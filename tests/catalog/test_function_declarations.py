@@ -23,7 +23,7 @@ from xeinfold.ir import BOOL, F32, F64, I64
 from xeinfold.kernels import compiler
 from xeinfold.kernels import functions as emitters
 from xeinfold.kernels.code import ADDRESS, Code, Pointer
-from xeinfold.tiling import intervals
+from xeinfold.optimize import intervals
 
 AXIS = ir.Axis("i", "source", 1)
 TYPES = (BOOL, I64, F32, F64)

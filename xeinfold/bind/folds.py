@@ -17,6 +17,7 @@ from ..formula.nodes import VariableNode
 from ..formula.operands import Operand, node_of
 from ..ir import F64, I64, TRUE, Axis, Expr, Fold, parameter
 from ..optimize import rewrite
+from ..optimize.offsets import at_offsets, depends_on_offset
 from . import attributes, hazards, layout, terms
 from .aggregates import AggregateBinder, Setting
 from .binder import Binder
@@ -62,6 +63,9 @@ def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs
         return mask == TRUE
     if request.onto is not None or not all(v.label for v in ir.variables(mask)):
         return False
+    twins = {source: source._replace(role="target") for source in mask.axes if source.role == "source"}
+    if all(depends_on_offset([mask], source, target) for source, target in twins.items()):
+        mask = at_offsets(mask, twins, dict.fromkeys(twins, np.zeros(1, I64)))  # One target then speaks for all.
     diagonal = ir.on_target_side(mask)  # A target that admits itself as a source has a pair.
     is_square = len({axis[:2] for axis in diagonal.axes}) == len(diagonal.axes)
     return is_square and bool(reference.evaluate(diagonal, tuple(diagonal.axes)).all())

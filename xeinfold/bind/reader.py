@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from dask.base import is_dask_collection
 
+from .. import ir
 from ..formula.nodes import Node
+from ..ramp import counting_ramp
 from . import packing, terms
 from .scope import Read, Scope
 from .terms import Term, UserValue
@@ -61,8 +63,16 @@ class Reader(abc.ABC):
             self._all_labels or (self.is_planning and coordinate) or (read.is_coordinate and array.name in array.dims)
         )
         if (read, label) not in self._terms:
-            self._terms[read, label] = _as_term(read, label)
+            self._terms[read, label] = self._as_other_side(read, label) or _as_term(read, label)
         return self._terms[read, label]
+
+    def _as_other_side(self, read: Read, label: bool) -> Term | None:
+        """Labels that both sides read are converted once. That also shows the optimizer that they are the same."""
+        for (other, was_label), term in self._terms.items():
+            if label and was_label and other.array is read.array and other.is_position == read.is_position:
+                axes = dict(zip(other.axes, read.axes, strict=True))
+                return replace(term, expr=ir.renamed(term.expr, axes), missing=ir.renamed(term.missing, axes))
+        return None
 
     def settled(self, node: Node) -> Term:
         return terms.settle(self.item(node))
@@ -74,6 +84,8 @@ class Reader(abc.ABC):
 
 def _as_term(read: Read, label: bool) -> Term:
     array = read.array
+    if read.is_position:
+        return Term(ir.Variable(counting_ramp(array.size), read.axes, ir.I64, label=True))
     data = array.variable.data
     if isinstance(data, pd.api.extensions.ExtensionArray) and array.ndim == 1:
         return terms.from_pandas(data, read.axes, label, read.title)

@@ -24,6 +24,7 @@ from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
 from . import arithmetic, frames, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
+from .spacing import even_difference, evened, rounding
 from .terms import Term, UserValue
 
 _PERIODS = {"month": 12, "hour": 24}
@@ -80,29 +81,6 @@ def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
     return reader.labels(target), reader.labels(source)
 
 
-def rounding(expr: Expr) -> float:
-    """How far from its true place rounding may have put a difference of these labels."""
-    if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
-        return 0.0
-    size = np.abs(expr.values.astype(expr.dtype, copy=False))
-    # Fill values such as 1e20 among ordinary labels would make every window endless.
-    largest = size.max(initial=0, where=size < sphere.FILL) or size.max(initial=0, where=np.isfinite(size))
-    return 2 * float(np.finfo(expr.values.dtype).eps) * float(largest)
-
-
-def evened(expr: Expr) -> Expr:
-    """If float labels are evenly spaced but for their rounding, the even labels in float64; otherwise `expr`."""
-    if not (isinstance(expr, Variable) and rounding(expr) and expr.values.ndim == 1):
-        return expr
-    labels = expr.values
-    # The shortest decimals that round to the ends are the likeliest true ones.
-    first, last = float(str(labels[0])), float(str(labels[-1]))
-    if not math.isfinite(last - first):
-        return expr
-    even = np.linspace(first, last, labels.size)
-    return Variable(even, expr.dims, F64, label=True) if np.all(np.abs(even - labels) <= rounding(expr)) else expr
-
-
 def _period(reader: Reader, node: OffsetNode | StepsNode, source: Term) -> object:
     if isinstance(node, StepsNode):
         return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node.periodic else None
@@ -131,8 +109,9 @@ def _offset(reader: Reader, node: OffsetNode | StepsNode, even: bool) -> Separat
     else:
         slack = max(rounding(target.expr), rounding(source.expr))
         whole = "f" not in (target.expr.dtype.kind, source.expr.dtype.kind)
-        sides = (cast(evened(side.expr) if even else side.expr, I64 if whole else F64) for side in (target, source))
-        d = Term(call("subtract", *sides), weak=isinstance(node, StepsNode))
+        as_stored = call("subtract", *(cast(side.expr, I64 if whole else F64) for side in (target, source)))
+        difference = even_difference(target.expr, source.expr) if even and not whole else as_stored
+        d = Term(difference, weak=isinstance(node, StepsNode))
     if period is None:
         return Separation(d, narrow, slack)
     return Separation(_wrapped(d, period), narrow, slack, periodic=True)

@@ -190,11 +190,11 @@ class Scope:
         return self._found[key]
 
     def positions(self, dim: Hashable, side: str) -> Read:
-        """0, 1, 2… along a dimension, with its labels attached."""
+        """A dimension, to be read as 0, 1, 2… whatever its labels are."""
         along = self.read(dim, side)
         if along.array.dims != (dim,):
             raise ValueError(f"{dim!r} is not a dimension of {self.home_title(side)}")
-        return Read(along.array.copy(data=np.arange(along.array.size)), along.axes, side, along.title, True, True)
+        return Read(along.array, along.axes, side, along.title, True, True)
 
     def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
         if isinstance(name, xr.DataArray):

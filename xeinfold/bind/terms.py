@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..arrays import Array
 from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from ..ramp import Ramp, as_ramp
 from . import times
 from .times import NAT, Clock
 
@@ -62,7 +63,8 @@ def from_array(data: AnyArray, axes: tuple[Axis, ...], label: bool, title: str) 
     if data.dtype.kind not in "biuf" or data.dtype.itemsize > 8:
         raise TypeError(f"{title} has dtype {data.dtype}; folds take real numbers, booleans, times and strings")
     dtype = F32 if data.dtype.kind == "f" and data.dtype.itemsize == 2 else data.dtype.newbyteorder("=")
-    return Term(Variable(data, axes, np.dtype(dtype.name), label))
+    dtype = np.dtype(dtype.name)
+    return Term(Variable((label and as_ramp(data, dtype)) or data, axes, dtype, label))
 
 
 def from_pandas(data: pd.api.extensions.ExtensionArray, axes: tuple[Axis, ...], label: bool, title: str) -> Term:
@@ -119,9 +121,12 @@ def _from_zoned(utc: Array, zone: datetime.tzinfo, axes: tuple[Axis, ...], label
 
 
 def _from_ticks(ticks: AnyArray, clock: Clock, axes: tuple[Axis, ...], label: bool) -> Term:
+    if label and (ramp := as_ramp(ticks, I64)):
+        (start, step), clock = times.coarsened(np.array([ramp.start, ramp.step]), clock)
+        return Term(Variable(Ramp(int(start), int(step), ramp.size, I64), axes, I64, label), clock=clock)
     if label:
         ticks, clock = times.coarsened(ticks, clock)
-    variable = Variable(np.asarray(ticks) if label else ticks, axes, I64, label)
+    variable = Variable((as_ramp(ticks, I64) or np.asarray(ticks)) if label else ticks, axes, I64, label)
     complete = label and not np.any(ticks == NAT)
     return Term(variable, clock=clock, missing=FALSE if complete else call("equal", variable, Constant(NAT, I64)))
 
@@ -212,9 +217,10 @@ def same_scale(a: Term, b: Term, op: str) -> tuple[Term, Term]:
 
 def tick_range(ticks: Expr) -> tuple[int, int] | None:
     """The least and the greatest of times that are in memory."""
-    if not (isinstance(ticks, Variable) and isinstance(ticks.data, np.ndarray)):
+    if not (isinstance(ticks, Variable) and isinstance(ticks.data, np.ndarray | Ramp)):
         return None
-    known = ticks.data[ticks.data != NAT]
+    known = np.array(ticks.data.ends) if isinstance(ticks.data, Ramp) else ticks.data
+    known = known[known != NAT] if known.min(initial=0) == NAT else known
     return (int(known.min()), int(known.max())) if known.size else None
 
 

@@ -100,9 +100,11 @@ def coarsened(ticks: Array, clock: Clock) -> tuple[Array, Clock]:
     """The same times in the longest tick that is exact, so that differences of centuries do not overflow."""
     missing = ticks == NAT
     for tick in NANOSECONDS.values():
-        if tick > clock.tick and np.all((ticks % (tick // clock.tick) == 0) | missing):
-            coarse = np.where(missing, NAT, ticks // (tick // clock.tick))
-            return coarse, replace(clock, tick=tick)
+        if tick > clock.tick:
+            coarse = np.asarray(ticks // (tick // clock.tick))  # NumPy's // is far faster than its %.
+            if np.all((np.multiply(coarse, tick // clock.tick) == ticks) | missing):
+                coarse[missing] = NAT
+                return coarse, replace(clock, tick=tick)
     return ticks, clock
 
 

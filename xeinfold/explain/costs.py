@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Pending
+from ..ramp import Ramp, labels_at
 from ..schedule.pieces import CUT_SHARE
 from ..schedule.tasks import Job, Schedule
 from ..schedule.threads import source_parts, threads_and_pieces
@@ -37,7 +38,10 @@ def in_memory(pass_: Pass) -> int:
     program, tiling, threads = pass_.program, pass_.tiling, threads_and_pieces(pass_.tiling.work)[0]
     arrays = math.prod(pass_.shape) * program.result_bytes
     for variable in pass_.variables:
-        copies = int(isinstance(variable.data, Pending) or variable.values.dtype != variable.dtype)
+        if isinstance(variable.data, Ramp):
+            copies = int(program.visits_tiles or variable.dtype != ir.I64)
+        else:
+            copies = int(isinstance(variable.data, Pending) or variable.values.dtype != variable.dtype)
         if variable.label and pass_.order is not None:
             copies += 3  # as bound, as sorted, and the keys that sorted it
         arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
@@ -54,7 +58,7 @@ def _tiling(schedule: Schedule, job: Job) -> Tiling:
     labels = {variable: schedule.labels[variable] for variable in ir.variables(program.mask)}
     for variable in labels:
         for place, axis in enumerate(variable.dims):
-            labels[variable] = labels[variable].take(positions(ranges[axis]), place)
+            labels[variable] = labels_at(labels[variable], positions(ranges[axis]), place)
     sizes = {**schedule.sizes, **dict(zip(program.outputs, extents(job.box), strict=True))}
     return Tiling(program, sizes | {axis: length(own) for axis, own in sources.items()}, sources, labels)
 

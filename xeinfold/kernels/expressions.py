@@ -76,7 +76,9 @@ class Site:
             array = self.inputs.arrays[expr.data]
             address = array.at(self.index)
             if self.spread is None or self.spread.axes.isdisjoint(expr.axes):
-                return address.load()
+                return address.as_number() if array.is_ramp else address.load()
+            if array.is_ramp:
+                return address.as_number() + self.spread.offsets(array)
             self.inputs.on_vector_load(array, self.spread.last(array, address))
             return self.spread.load(array, address)
         if isinstance(expr, Pipeline):

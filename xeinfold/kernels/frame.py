@@ -8,7 +8,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..ir import Axis
+from ..ramp import Ramp
 from ..tiling.program import Program
+from ..tiling.ranges import Ranges
 
 RANK, WORD = Axis("rank", "", 0), Axis("word", "", 0)
 HEADER = (
@@ -18,6 +20,8 @@ HEADER = (
     "edges",  # the address of the edges of the cells along the last source axis
     "cells_in_row",
     "leaves",  # the address of each cell's leaf number; null if the whole fold is one leaf
+    "corner",  # the address of the block's global start along each output, for a kernel that follows no plan
+    "ranges",  # the address of a `range_table` of the last source axis, likewise
     "origin",  # the global position of this block's first group or, if it has no groups, of its first source
     "carried",  # the addresses of states to start from
     "carried_count",
@@ -30,13 +34,25 @@ def address(array: Array | None) -> int:
     return 0 if array is None else int(array.__array_interface__["data"][0])
 
 
+def range_table(ranges: Ranges) -> Array:
+    """A row for each range of a block's sources: its global start and stop, and what makes its positions global.
+
+    A last, empty range lies beyond all positions, so that a search needs no test for the end.
+    """
+    rows, held = [], 0
+    for start, stop in (*ranges, (2**62, 2**62)):
+        rows.append((start, stop, start - held))
+        held += stop - start
+    return np.array(rows, np.int64)
+
+
 def pack(
     program: Program,
     header: Mapping[str, int],
     sizes: Mapping[Axis, int],
     extents: Mapping[Axis, int],
     plan_strides: Mapping[Axis, int],
-    arrays: Sequence[Array],
+    arrays: Sequence[Array | Ramp],
 ) -> Array:
     """`arrays` are the inputs, the results and the exported states. The caller keeps them alive."""
     entries = [header[name] for name in HEADER]
@@ -44,5 +60,8 @@ def pack(
     entries += [extents[axis] for axis in program.outputs]
     entries += [plan_strides.get(axis, 0) for axis in program.outputs]
     for array in arrays:
-        entries += [address(array), *array.strides]
+        if isinstance(array, Ramp):  # Its nth label is then the address of its nth element.
+            entries += [int(array.start), int(array.step)]
+        else:
+            entries += [address(array), *array.strides]
     return np.array(entries, np.int64)

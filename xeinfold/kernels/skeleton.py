@@ -71,14 +71,14 @@ class Kernel:
         program, code = self.program, self.code
         entries = (self._frame[n] for n in itertools.count())
 
-        def array(dims: Sequence[Axis], dtype: DType) -> Strided:
-            return Strided(code.pointer(next(entries), dtype), {axis: next(entries) for axis in dims})
+        def array(dims: Sequence[Axis], dtype: DType, is_ramp: bool = False) -> Strided:
+            return Strided(code.pointer(next(entries), dtype), {axis: next(entries) for axis in dims}, is_ramp)
 
         self.header = {name: next(entries) for name in HEADER}
         self.sizes = {axis: next(entries) for axis in (*program.outputs, *program.sources, *program.inner_axes)}
         self.extents = {axis: next(entries) for axis in program.outputs}
         self._plan_strides = {axis: next(entries) for axis in program.outputs}
-        self.inputs = [array(variable.dims, variable.dtype) for variable in program.inputs]
+        self.inputs = [array(variable.dims, variable.dtype, variable in program.ramps) for variable in program.inputs]
         self.results = [array((*program.outputs, *[RANK] * bool(r.ranks)), r.expr.dtype) for r in program.results]
         self.exported = array((WORD, *program.state_axes), I64)
 

@@ -17,7 +17,8 @@ Allocate = Callable[[DType, Value | int], Pointer]
 @dataclass(frozen=True, eq=False)
 class Strided:
     address: Pointer
-    strides: Mapping[Axis, Value]  # in bytes
+    strides: dict[Axis, Value]  # in bytes
+    is_ramp: bool = False  # It has no memory: each element's address is its value.
 
     def at(self, index: Mapping[Axis, Value], address: Pointer | None = None) -> Pointer:
         """The address at `index`, and at 0 along the axes that it leaves out."""
@@ -39,6 +40,9 @@ class LaneSpread(Protocol):
 
     def last(self, array: Strided, address: Pointer) -> Pointer:
         """The address of the last lane. A vector may start in a cache line that the one before it has fetched."""
+
+    def offsets(self, array: Strided) -> Value:
+        """How far each lane lies from the address at 0 along `axes`."""
 
     def load(self, array: Strided, address: Pointer) -> Value: ...
 
@@ -76,6 +80,9 @@ class Line:
 
     def last(self, array: Strided, address: Pointer) -> Pointer:
         return address.moved((self.start + (self.width - 1)) * array.strides[self.axis])
+
+    def offsets(self, array: Strided) -> Value:
+        return (self.start + self.start.code.iota(self.width)) * array.strides[self.axis]
 
     def load(self, array: Strided, address: Pointer) -> Value:
         stride = array.strides[self.axis]
@@ -162,6 +169,9 @@ class Stretch:
 
     def last(self, array: Strided, address: Pointer) -> Pointer:
         return address.moved(self.box.offsets[array][self.at + (self.width - 1)])
+
+    def offsets(self, array: Strided) -> Value:
+        return (self.box.offsets[array] + self.at).load(self.width)
 
     def load(self, array: Strided, address: Pointer) -> Value:
         if array not in self.box.offsets:

@@ -15,7 +15,7 @@ from ..rounding import MOST_TERMS, SAFE_DECAY
 _FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
 
 
-def _factors(expr: Expr) -> list[Expr]:
+def factors_of(expr: Expr) -> list[Expr]:
     """The factors of a product, also where exponentials are cast, divided, negated or chosen over 0."""
     known: dict[Expr, list[Expr]] = {}
     for node in ir.children_first(expr, stop=lambda node: node.op not in _FACTORABLE):
@@ -46,23 +46,17 @@ def _own_factors(expr: Expr, known: Mapping[Expr, list[Expr]]) -> list[Expr]:
 
 def _condensed(factors: list[Expr]) -> list[Expr]:
     """The same product in two factors at most: one exponential, and the rest."""
-    power = ir.chain("add", (cast(_uncast(factor).args[0], F64) for factor in factors if _is_exp(factor)))
+    power = ir.chain("add", (cast(ir.uncast(factor).args[0], F64) for factor in factors if _is_exp(factor)))
     exp = None if power is None else cast(ir.call("exp", power), factors[0].dtype)
     return [part for part in (exp, ir.chain("multiply", filterfalse(_is_exp, factors))) if part is not None]
 
 
-def _uncast(expr: Expr) -> Expr:
-    while expr.op == "cast":
-        expr = expr.args[0]
-    return expr
-
-
 def _is_exp(expr: Expr) -> bool:
-    return _uncast(expr).op == "exp"
+    return ir.uncast(expr).op == "exp"
 
 
 def _is_zero(expr: Expr) -> bool:
-    number = _uncast(expr)
+    number = ir.uncast(expr)
     return isinstance(number, ir.Variable) and number.label and not number.dims and bool(number.values == 0)
 
 
@@ -92,8 +86,8 @@ def _conditions_apart(weight: Expr, skipna: bool) -> tuple[list[Expr], Expr | No
     factors = ir.terms(weight, "multiply")
     if not skipna and len(factors) != 1:
         return conditions, weight
-    conditions += [_uncast(factor) for factor in factors if _uncast(factor).dtype == BOOL]
-    return conditions, ir.chain("multiply", (factor for factor in factors if _uncast(factor).dtype != BOOL))
+    conditions += [ir.uncast(factor) for factor in factors if ir.uncast(factor).dtype == BOOL]
+    return conditions, ir.chain("multiply", (factor for factor in factors if ir.uncast(factor).dtype != BOOL))
 
 
 def weights_to_logs(fold: Fold) -> Fold:
@@ -104,8 +98,8 @@ def weights_to_logs(fold: Fold) -> Fold:
     aggregate = fold.aggregate
     if not isinstance(aggregate, Normalized) or aggregate.weight is None:
         return fold
-    factors = _factors(aggregate.weight)
-    powers = [_uncast(factor) for factor in factors if _is_exp(factor)]
+    factors = factors_of(aggregate.weight)
+    powers = [ir.uncast(factor) for factor in factors if _is_exp(factor)]
     if sum(map(ir.greatest_decay, powers)) <= SAFE_DECAY:
         return fold
     dtype = F32 if all(power.dtype == F32 for power in powers) else F64

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import ir
 from ..arrays import Array
 from ..ir import I64
 from ..kernels import frame
+from ..ramp import Ramp
 from ..tiling.passes import Recipe
 from ..tiling.program import Program
 from ..tiling.ranges import Box, Part, extents, length
@@ -28,12 +30,13 @@ class Block:
     """`arrays` hold the inputs for the outputs in `box` and the sources in `part`."""
 
     def __init__(
-        self, recipe: Recipe, box: Box, part: Part, arrays: Sequence[Array], whole: Tiling | None = None
+        self, recipe: Recipe, box: Box, part: Part, arrays: Sequence[Array | Ramp], whole: Tiling | None = None
     ) -> None:
         program = recipe.program
         self.recipe, self.box, self.part = recipe, box, part
         self.arrays = [
-            np.asarray(array, variable.dtype) for variable, array in zip(program.inputs, arrays, strict=True)
+            array if isinstance(array, Ramp) else np.asarray(array, variable.dtype)
+            for variable, array in zip(program.inputs, arrays, strict=True)
         ]
         self.sizes = dict(zip(program.outputs, extents(box), strict=True))
         self.sizes |= dict(zip(program.sources, map(length, part), strict=True))
@@ -52,23 +55,34 @@ class Block:
         from ..kernels.compiler import compiled  # Numba loads on first use.
 
         program, tiling, leaf = self.program, self.tiling, self.recipe.leaf
-        edges = tiling.cells[program.sources[-1]]
-        tables = {
-            "offsets": tiling.visits.offsets,
-            "segments": tiling.visits.segments,
-            "edges": edges,
-            "leaves": None if leaf is None else tiling.leaves(leaf),
-            "carried": np.array([frame.address(each) for each in carried], I64),
-        }
-        header = {name: frame.address(table) for name, table in tables.items()}
-        header |= {"cells_in_row": len(edges) - 1, "origin": self._origin(), "carried_count": len(carried)}
-        header |= {"exports": state is not None, "finishes": bool(results), "cancelled": False}
+        header, plan_strides = dict.fromkeys(frame.HEADER, 0), {}
+        tables = {"carried": np.array([frame.address(each) for each in carried], I64)}
+        if program.visits_tiles:
+            edges, plan_strides = tiling.cells[program.sources[-1]], tiling.plan_strides
+            tables |= {"offsets": tiling.visits.offsets, "segments": tiling.visits.segments, "edges": edges}
+            tables |= {} if leaf is None else {"leaves": tiling.leaves(leaf)}
+            header["cells_in_row"] = len(edges) - 1
+        else:
+            tables["corner"] = np.array([start for start, _ in self.box], I64)
+            tables["ranges"] = frame.range_table(self.part[-1])
+        header |= {name: frame.address(table) for name, table in tables.items()}
+        header |= {"origin": self._origin(), "carried_count": len(carried)}
+        header |= {"exports": state is not None, "finishes": bool(results)}
         nothing = (0,) * len(program.outputs)
         strided = state if state is not None else carried[0] if carried else state_array(self.recipe, nothing)
-        arrays = [*self.arrays, *(results or result_arrays(program, nothing)), strided]
-        self._frame = frame.pack(program, header, self.sizes, tiling.extents, tiling.plan_strides, arrays)
+        arrays = [*self._kernel_inputs(), *(results or result_arrays(program, nothing)), strided]
+        self._frame = frame.pack(program, header, self.sizes, tiling.extents, plan_strides, arrays)
         self._kept_alive = tables, carried, arrays
         self._kernel = compiled(program)
+
+    def _kernel_inputs(self) -> list[Array | Ramp]:
+        """A ramp becomes an array only if the kernel loads it."""
+        program = self.program
+        loaded = set(program.inputs if program.visits_tiles else ir.variables(*program.kernel_exprs()))
+        loaded.difference_update(program.ramps)
+        return [
+            np.asarray(array) if v in loaded else array for v, array in zip(program.inputs, self.arrays, strict=True)
+        ]
 
     def _origin(self) -> int:
         """The global position of the block's first group or, where states are carried, of its first source."""

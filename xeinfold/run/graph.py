@@ -22,6 +22,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from ..arrays import Array
+from ..ramp import Ramp
 from ..schedule.pieces import Chunked, Gather, Piece
 from ..schedule.sweep import Sweep
 from ..schedule.tasks import Job, Schedule
@@ -215,7 +216,7 @@ class FoldLayer(Layer):
 
     has_legacy_tasks = False
 
-    def __init__(self, bands: Sequence[Schedule], token: str, in_memory: Mapping[str, Array]) -> None:
+    def __init__(self, bands: Sequence[Schedule], token: str, in_memory: Mapping[str, Array | Ramp]) -> None:
         super().__init__()
         self.bands, self.token, self.in_memory = bands, token, in_memory
         self.names = [f"fold-{number}-{token}" for number in range(len(bands[0].recipe.program.results))]

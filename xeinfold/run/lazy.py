@@ -17,6 +17,7 @@ from dask.utils import parse_bytes
 from .. import ir, reference
 from ..arrays import Array
 from ..ir import Axis, Chunks, Expr, Fold, Variable
+from ..ramp import Ramp
 from ..schedule.blocks import scheduled
 from ..schedule.pieces import Chunked
 from ..schedule.tasks import Schedule
@@ -43,9 +44,11 @@ def with_own_copies(folds: Sequence[Fold]) -> tuple[Fold, ...]:
     return ir.rewritten(tuple(folds), rule, ("variable",))
 
 
-def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray) -> Chunked:
+def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray | Ramp) -> Chunked:
     taken = pass_.ordered_in_tasks(variable)
     order = None if taken is None else (taken.order, taken.axis)
+    if isinstance(array, Ramp):
+        return Chunked(f"fold-input-{tokenize(array)}", (edges_of(array.shape),), 0, False, is_converted=True)
     is_converted = array.dtype != variable.dtype
     if not isinstance(array, np.ndarray):
         return Chunked(array.name, tuple(map(edges_of, array.chunks)), array.itemsize, True, order, is_converted)
@@ -53,7 +56,7 @@ def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray) -> Chunked:
     return Chunked(f"fold-input-{tokenize(array)}", edges, array.itemsize, False, order, is_converted)
 
 
-def run_pass(pass_: Pass, arrays: Sequence[AnyArray], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
+def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
     inputs = [_as_chunked(pass_, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
     limit = 2 * parse_bytes(dask.config.get("array.chunk-size"))
     bands = scheduled(pass_, chunks, inputs, limit)
@@ -100,7 +103,7 @@ def reference_result(fold: Fold) -> LazyArray:
         variable: Variable(number, variable.dims, variable.dtype) for number, variable in enumerate(variables)
     }
     bare = ir.map_exprs(fold, ir.transformer(lambda node: slots.get(node, node)))
-    whole = [da.asarray(variable.data).rechunk(-1) for variable in variables]
+    whole = [da.asarray(variable.values if variable.label else variable.data).rechunk(-1) for variable in variables]
     shape, name = ir.shape_of(fold.result_axes), f"fold-reference-{tokenize(repr(bare), whole)}"
     key = (name, *[0] * len(shape))
     task = Task(key, _run_reference, DataNode(None, bare), *(TaskRef((a.name, *[0] * a.ndim)) for a in whole))

@@ -13,9 +13,10 @@ from typing import TypeVar
 from ..arrays import Array
 from ..ir import Axis
 from ..options import OPTIONS
+from ..ramp import Ramp
 from ..schedule.threads import PIECE_WORK, source_parts, threads_and_pieces
 from ..tiling.passes import Pass
-from ..tiling.ranges import Box, Part, boxes, view
+from ..tiling.ranges import Box, Part, boxes, input_view
 from .block import Block, result_arrays, state_array
 
 Item = TypeVar("Item")
@@ -91,7 +92,7 @@ def _run_tiles(block: Block) -> None:
 
 
 class _InMemory:
-    def __init__(self, pass_: Pass, arrays: Sequence[Array]) -> None:
+    def __init__(self, pass_: Pass, arrays: Sequence[Array | Ramp]) -> None:
         self.pass_, self.program, self.arrays = pass_, pass_.program, arrays
         self.shape = pass_.shape
         self.box = tuple((0, size) for size in self.shape)
@@ -103,7 +104,7 @@ class _InMemory:
             axis: ranges[0] if ranges else (0, 0) for axis, ranges in zip(self.program.sources, part, strict=True)
         }
         views = [
-            view(array, (slice(*bounds.get(axis, (None,))) for axis in variable.dims))
+            input_view(array, (slice(*bounds.get(axis, (None,))) for axis in variable.dims))
             for variable, array in zip(self.program.inputs, self.arrays, strict=True)
         ]
         return Block(self.pass_.recipe, box, part, views)
@@ -147,7 +148,7 @@ class _InMemory:
         last.run_all()
 
 
-def run_pass(pass_: Pass, arrays: Sequence[Array]) -> list[Array]:
+def run_pass(pass_: Pass, arrays: Sequence[Array | Ramp]) -> list[Array]:
     running = _InMemory(pass_, arrays)
     if pass_.program.carried_along is not None:
         running.run_carrying(pass_.program.carried_along)

@@ -6,10 +6,13 @@ import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import ir
 from ..arrays import Array
 from ..ir import Expr, Fold, Pending, Variable
 from ..optimize.pipeline import pending_results
+from ..ramp import Ramp
 from ..tiling.passes import Planned, planned
 
 _MOST_VALUES = 2**14  # in a variable
@@ -44,7 +47,7 @@ class _Signature:
     def _node(self, expr: Expr) -> int:
         for node in ir.children_first(expr, self._nodes):
             detail = node.detail
-            if isinstance(node, Variable):
+            if isinstance(node, Variable) and not isinstance(node.data, Ramp):
                 data, dims, is_label = node.values, node.dims, node.label
                 place = self.arrays.setdefault(id(data), (len(self.arrays), data))[0]
                 detail = place, dims, is_label and (data.dtype, data.tobytes())
@@ -64,16 +67,16 @@ def kept(signature: Hashable) -> list[Planned]:
 def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
     """The folds' plans, and the arrays that the `Argument`s in them stand for."""
     variables = ir.variables(*ir.exprs_in(tuple(folds)))
-    if any(variable.values.size > _MOST_VALUES for variable in variables):
+    if any(variable.at_hand.size > _MOST_VALUES for variable in variables):
         return planned(pending_results(folds, None)), []
     signature = _Signature()
     signature.add(tuple(folds))
     if not (plans := kept(tuple(signature.parts))):
         arguments = {key: Argument(number) for key, (number, _) in signature.arrays.items()}
-        copies = {id(variable.data): variable.values.copy() for variable in variables if variable.label}
+        copies = {id(v.data): v.data.copy() for v in variables if v.label and isinstance(v.data, np.ndarray)}
 
         def detached(node: Expr) -> Expr:
-            if not isinstance(node, Variable):
+            if not isinstance(node, Variable) or isinstance(node.data, Ramp):
                 return node
             return Variable(
                 copies[id(node.data)] if node.label else arguments[id(node.data)], node.dims, node.dtype, node.label

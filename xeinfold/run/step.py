@@ -11,10 +11,11 @@ import numpy as np
 
 from ..arrays import Array, DType
 from ..ir import Axis
+from ..ramp import Ramp
 from ..schedule.pieces import Gather
 from ..schedule.tasks import portion_extents
 from ..tiling.passes import Recipe
-from ..tiling.ranges import Box, Part, Ranges, boxes, extents, shifted, view
+from ..tiling.ranges import Box, Part, Ranges, boxes, extents, input_view, positions, shifted, view
 from ..tiling.tiles import Tiling
 from .block import Block, result_arrays, state_array
 
@@ -29,6 +30,17 @@ def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tupl
         if first < end:
             yield slice(first - corner + start, end - corner + start), slice(first - low, end - low)
         corner += stop - start
+
+
+class _RampInput:
+    """An input that is a ramp. It stays one wherever a task takes a single range of it."""
+
+    def __init__(self, gather: Gather, ramp: Ramp) -> None:
+        self.gather, ranges = gather, tuple(bounds for piece in gather.pieces for bounds in piece.ranges[0])
+        self.held = ramp.at(positions(ranges)) if len(ranges) > 1 else ramp.sliced(slice(*(ranges or [(0, 0)])[0]))
+
+    def within(self, window: Box) -> Array | Ramp:
+        return input_view(self.held, (slice(*window[0]),))
 
 
 class _Input:
@@ -111,7 +123,10 @@ class Step:
         self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], order: object
     ) -> Array | list[Array]:
         program, shape = recipe.program, extents(self.box)
-        inputs = [_Input(g, own, v.dtype) for g, own, v in zip(self.gathers, chunks, program.inputs, strict=True)]
+        inputs = [
+            _RampInput(gather, own[0]) if own and isinstance(own[0], Ramp) else _Input(gather, own, variable.dtype)
+            for gather, own, variable in zip(self.gathers, chunks, program.inputs, strict=True)
+        ]
         results = result_arrays(program, shape) if self.finishes else []
         state = [state_array(recipe, shape)] if self.exports else []
         carried = [np.ascontiguousarray(each) for each in carried]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import I64, TRUE, Axis, Variable, call
+from ..ir import I64, TRUE, Axis, Labels, Variable, call
 from ..rounding import RUN
 from ..stages import Order
 from ..tiling.program import Program
@@ -46,7 +46,7 @@ class BlockReach:
     """The reach of each block. Blocks that differ only along axes other than `axes` have the same one."""
 
     def __init__(
-        self, program: Program, sizes: Mapping[Axis, int], labels: Mapping[Variable, Array], cells: Edges, blocks: Edges
+        self, program: Program, sizes: Mapping[Axis, int], labels: Labels, cells: Edges, blocks: Edges
     ) -> None:
         mask, labels = program.mask, dict(labels)
         if program.grouping is not None and len(blocks[program.grouping.axis]) > 2:
@@ -111,14 +111,14 @@ class ScatteredReach(BlockReach):
         self,
         program: Program,
         sizes: Mapping[Axis, int],
-        labels: Mapping[Variable, Array],
+        labels: Labels,
         cells: Edges,
         blocks: Edges,
         order: Order,
     ) -> None:
         super().__init__(program, sizes, labels, cells, blocks)
         self.place_of, (axis,) = order.place_of, program.sources
-        stored = {v: x.take(self.place_of, v.dims.index(axis)) if axis in v.dims else x for v, x in labels.items()}
+        stored = {v: np.take(x, self.place_of, v.dims.index(axis)) if axis in v.dims else x for v, x in labels.items()}
         self.stored = BlockReach(program, sizes, stored, cells, blocks)
 
     def of(self, place: Place) -> Part:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import Axis, Variable
+from ..ir import Axis, Labels, Variable
 from ..stages import Order
 from ..tiling.passes import Recipe
 from ..tiling.program import Program
@@ -105,7 +105,7 @@ class Schedule:
 
     recipe: Recipe
     sizes: Mapping[Axis, int]
-    labels: Mapping[Variable, Array]
+    labels: Labels
     order: Order | None
     inputs: tuple[Chunked, ...]
     chunks: Edges  # the edges of the data's chunks

@@ -19,6 +19,7 @@ from ..arrays import DType
 from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
+from ..ramp import Ramp, as_ramp
 from . import means
 from .alignment import Alignment
 from .declined import Declined
@@ -113,9 +114,10 @@ class SqlLowering:
         dims = tuple(axes[index.root] for index in indices)
         if len(set(dims)) < len(dims):
             raise Declined("a diagonal of one table")
-        if not isinstance(data, np.ndarray | ir.Pending | int):  # It is a dask array.
+        if not isinstance(data, np.ndarray | Ramp | ir.Pending | int):  # It is a dask array.
             self.chunks = dict(zip(dims, data.chunks, strict=True)) | self.chunks
-        return Variable(data, dims, dtype, label)
+        ramp = as_ramp(data, dtype) if label and isinstance(data, np.ndarray) else None
+        return Variable(ramp or data, dims, dtype, label)
 
     def lower(self, value: SqlValue, axes: Axes) -> Nullable:
         key = value, self._in_fold, *[axes[index] for index in value.free]

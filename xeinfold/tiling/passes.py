@@ -39,7 +39,7 @@ class Pass:
         self.program, self.axes, self.variables = anonymous(functools.reduce(type(programs[0]).merged, programs))
         self.sizes = {number: axis.size for number, axis in self.axes.items()}
         self.shape = tuple(self.sizes[axis] for axis in self.program.outputs)
-        self.labels = {slot: v.values for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
+        self.labels = {slot: v.at_hand for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
         self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
         self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels)
         leaf = self.program.leaf(self.sizes, feature_count(programs[0]), self._most_runs_reached)

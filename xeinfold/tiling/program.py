@@ -11,7 +11,8 @@ from typing import ClassVar, Self
 from .. import ir
 from ..arrays import Array, DType
 from ..catalog.monoids import state_words
-from ..ir import F32, TRUE, Axis, Expr, Grouping, Pipeline, Variable
+from ..ir import F32, TRUE, Axis, Expr, Grouping, Labels, Pipeline, Variable
+from ..ramp import Ramp
 from ..rounding import RUN
 from ..stages import Result, Stage, Tally, Total
 from ..tuning import FEWEST_LANES
@@ -46,9 +47,12 @@ class Program(abc.ABC):
     dtype: DType = F32  # of the kernel's vectors, where it works in the data's type
     inputs: tuple[Variable, ...] = ()
     along_sources: bool = False  # Vectors run along the last source axis. Each block sets this, from its strides.
+    ramps: tuple[Variable, ...] = ()  # integer inputs that the kernel computes from a start and a step
 
     # Whether the kernel adds each term exactly, so that tasks may cut the sources anywhere.
     adds_exactly: ClassVar[bool] = False
+    # Whether the kernel follows a plan of the cells that each tile visits. If not, it finds its own sources.
+    visits_tiles: ClassVar[bool] = True
 
     # When it applies
 
@@ -87,9 +91,22 @@ class Program(abc.ABC):
         """The boxes of sources that are added in plain floats before the accumulator, if there are several."""
         return None
 
-    def for_layout(self, arrays: Sequence[Array], sizes: Sizes) -> Self:
+    def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         """The program whose vectors suit the strides of one block's inputs. It gives the same bits."""
         return self
+
+    def sources_lie_closest(self, across: Sequence[Axis], arrays: Sequence[Array | Ramp], sizes: Sizes) -> bool:
+        """Whether, in the largest input, neighbours along the last source axis lie closer than those `across`."""
+        last = self.sources[-1]
+        both = [
+            (array.size, dict(zip(variable.dims, map(abs, array.strides), strict=True)))
+            for variable, array in zip(self.inputs, arrays, strict=True)
+            if not isinstance(array, Ramp) and last in variable.axes and not variable.axes.isdisjoint(across)
+        ]
+        if not both or sizes[last] <= 1:
+            return False
+        strides = max(both, key=lambda entry: entry[0])[1]
+        return all(strides[last] < strides[axis] for axis in across if axis in strides and sizes[axis] > 1)
 
     @abc.abstractmethod
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
@@ -102,7 +119,7 @@ class Program(abc.ABC):
         """The output along which each block starts from the state that the block before it ends with."""
         return None
 
-    def sources_added(self, labels: Mapping[Variable, Array], box: Box) -> Part:
+    def sources_added(self, labels: Labels, box: Box) -> Part:
         """The sources that the block of `box` adds to the state that is carried to it."""
         raise NotImplementedError
 
@@ -159,6 +176,10 @@ class Program(abc.ABC):
     def source_bytes(self, sizes: Sizes) -> int:
         read = [v for v in self.inputs if not v.axes.isdisjoint(self.sources)]
         return max(1, sum(v.dtype.itemsize * volume(v.dims, sizes) for v in read))
+
+    def kernel_exprs(self) -> list[Expr]:
+        """All that the kernel reads. Other inputs serve planning alone, so a ramp among them never becomes an array."""
+        return ir.exprs_in(replace(self, inputs=()))
 
     def folding_exprs(self) -> list[Expr]:
         """What the kernel reads before it has the totals."""

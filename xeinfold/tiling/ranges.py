@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..ir import I64, Axis
+from ..ramp import Ramp
 
 Ranges = tuple[tuple[int, int], ...]  # ascending
 Part = tuple[Ranges, ...]  # sources, by axis
@@ -117,6 +118,10 @@ def box_extents(
         extents[axis] = max(1, min(sizes[axis], limit, volume))
         volume //= extents[axis]
     return extents
+
+
+def input_view(array: Array | Ramp, slices: Iterable[slice]) -> Array | Ramp:
+    return array.sliced(*slices) if isinstance(array, Ramp) else view(array, slices)
 
 
 def view(array: Array, slices: Iterable[slice]) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import I64, Axis, Variable
+from ..ir import I64, Axis, Labels
 from .program import Leaf, Program, Sizes
 from .ranges import Ranges, counting, regular_edges
 from .visits import Visits, plan_visits
@@ -29,9 +29,7 @@ def _cell_starts(ranges: Ranges, step: int) -> tuple[Array, Array]:
 class Tiling:
     """`ranges` are the block's sources, by their global positions. `sizes` are its own."""
 
-    def __init__(
-        self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Mapping[Variable, Array]
-    ) -> None:
+    def __init__(self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Labels) -> None:
         self.program, self.sizes, self.ranges = program, sizes, ranges
         # Tilings are kept from task to task, so they must not hold on to the data.
         self.labels = {variable: labels[variable] for variable in ir.variables(program.mask)}

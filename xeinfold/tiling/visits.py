@@ -11,8 +11,9 @@ import numpy as np
 from .. import ir
 from ..arrays import Array
 from ..catalog.bounds import Bounds
-from ..ir import I64, Axis, Expr, Variable
-from . import intervals
+from ..ir import I64, Axis, Expr, Labels, Variable
+from ..optimize import intervals
+from ..ramp import Ramp
 from .ranges import counting
 
 # The descent starts with at most this many boxes. Starting with fewer would save less than the extra level costs.
@@ -59,9 +60,7 @@ class _Descent:
     not for each pair of them.
     """
 
-    def __init__(
-        self, mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
-    ) -> None:
+    def __init__(self, mask: Expr, data: Labels, tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]) -> None:
         self.mask, self.edges = mask, {**tiles, **cells}
         self.axes, self.cells = list(self.edges), [len(edge) - 1 for edge in self.edges.values()]
         self.dims = {part: tuple(a for a in self.axes if a in part.axes) for part in _one_sided(mask, (tiles, cells))}
@@ -69,7 +68,11 @@ class _Descent:
         self.coarse: dict[tuple[Expr, int], Bounds] = {}
         self.found: list[Array] = []
 
-    def _of_labels(self, values: Array, variable: Variable, dims: tuple[Axis, ...]) -> Bounds:
+    def _of_labels(self, values: Array | Ramp, variable: Variable, dims: tuple[Axis, ...]) -> Bounds:
+        if isinstance(values, Ramp):
+            edges = self.edges[variable.dims[0]]
+            ends = (edges[:-1], edges[1:] - 1)[:: 1 if values.step > 0 else -1]
+            return Bounds(*(ir.aligned(values.at(end), variable.dims, dims) for end in ends))
         values = ir.aligned(values, variable.dims, dims)
         gaps = np.isnan(values) if values.dtype.kind == "f" else np.False_
         bounds = Bounds(values, values, gaps if gaps.any() else False)
@@ -77,7 +80,7 @@ class _Descent:
             bounds = _reduced(bounds, dims.index(axis), self.edges[axis][:-1])
         return bounds
 
-    def _per_cell(self, part: Expr, data: Mapping[Variable, Array]) -> Bounds:
+    def _per_cell(self, part: Expr, data: Labels) -> Bounds:
         dims = self.dims[part]
         found = intervals.bounds(part, {v: self._of_labels(data[v], v, dims) for v in ir.variables(part)})
         if not dims or isinstance(part, Variable):
@@ -173,9 +176,7 @@ def _segments(stretches: Array, cells_in_row: int, cell_count: int) -> tuple[Arr
     return np.stack([first, first + ends - starts, fulls], axis=1), tiles
 
 
-def plan_visits(
-    mask: Expr, data: Mapping[Variable, Array], tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]
-) -> Visits:
+def plan_visits(mask: Expr, data: Labels, tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]) -> Visits:
     """`tiles` has the edges of the tiles along each output axis, and `cells` those of the cells along each source."""
     axes = tuple(axis for axis in tiles if axis in mask.axes)
     tile_count = math.prod(len(tiles[axis]) - 1 for axis in axes)

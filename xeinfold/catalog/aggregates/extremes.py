@@ -11,6 +11,7 @@ import numpy as np
 from ... import ir
 from ...arrays import Array, DType
 from ...ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variable, call, cast, parameter
+from ...ramp import Ramp
 from ...stages import MonoidName, Total
 from .arguments import Arguments, Encoded, Restore, TypedOperand
 from .declaration import BoundAggregate, DeclaredAggregate, Outcome, Takes
@@ -35,7 +36,7 @@ def _may_be_nan(expr: Expr) -> bool:
 
     def is_safe(node: Expr) -> bool:
         if isinstance(node, Variable):
-            return node.label and bool(np.isfinite(node.values).all())
+            return isinstance(node.data, Ramp) or (node.label and bool(np.isfinite(node.values).all()))
         if node.op == "sqrt":
             return all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(node.args[0], "add"))
         return node.op in ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ... import ir
 from ...arrays import DType
 from ...ir import BOOL, F32, I64, TRUE, Expr, Fold, Variable, cast
+from ...ramp import counting_ramp
 from ...rounding import DIGITS
 from ...stages import MonoidName, Tally, Total
 
@@ -70,7 +69,9 @@ class Tallies:
         """A source's place in C order, which breaks ties."""
         sources = self._fold.sources
         strides = [math.prod(ir.shape_of(sources[i + 1 :])) for i in range(len(sources))]
-        places = (Variable(np.arange(a.size) * s, (a,), I64, label=True) for a, s in zip(sources, strides, strict=True))
+        places = (
+            Variable(counting_ramp(a.size, s), (a,), I64, label=True) for a, s in zip(sources, strides, strict=True)
+        )
         position = ir.chain("add", places)
         assert position is not None
         return position

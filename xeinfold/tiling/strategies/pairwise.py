@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ... import ir
-from ...arrays import Array
 from ...ir import Axis, Expr
 from ...optimize.labels import is_ascending, labels_along
 from ...stages import Stage
@@ -56,19 +55,6 @@ class Pairwise(Program):
             limit=limit,
             grouping=stage.grouping,
         )
-
-    def sources_lie_closest(self, across: Sequence[Axis], arrays: Sequence[Array], sizes: Sizes) -> bool:
-        """Whether, in the largest input, neighbours along the last source axis lie closer than those `across`."""
-        last = self.sources[-1]
-        both = [
-            (array.size, dict(zip(variable.dims, map(abs, array.strides), strict=True)))
-            for variable, array in zip(self.inputs, arrays, strict=True)
-            if last in variable.axes and not variable.axes.isdisjoint(across)
-        ]
-        if not both or sizes[last] <= 1:
-            return False
-        strides = max(both, key=lambda entry: entry[0])[1]
-        return all(strides[last] < strides[axis] for axis in across if axis in strides and sizes[axis] > 1)
 
     def work_at(self, pair_work: int, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         groups = None if self.grouping is None else self.grouping.axis

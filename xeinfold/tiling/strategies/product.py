@@ -14,6 +14,7 @@ from ...arrays import Array, DType
 from ...catalog.monoids import Plus, float_plus
 from ...ir import Axis, Expr, Pipeline, cast
 from ...optimize.two_steps import distributed
+from ...ramp import Ramp
 from ...rounding import (
     LEAF_BYTES,
     LEAF_RUNS,
@@ -180,7 +181,7 @@ class Product(Pairwise):
         extents = box_extents(self.sources, in_runs, runs)
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in self.sources)
 
-    def for_layout(self, arrays: Sequence[Array], sizes: Sizes) -> Self:
+    def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         return replace(self, along_sources=True) if self.sources_lie_closest(self.columns, arrays, sizes) else self
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from ...arrays import Array
-from ...ir import Axis, Variable
+import numpy as np
+
+from ...ir import Axis, Labels, Variable
 from ...stages import Stage
 from ...tuning import FEWEST_LANES
 from ..program import Leaf, Names
@@ -30,8 +30,10 @@ class Running(Stream):
     def carried_along(self) -> Axis:
         return self.stops.dims[0]
 
-    def sources_added(self, labels: Mapping[Variable, Array], box: Box) -> Part:
-        first, end = (int(labels[self.stops][n - 1]) if n else 0 for n in box[self.outputs.index(self.carried_along)])
+    def sources_added(self, labels: Labels, box: Box) -> Part:
+        first, end = (
+            int(np.asarray(labels[self.stops])[n - 1]) if n else 0 for n in box[self.outputs.index(self.carried_along)]
+        )
         return (((first, end),) * (first < end),)
 
     def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:

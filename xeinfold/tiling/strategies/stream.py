@@ -8,6 +8,7 @@ from typing import Self
 
 from ...arrays import Array
 from ...ir import TRUE, Axis
+from ...ramp import Ramp
 from ...rounding import REACH_TILE_ROW, RUN
 from ...stages import Stage
 from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REGISTER_ROWS
@@ -42,7 +43,7 @@ class Stream(Pairwise):
     def cell_length(self) -> int:
         return 2**62 if self.mask == TRUE else RUN  # With no mask there is nothing to skip, so a row is one cell.
 
-    def for_layout(self, arrays: Sequence[Array], sizes: Sizes) -> Self:
+    def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         if self.targets or self.whole_in_a_tile is not None:
             return self
         is_long = sizes[self.sources[-1]] >= _SHORTEST_ROW

@@ -1,0 +1,87 @@
+"""Float labels that are evenly spaced but for their rounding, as 0.1 steps are."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir import F64, I64, Expr, Variable, call, cast, parameter
+from ..ramp import Ramp, stays_near
+from .sphere import FILL
+
+
+class Spacing(NamedTuple):
+    start: float
+    step: float
+
+
+def rounding(expr: Expr) -> float:
+    """How far from its true place rounding may have put a difference of these labels."""
+    if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
+        return 0.0
+    if isinstance(expr.data, Ramp):
+        return 2 * float(np.finfo(expr.dtype).eps) * max(map(abs, expr.data.ends))
+    labels = expr.values
+    largest = max(-float(labels.min(initial=0)), float(labels.max(initial=0)))
+    if not largest < FILL:  # Fill values such as 1e20 among ordinary labels would make every window endless.
+        size = np.abs(labels.astype(expr.dtype, copy=False))
+        largest = size.max(initial=0, where=size < FILL) or size.max(initial=0, where=np.isfinite(size))
+    return 2 * float(np.finfo(labels.dtype).eps) * float(largest)
+
+
+def _simplest(number: float, tolerance: float) -> float:
+    """A fraction with a small denominator that is within `tolerance` of `number`."""
+    candidates = (float(Fraction(number).limit_denominator(10**digits)) for digits in range(18))
+    return next((near for near in candidates if near and abs(near - number) <= tolerance), number)
+
+
+def spacing_of(expr: Expr) -> Spacing | None:
+    if not (isinstance(expr, Variable) and expr.label and len(expr.dims) == 1 and expr.dtype.kind == "f"):
+        return None
+    if isinstance(expr.data, Ramp):
+        return Spacing(expr.data.start, expr.data.step)
+    if (labels := expr.values).size < 2:
+        return None
+    # The shortest decimals that round to the ends are the likeliest true ones.
+    first, last, steps = float(str(labels[0])), float(str(labels[-1])), labels.size - 1
+    if not math.isfinite(last - first) or first == last:
+        return None
+    tolerance = 2 * float(np.finfo(labels.dtype).eps) * max(abs(first), abs(last))
+    # A simple fraction, such as 1/12, stays the same as a record grows. The quotient of its ends would not.
+    quotient = (last - first) / steps
+    candidates = dict.fromkeys([_simplest(quotient, tolerance / steps), quotient])
+    return next((Spacing(first, step) for step in candidates if stays_near(labels, first, step, tolerance)), None)
+
+
+def _spaced(expr: Expr, spacing: Spacing | None) -> Expr:
+    if spacing is None or not isinstance(expr, Variable) or isinstance(expr.data, Ramp):
+        return expr
+    return Variable(spacing.start + spacing.step * np.arange(expr.dims[0].size), expr.dims, F64, label=True)
+
+
+def evened(expr: Expr) -> Expr:
+    """The even labels in float64, if there are such; otherwise `expr`."""
+    return _spaced(expr, spacing_of(expr))
+
+
+def even_difference(target: Expr, source: Expr) -> Expr:
+    """target − source, of the evened labels. Where both have one step, it depends on nothing but their offset."""
+    are_same = isinstance(target, Variable) and isinstance(source, Variable) and target.data is source.data
+    of_source = spacing_of(source)
+    of_target = of_source if are_same else spacing_of(target)
+    if of_source is None or of_target is None or of_source.step != of_target.step:
+        return call("subtract", cast(_spaced(target, of_target), F64), cast(_spaced(source, of_source), F64))
+    step, shift = of_source.step, of_target.start - of_source.start
+    whole_steps = round(shift / step) if abs(shift / step) < 2**52 else 0
+    positions = (
+        Variable(Ramp(first, 1, axis.size, I64), (axis,), I64, label=True)
+        for first, labels in ((whole_steps, target), (0, source))
+        for axis in labels.axes
+    )
+    difference = call("multiply", cast(call("subtract", *positions), F64), parameter(step, F64))
+    rest = shift - whole_steps * step
+    is_on_the_same_lattice = not rest or abs(rest) <= max(rounding(target), rounding(source))
+    return difference if is_on_the_same_lattice else call("add", difference, parameter(rest, F64))
