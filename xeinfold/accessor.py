@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TypeVar, cast
 
 import xarray as xr
 
@@ -26,7 +26,7 @@ def fold(
     by: By = None,
     skipna: bool = True,
     fill_value: object = math.nan,
-) -> Any:  # A DataArray or a Dataset. A union would make every caller narrow it.
+) -> xr.Dataset | xr.DataArray:
     """Aggregate over the source dimensions `over`, once for each target, the pairs that `where` admits.
 
     One aggregate gives a DataArray and a dict of them a Dataset. On a Dataset, one with no operand takes each numeric
@@ -95,13 +95,11 @@ def smooth(
     )
 
 
-P = ParamSpec("P")
-R = TypeVar("R")
+def _as_method(function: Callable[..., object]) -> Callable[..., object]:
+    """The types are loose because xarray adds accessors at run time, where no type checker sees them."""
 
-
-def _as_method(function: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[_OfObject, P], R]:
     @functools.wraps(function)
-    def method(self: _OfObject, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def method(self: _OfObject, /, *args: object, **kwargs: object) -> object:
         return function(self._obj, *args, **kwargs)
 
     return method
