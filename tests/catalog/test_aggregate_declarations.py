@@ -11,7 +11,7 @@ from support import S, assert_close, by_reference, check, random
 
 import xeinfold as xf
 from xeinfold import ir, reference
-from xeinfold.catalog.aggregates import AGGREGATES, WIDE, Normalized, Outcome
+from xeinfold.catalog.aggregates import AGGREGATES, WIDE, Normalized, Outcome, aggregate_in_sql
 from xeinfold.optimize.lowering import lower
 from xeinfold.stages import Total
 
@@ -44,6 +44,9 @@ def rms(scratch_catalog):
 
 @pytest.fixture
 def var_pop(scratch_catalog):
+    if taken := aggregate_in_sql("var_pop"):  # The host must know the name, so the catalog may come to use it too.
+        del AGGREGATES[taken.name]
+
     class PopulationVariance(Normalized):
         name = "population_variance"
         sql_name = "var_pop"
