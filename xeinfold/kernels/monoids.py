@@ -193,6 +193,10 @@ class BestKey(_Ordered):
     def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
         self._add(state, partial, ~partial.is_nan())
 
+    def place(self, state: State, rank: Value, key: Value, site: Site) -> None:
+        """Fill a cleared state with the pair that is known to be the best."""
+        state[0], state[1] = key, 1
+
     def _merge(self, state: State, other: State) -> None:
         state[0], state[1] = state[0].at_most(other[0]), state[1] | other[1]
 
@@ -232,6 +236,12 @@ class Best(_Ordered):
             inside = site.at()
             entry = ordered, inside.value(position), _as_word(inside.value(value))
             self._insert(state, *(contends.select(word, LAST) for word in entry))
+
+    def place(self, state: State, rank: Value, key: Value, site: Site) -> None:
+        """Put a pair whose rank is known straight into its place."""
+        _, position, value = self.tally.operands
+        slot = state.after(rank * 3)
+        slot[0], slot[1], slot[2] = key, site.value(position), _as_word(site.value(value))
 
     def _merge(self, state: State, other: State) -> None:
         code = state.address.code

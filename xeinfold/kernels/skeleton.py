@@ -82,6 +82,10 @@ class Kernel:
         self.results = [array((*program.outputs, *[RANK] * bool(r.ranks)), r.expr.dtype) for r in program.results]
         self.exported = array((WORD, *program.state_axes), I64)
 
+    def goes_on(self) -> Value:
+        """False once the call is cancelled."""
+        return self._frame[HEADER.index("cancelled")].equals(0)
+
     def table(self, name: str) -> Pointer:
         return self.code.pointer(self.header[name], I64)
 
@@ -199,7 +203,7 @@ class Kernel:
                         index[axis], row = row % self.sizes[axis], row // self.sizes[axis]
                     index[self.program.sources[0]] = row
                 start, stop = edges[place], edges[place + 1].at_most(length)
-                with code.when((start < stop) & self._frame[HEADER.index("cancelled")].equals(0)):
+                with code.when((start < stop) & self.goes_on()):
                     yield Run(site.at(index), start, stop, segment[2].differs(0), cell)
 
     def split(self, state: State) -> list[State]:

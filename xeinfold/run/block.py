@@ -92,7 +92,9 @@ class Block:
         return self.part[0][0][0] if self.part[0] else np.iinfo(I64).max
 
     def scratch(self) -> Array:
-        return np.empty(self._kernel(frame.address(self._frame), 0, 0, 0) + 64, np.uint8)
+        scratch = np.empty(self._kernel(frame.address(self._frame), 0, 0, 0) + 64, np.uint8)
+        scratch[:128] = 0  # A kernel may note in its first word what it has left there for its next call.
+        return scratch
 
     def run(self, first_tile: int, end_tile: int, scratch: Array) -> None:
         aligned = -(-frame.address(scratch) // 64) * 64

@@ -29,7 +29,7 @@ def source_parts(pass_: Pass, tiling: Tiling) -> list[Part]:
     if not pass_.recipe.divisible:
         return [everything]
     tiles, sources, wanted = max(tiling.tiles, 1), math.prod(pass_.sizes[axis] for axis in program.sources), 1
-    if tiles <= _FEW_TILES * thread_count():
+    if program.threads_share_sources and tiles <= _FEW_TILES * thread_count():
         wanted = max(threads_and_pieces(tiling.work)[1] // tiles, int(tiling.work // PIECE_WORK))
     if program.grouping is not None:
         wanted = min(wanted, sources // (16 * pass_.sizes[program.grouping.axis] + 1))

@@ -51,6 +51,8 @@ class Program(abc.ABC):
 
     # Whether the kernel adds each term exactly, so that tasks may cut the sources anywhere.
     adds_exactly: ClassVar[bool] = False
+    # Whether a part of the sources costs only its share of the work, so that threads gain by taking one each.
+    threads_share_sources: ClassVar[bool] = True
     # Whether the kernel follows a plan of the cells that each tile visits. If not, it finds its own sources.
     visits_tiles: ClassVar[bool] = True
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from ...stages import Stage
 from ..program import Program
+from .nearest import Nearest
 from .product import Product
 from .running import Running
 from .stream import Stream
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Running, Product, Stream)
+STRATEGIES: tuple[type[Program], ...] = (Running, Nearest, Product, Stream)
 
 
 def choose(stage: Stage) -> Program:
