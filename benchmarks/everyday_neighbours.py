@@ -66,6 +66,13 @@ def bench_neighbours():
     yield among_themselves("8 neighbours of 10⁵ points in 3-D", points, 8, 1)
     yield among_themselves("The nearest other point", points, 1, 0.5, others_only=True)
     yield among_themselves("64 neighbours", points, 64, 0.5)
+    lazy = cloud(points).assign(v=("p", rng.random(10**5))).v.chunk(p=2000)
+    yield speedup(
+        "The values at 8 neighbours, from 50 dask chunks",
+        lambda: lazy.einfold.fold(xf.min_by("v", XYZ, k=8), over="p").compute(scheduler="synchronous"),
+        lambda: lazy.compute(scheduler="synchronous").values[cKDTree(points).query(points, 8)[1]],
+        0.5,
+    )
     clusters = (
         rng.standard_normal((10**5, 3)) * 10.0 ** rng.integers(-6, 0, (10**5, 1)) + points[rng.integers(50, size=10**5)]
     )

@@ -9,12 +9,14 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import cKDTree
-from support import S, T, assert_same_bits, check, chunkings, many_tasks, random
+from support import S, T, assert_same_bits, check, chunkings, many_tasks, no_computing, random, watched
 
 import xeinfold as xf
 from benchmarks import peaks
 from benchmarks.everyday_neighbours import unit_vectors
 from xeinfold.run import recent
+from xeinfold.run.block import Block
+from xeinfold.schedule import blocks
 from xeinfold.tiling.strategies import nearest
 
 XY = xf.distance("x", "y")
@@ -71,13 +73,19 @@ def clouds(draw):
 FOLDS = {
     "distance": {"aggregate": xf.min_by("p", XY, k=11), "where": OTHERS},
     "missing values": {"aggregate": xf.min_by("v", SQUARES, k=3), "where": S("m") & T("m")},
-    "sphere": {"aggregate": xf.min_by("v", xf.great_circle()), "where": S("p") < T("p")},
+    "sphere": {
+        "aggregate": xf.min_by("v", xf.great_circle()),
+        "where": (S("p") < T("p")) & (xf.great_circle() <= 9000),
+    },
     "negated": {"aggregate": xf.max_by("p", -np.sqrt(FEATURES) / 3, k=2)},
     "keeps NaN": {"aggregate": xf.min(FEATURES), "where": OTHERS, "skipna": False},
     "a tree for each row": {
         "aggregate": xf.min(abs(S("moving") - T("moving")) + 2 * abs(xf.offset("i"))),
         "where": OTHERS,
     },
+    "same class": {"aggregate": xf.min_by("p", 1 + XY, k=2), "where": (S("i") == T("i")) & OTHERS},
+    "similarity": {"aggregate": xf.max_by("v", np.exp(-((abs(S("f") - T("f")) ** 1.5).sum("d") ** 0.2)), k=3)},
+    "radius": {"aggregate": xf.min_by("p", XY, k=5), "where": (XY < 200) & (FEATURES <= 4)},
     "periodic": {"aggregate": xf.min_by("p", abs(xf.offset("x32", period=50)), k=2)},
 }
 
@@ -88,7 +96,7 @@ FOLDS = {
 def test_a_search_picks_what_every_pair_gives(name, ds, data):
     arguments = {"over": "p", **FOLDS[name]}
     assert searches(ds, **arguments)
-    if name == "sphere":  # The reference's arc rounds otherwise, so it may part ties that the kernels do not.
+    if name in ("sphere", "similarity"):  # The reference rounds these otherwise, so it has other ties.
         with every_pair():
             assert not searches(ds, **arguments)
             expected = xf.fold(ds, **arguments)
@@ -137,10 +145,39 @@ def test_spellings_of_a_distance_search(key):
         assert not searches(ds, aggregate=aggregate, over="p")
 
 
+def test_rising_functions_of_a_distance_search():
+    ds, cubes = cloud(200), (abs(S("f") - T("f")) ** 3).sum("d")
+    for key in np.log(1 + XY), XY - 3, np.tanh(XY), cubes ** (1 / 3), -1 / (XY + 1), 1 - np.exp(-SQUARES), -(XY**-2.0):
+        assert searches(ds, aggregate=xf.min_by("v", key), over="p"), key
+        assert not searches(ds, aggregate=xf.max_by("v", key), over="p"), key
+    assert searches(ds, aggregate=xf.max_by("v", xf.gaussian(XY, 5, truncate=None)), over="p")
+    for key in (XY - 3) ** 2, np.log(XY - 1), -1 / (XY - 1), abs(np.log(XY)), np.sqrt(3 - XY), np.sin(XY), 0.5**XY:
+        assert not searches(ds, aggregate=xf.min_by("v", key), over="p"), key
+
+
+def test_a_narrow_mask_is_planned_only_if_its_labels_are_in_order():
+    shuffled, narrow = cloud(20_000), {"aggregate": xf.min(XY), "over": "p", "where": abs(S("p") - T("p")) < 200}
+    assert searches(shuffled, **narrow)
+    assert searches(shuffled, aggregate=xf.min(XY), over="p", where=XY < 0.01)
+    assert not searches(shuffled.sortby("p"), **narrow)
+
+
+def test_small_chunks_share_a_tree_and_are_read_once():
+    ds = cloud(20_000)
+    lazy, reads = watched(ds.v, {"p": 100, "row": 1})
+    with no_computing(), mock.patch.object(blocks, "TINY_BYTES", 0):
+        found = lazy.einfold.fold(xf.min_by("v", XY, k=2), over="p").isel(row=1)
+    expected = ds.v.einfold.fold(xf.min_by("v", XY, k=2), over="p").isel(row=1)
+    with mock.patch.object(Block, "run_all", autospec=True, side_effect=Block.run_all) as run:
+        assert_same_bits(found.compute(scheduler="synchronous"), expected)
+    assert sorted(reads) == [(1, chunk) for chunk in range(200)]
+    assert 1 < len({call.args[0].box for call in run.call_args_list}) < 20
+
+
 def test_other_folds_visit_pairs():
     ds = cloud(200)
     assert not searches(ds, aggregate=xf.min((S("x") - T("x")) ** 2 - (S("y") - T("y")) ** 2), over="p")
-    assert not searches(ds, aggregate=xf.min(XY), over="p", where=xf.window(XY, 5))
+    assert not searches(ds, aggregate=xf.min(XY), over="p", where=xf.window("x", 5))
     assert not searches(ds.isel(p=slice(100)), aggregate=xf.min(XY), over="p")
     assert not searches(ds.assign(f=(("p", "e"), random(200, 40))).rename(e="d"), aggregate=xf.min(FEATURES), over="p")
     wraps_around = ds.assign(n=ds.i * 2**40)

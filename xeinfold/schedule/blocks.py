@@ -83,6 +83,11 @@ class _Blocks:
         for axes, volume in self.program.least_volumes() if self.bytes() >= _WIDE_BYTES else ():
             self.join(axes, min(self.block_bytes // self.bytes(), volume // self.volume(axes)))
 
+    def join_few_targets(self) -> None:
+        targets = self.program.targets
+        wanted = self.program.least_targets(self.pass_.sizes) // self.volume(targets)
+        self.join(targets, min(self.block_bytes // self.bytes(), wanted))
+
     def join_tiny(self) -> None:
         if (together := min(TINY_BYTES // self.bytes(), self.count() // _FEWEST_BLOCKS)) > 2:
             together = min(together, int(_TASK_WORK * self.count() / max(self.pass_.tiling.work, 1)))
@@ -161,6 +166,7 @@ def scheduled(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int
     # No task can be smaller than one that reads one input chunk and writes one result chunk.
     floor = blocks.input_bytes() + blocks.result_bytes() * all(axis in blocks.chunks for axis in blocks.edges)
     blocks.join_thin()
+    blocks.join_few_targets()
     blocks.join_tiny()
     blocks.share_work()
     bands = [blocks.fit(band, max(limit, floor + limit // 2)) for band in in_bands(blocks.schedule(), chunk_edges)]

@@ -139,6 +139,10 @@ class Program(abc.ABC):
         """Sets of outputs, and the volume that a block needs along each to keep its vectors busy."""
         return [(self.lanes, FEWEST_LANES)] if self.targets else []
 
+    def least_targets(self, sizes: Sizes) -> int:
+        """The targets that a block needs, to outweigh what it spends on preparing the sources."""
+        return 0
+
     # Its bytes
 
     @abc.abstractmethod

@@ -145,7 +145,7 @@ class NearestKernel(Kernel):
     def _is_odd(self, site: Site, of_target: bool) -> Value:
         """Whether a point's coordinates could make a key NaN. A pair of other points has a number for its key."""
         is_odd = self.code.local(False, BOOL)
-        for coordinate in self.program.coordinates:
+        for coordinate in self.program.measured:
             with each_position(site, self.program.features_of(coordinate.offset)) as feature:
                 x = feature.value(coordinate.target if of_target else coordinate.source)
                 weight = abs(feature.value(coordinate.weight))

@@ -13,18 +13,18 @@ import numpy as np
 
 from ... import ir
 from ...ir import BOOL, I64, Axis, Expr
-from ...optimize.distances import Coordinate
+from ...optimize.distances import Coordinate, Inexact
 from ...tuning import TREE_FAN, TREE_LEAF
-from .. import elementary
+from .. import elementary, functions
 from ..code import Pointer, Value
 from ..expressions import Site
 from ..monoids import LAST
 from ..skeleton import Kernel
 from ..strided import Strided
-from .tree import MOST_LEVELS, Boxes, SourceTree, across_lanes
+from .tree import MOST_LEVELS, Boxes, SourceTree, across_lanes, each_position
 
 _ROW = 8  # of the best so far, in one vector
-_ARC_MARGIN = 256  # in units of the last place; an arc is not exactly monotonic
+_MARGIN = 256  # in units of the last place, for a function that is not exactly monotonic
 
 
 @dataclass(frozen=True)
@@ -120,38 +120,62 @@ class TreeSearch:
                         self._scan(target, boxes, box)
                     with above:
                         group = self.tree.first_groups[here - 1] + box
-                        inside = (boxes.firsts + group * TREE_FAN).load(TREE_FAN)
-                        remember(here - 1, box, self._best_keys(target, boxes, group), inside)
+                        nearest = self._nearest_points(target, boxes, group)
+                        key = nearest.value(self.program.key)
+                        best = key.is_nan().select(-LAST - 1, self._sortable(key))
+                        remember(here - 1, box, best, self._firsts_within(nearest, boxes, group))
 
-    def _best_keys(self, target: Site, boxes: Boxes, group: Value) -> Value:
-        """For each box of a group, a key that none of its sources can beat."""
-        program = self.program
+    def _nearest_points(self, target: Site, boxes: Boxes, group: Value) -> Site:
+        """A site with a lane for each box of a group, where the key is one that none of its sources can beat."""
+        code, program, placed = self.code, self.program, self.program.measured + self.program.limited
 
         def offset(coordinate: Coordinate, site: Site) -> Value:
             low, high = (ends[coordinate].load(group, site) for ends in (boxes.lows, boxes.highs))
             return _least_offset(coordinate, low, high, site)
 
-        def arc(node: Expr, site: Site) -> Value:
-            # A box that is one point gets that point's own key, so that ties among duplicates can be settled.
-            own = [c for c in program.coordinates if c.offset in ir.walk(node)]
-            lows = {c: boxes.lows[c].load(group, site) for c in own}
-            is_point = functools.reduce(Value.__and__, (lows[c].equals(boxes.highs[c].load(group, site)) for c in own))
-            near = site.value(node.args[0])
-            near = is_point.select(near, near * (1 - _ARC_MARGIN * float(np.finfo(node.dtype).eps)))
-            at_point = site.storing({c.source: functools.partial(boxes.lows[c].load, group) for c in own})
-            return elementary.arc(near, lambda: is_point.select(at_point.value(node.args[1]), 1 - near))
+        def is_point(node: Expr, site: Site) -> Value:
+            """A box that is one point gets that point's own key, so that ties among duplicates can be settled."""
+            so_far = code.local(True, BOOL, TREE_FAN)
+            for c in (c for c in placed if c.offset in ir.walk(node)):
+                with each_position(site, [a for a in boxes.lows[c].features if a not in site.index]) as feature:
+                    low, high = (ends[c].load(group, feature) for ends in (boxes.lows, boxes.highs))
+                    so_far.set(so_far.get() & low.equals(high))
+            return so_far.get()
 
-        stored: dict[Expr, Callable[[Site], Value]] = {
-            node: functools.partial(arc, node) for node in ir.walk(program.key) if node in self._arcs
-        }
-        stored |= {c.offset: functools.partial(offset, c) for c in program.coordinates}
-        key = target.at(spread=_InTreeOrder(frozenset(program.sources), TREE_FAN)).storing(stored).value(program.key)
-        return key.is_nan().select(-LAST - 1, self._sortable(key))
+        def arc(node: Expr, site: Site) -> Value:
+            near, is_exact = site.value(node.args[0]), is_point(node, site)
+            near = is_exact.select(near, near * (1 - _MARGIN * float(np.finfo(node.dtype).eps)))
+            at_point = site.storing({c.source: functools.partial(boxes.lows[c].load, group) for c in placed})
+            return elementary.arc(near, lambda: is_exact.select(at_point.value(node.args[1]), 1 - near))
+
+        def loosened(inexact: Inexact, site: Site) -> Value:
+            x, info = functions.emit(inexact.node, site), np.finfo(inexact.node.dtype)
+            margin = abs(x).at_most(float(info.max)) * (_MARGIN * float(info.eps)) + float(info.tiny)
+            loose = x - margin if inexact.rises else x + margin
+            # None of these functions changes its sign by rounding, and what reads it may need that sign.
+            return is_point(inexact.node, site).select(x, ((x >= 0) & (loose < 0)).select(0, loose))
+
+        stored: dict[Expr, Callable[[Site], Value]] = {node: functools.partial(arc, node) for node in self._arcs}
+        stored |= {inexact.node: functools.partial(loosened, inexact) for inexact in program.inexact}
+        stored |= {c.offset: functools.partial(offset, c) for c in placed}
+        return target.at(spread=_InTreeOrder(frozenset(program.sources), TREE_FAN)).storing(stored)
+
+    def _firsts_within(self, nearest: Site, boxes: Boxes, group: Value) -> Value:
+        """For each box of a group, its least number, or LAST if none of its sources can meet the mask."""
+        firsts = (boxes.firsts + group * TREE_FAN).load(TREE_FAN)
+        for coordinate in self.program.matched:
+            low, high = (ends[coordinate].load(group, nearest) for ends in (boxes.lows, boxes.highs))
+            wanted = nearest.value(coordinate.target)
+            firsts = ((low <= wanted) & (wanted <= high)).select(firsts, LAST)
+        for test in self.program.too_far:
+            firsts = nearest.value(test).select(LAST, firsts)
+        return firsts
 
     @functools.cached_property
-    def _arcs(self) -> set[Expr]:
+    def _arcs(self) -> list[Expr]:
         offsets = {coordinate.offset for coordinate in self.program.coordinates}
-        return {node for node in ir.walk(self.program.key, stop=offsets.__contains__) if node.op == "arc"}
+        nodes = ir.walk(self.program.key, *self.program.too_far, stop=offsets.__contains__)
+        return [node for node in nodes if node.op == "arc" and not node.axes.isdisjoint(self.program.sources)]
 
     def _scan(self, target: Site, boxes: Boxes, leaf: Value) -> None:
         code, program = self.code, self.program
