@@ -29,7 +29,7 @@ def fences(at_end):
     prepare, scratch = block.Block.prepare, block.Block.scratch
 
     def fence(arrays):
-        return [fenced(array, at_end) for array in arrays]
+        return [fenced(array, at_end) if isinstance(array, np.ndarray) else array for array in arrays]
 
     def fenced_prepare(self, *args):
         tiling, visits = self.tiling, self.tiling.visits
