@@ -33,6 +33,12 @@ WORTH_ORDERING = 128  # scattered points, above which they are summed along a cu
 CURVE_BITS = 13  # of each coordinate on that curve
 SCATTERED_JUMP = 1 / 32  # Points are scattered if the mean step between them is over this share of their extent.
 
+# Windows
+
+MOST_ARMS = 8  # ranges of sources in one window
+LEVEL_STEP = 64  # Sums of exponentials are held relative to exp of a multiple of this.
+LARGEST_EXPONENT = 2.0**48  # of a decay's rate × a label; beyond it, two floats cannot hold that product well enough
+
 # Tapers
 
 # The edge of a taper is moved by this share, since truncate × sigma may round to just under the offset that it means.

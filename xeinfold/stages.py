@@ -11,10 +11,12 @@ import numpy as np
 
 from . import ir
 from .arrays import Array, DType
-from .ir import F32, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
+from .ir import F32, FALSE, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
+from .ramp import stays_near
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by"]
-Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance"]
+Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance", "word"]
+Variance = tuple[int, ...]  # the numbers of the tallies Σw, Σwx and Σwx²
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Tally:
     dtype: DType = F32  # the least precision that will do
     digits: int = 3  # of the scaled accumulator
     k: int = 1
+    decays: bool = False  # Its terms are also weighed by the decay of the stage's window.
 
 
 class Total(Expr):
@@ -40,6 +43,7 @@ class Total(Expr):
     | seen, nonzero | Whether an extreme was found; whether a sum differs from 0 |
     | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
     | variance | From the tallies Σw, Σwx and Σwx². Its argument, if it has one, is `ddof`. |
+    | word | One word of a window's state, by its number, for a later stage to merge |
     """
 
     detail: tuple[Reading, tuple[int, ...]]
@@ -60,6 +64,37 @@ class Total(Expr):
 class Result:
     expr: Expr
     ranks: int = 0  # the length of a last axis, of the best k
+
+
+def variances_in(results: tuple[Result, ...]) -> tuple[Variance, ...]:
+    totals = (node for node in ir.walk(*ir.exprs_in(results)) if isinstance(node, Total))
+    return tuple(dict.fromkeys(total.tallies for total in totals if total.reading == "variance"))
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A range of the sorted sources that moves along with the target."""
+
+    # Where it starts and ends, counted from the target's position. None if that differs from target to target …
+    offsets: tuple[Variable, Variable] | None
+    # … and then these hold for the sources before it, and for those after it.
+    too_early: Expr = FALSE
+    too_late: Expr = FALSE
+    # A decay is exp(rate × (the target's label − the source's) + lead).
+    rate: Variable | None = None
+    lead: Variable | None = None
+
+
+@dataclass(frozen=True)
+class Window:
+    """The sources that each target takes, as arms that do not overlap. A window that wraps around has several."""
+
+    target: Axis
+    arms: tuple[Arm, ...]
+    span: Variable  # Its one axis is as long as the longest arm can be, so that kernels get that length as a size.
+    decaying_labels: tuple[Expr, ...] = ()  # the target's and the source's
+    is_running: bool = False  # It starts at the first source, and never shrinks from one target to the next.
+    states: tuple[Variable, ...] = ()  # The sources may be the states that an earlier window left, word by word.
 
 
 class Order:
@@ -85,14 +120,14 @@ class Stage:
     targets: frozenset[Axis]
     mask: Expr = TRUE  # reads labels alone, so that it can be planned
     grouping: Grouping | None = None
-    stops: Variable | None = None  # in place of a mask: each target takes the sources before its stop
+    window: Window | None = None  # the same pairs as `mask`, in a form that a kernel can slide along
+    spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read from this one's states
     order: Order | None = None
     scattered_targets: bool = False  # Their order then depends on the chunks, so their tiles must decide no bits.
 
     @property
-    def takes_variance(self) -> bool:
-        nodes = ir.walk(*ir.exprs_in(self.results))
-        return any(isinstance(node, Total) and node.reading == "variance" for node in nodes)
+    def variances(self) -> tuple[Variance, ...]:
+        return self.spreads or variances_in(self.results)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +147,15 @@ class Taken(Pending):
     order: Array
 
 
+def is_reversal(order: Array) -> bool:
+    return stays_near(order, len(order) - 1, -1)
+
+
 def taken(array: Array, axis: int, order: Array) -> Array:
     """`array`, which may be lazy, with one of its axes put in `order`. The dimensions of `order` replace that axis."""
     flat = order.ravel()
-    is_reversal = len(flat) == array.shape[axis] and np.array_equal(flat, np.arange(len(flat))[::-1])
-    picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_reversal else flat)]
+    is_backwards = len(flat) == array.shape[axis] and is_reversal(flat)
+    picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_backwards else flat)]
     return picked.reshape((*array.shape[:axis], *order.shape, *array.shape[axis + 1 :]))
 
 

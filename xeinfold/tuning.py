@@ -5,3 +5,5 @@ COLUMNS = 256  # that share one tile of weights
 REGISTER_ROWS = 6  # columns or sources whose sums are held in registers at once
 PADDING = 16  # spare entries after a row: at least a vector, which also keeps rows off the same cache sets
 TREE_LEAF, TREE_FAN = 16, 8  # sources in a leaf of the tree of nearest neighbours, and boxes in a larger box
+SUFFIX_CHUNK = 512  # suffixes of a window that are held at once
+WINDOW_VECTOR = 8  # lanes in a vector of the window kernel

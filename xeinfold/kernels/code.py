@@ -103,6 +103,10 @@ class Value:
     def rounded_up(self, step: int) -> Value:
         return (self + (step - 1)) // step * step
 
+    def bit_length(self) -> Value:
+        """Of an int64 scalar, read as unsigned."""
+        return 64 - self.like(self.code.call("llvm.ctlz.i64", self.ll.type, self.ll, ll.IntType(1)(0)))
+
     def is_nan(self) -> Value:
         return self.differs(self)
 
@@ -310,6 +314,12 @@ class Code:
 
     def local(self, first: Value | float, dtype: DType = I64, width: int = 1) -> Local:
         return Local(first if isinstance(first, Value) else self.value(first, dtype, width))
+
+    def stack(self, dtype: DType, count: int) -> Pointer:
+        """A few elements that nothing else can point to, so that they can end up in registers."""
+        with self.at_entry():
+            slot = self.builder.alloca(ll.ArrayType(llvm_type(dtype), count))
+            return Pointer(self, self.builder.bitcast(slot, ADDRESS), dtype)
 
     def when(self, condition: Value, likely: bool | None = None) -> contextlib.AbstractContextManager[None]:
         manager: contextlib.AbstractContextManager[None] = self.builder.if_then(condition.ll, likely)

@@ -33,6 +33,7 @@ _SETTINGS = ("OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX")  # those of
 _SOURCE = (
     "kernels/**/*.py",
     "catalog/monoids.py",
+    "catalog/plain.py",
     "tiling/program.py",
     "tiling/strategies/*.py",
     "rounding.py",

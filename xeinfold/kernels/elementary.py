@@ -66,6 +66,11 @@ def small_to_float(n: Value) -> Value:
     return (n + _ROUNDER_BITS).bits(F64) - ROUNDER
 
 
+def small_to_integer(x: Value) -> Value:
+    """For a whole number with |x| < 2⁵¹."""
+    return (x + ROUNDER).bits(I64) - _ROUNDER_BITS
+
+
 def power_of_two(n: Value) -> Value:
     """For −1022 ≤ n ≤ 1023."""
     return ((n + 1023) << 52).bits(F64)
@@ -90,17 +95,22 @@ def _exp_near_zero(r: Value) -> Value:
 def exp_in_range(x: Value) -> Value:
     """exp(x), where that is a normal number.
 
-    One part of ln 2 is precise enough: the error grows with
-
-    x
-
-    , but only as the result itself shrinks.
+    One part of ln 2 is precise enough: the error grows with |x|, but only as the result itself shrinks.
     """
     info, fma = np.finfo(x.dtype), x.code.fma
     rounder = 1.5 * 2.0**info.nmant + info.maxexp - 1
     rounded = fma(x, 1 / LN2[0], rounder)
     r = fma(rounded - rounder, -LN2[0], x)
     return _exp_near_zero(r) * (rounded.bits(I32 if x.dtype == F32 else I64) << info.nmant).bits(x.dtype)
+
+
+def exp_of_modest(x: Value, correction: Value | None) -> Value:
+    """exp(x + correction) in float64, to the last place, for |x| < 700 and a correction that is far smaller than 1."""
+    fma = x.code.fma
+    rounded = fma(x, 1 / LN2[0], ROUNDER + 1023)
+    whole = rounded - (ROUNDER + 1023)
+    r = fma(whole, -LN2[1], fma(whole, -LN2[0], x))
+    return _exp_near_zero(r if correction is None else r + correction) * (rounded.bits(I64) << 52).bits(F64)
 
 
 def decay(x: Value) -> Value:

@@ -10,14 +10,16 @@ from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
 from ..tiling.strategies.stream import Stream
 from .nearest.kernel import NearestKernel
+from ..tiling.strategies.windowed import Windowed
 from .product.kernel import ProductKernel
-from .running import RunningKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
+from .window.kernel import WindowKernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
-    Running: RunningKernel,
     Nearest: NearestKernel,
+    Running: WindowKernel,
+    Windowed: WindowKernel,
     Product: ProductKernel,
     Stream: StreamKernel,
 }

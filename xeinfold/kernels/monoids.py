@@ -33,12 +33,12 @@ class MonoidCode:
         """Add a leaf's result in plain floats, which is relative to exp(`peak`)."""
         raise NotImplementedError
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         raise NotImplementedError
 
     def merge(self, state: State, other: State) -> None:
         def body(code: Code, a: Pointer, b: Pointer) -> None:
-            self._merge(State(a, state.width), State(b, state.width))
+            self.merge_inline(State(a, state.width), State(b, state.width))
 
         key = ("merge", type(self).__name__, self.words, state.width)
         state.address.code.outlined(key, body, state.address, other.address)
@@ -60,7 +60,7 @@ class PairCount(MonoidCode):
     def deposit_leaf(self, state: State, partial: Value, peak: Value | None) -> None:
         state[0] = state[0] + partial.to(I64)
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         state[0] = state[0] + other[0]
 
     def scaled(self, state: State) -> Scaled:
@@ -83,7 +83,7 @@ class IntegerSum(MonoidCode):
         low = admitted.select(x.to(I64), 0)
         self._add(state, low, low >> 63 if x.dtype.kind == "i" else 0)
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         self._add(state, other[0], other[1])
 
     def scaled(self, state: State) -> Scaled:
@@ -144,7 +144,7 @@ class RealSum(MonoidCode):
             factor, exponent, level = scale_of(peak)
             self.accumulator.deposit(state, partial * factor, exponent, level)
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         self.accumulator.merge(state, other)
 
     def scaled(self, state: State) -> Scaled:
@@ -197,7 +197,7 @@ class BestKey(_Ordered):
         """Fill a cleared state with the pair that is known to be the best."""
         state[0], state[1] = key, 1
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         state[0], state[1] = state[0].at_most(other[0]), state[1] | other[1]
 
     def value(self, state: State, rank: Value, dtype: DType) -> Value:
@@ -243,7 +243,7 @@ class Best(_Ordered):
         slot = state.after(rank * 3)
         slot[0], slot[1], slot[2] = key, site.value(position), _as_word(site.value(value))
 
-    def _merge(self, state: State, other: State) -> None:
+    def merge_inline(self, state: State, other: State) -> None:
         code = state.address.code
         with code.loop(0, self.words, 3) as place:
             with code.when(((other[place] <= state[self.words - 3]) & other[place + 1].differs(LAST)).any()):

@@ -30,6 +30,7 @@ from .monoids import IntegerSum, RealSum, monoid
 from .strided import Stretch, Strided, TilePositions
 
 _ALIGNMENT = 64
+_STEPS_UNASKED = 4096
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,15 @@ class Kernel:
         return longest.get()
 
     @contextlib.contextmanager
+    def uncancelled(self, start: Value, stop: Value) -> Iterator[Value]:
+        """A loop that asks now and then whether the call is cancelled, and then skips the rest."""
+        code = self.code
+        with code.loop(start, stop, _STEPS_UNASKED) as first:
+            with code.when(self._frame[HEADER.index("cancelled")].equals(0)):
+                with code.loop(first, (first + _STEPS_UNASKED).at_most(stop)) as position:
+                    yield position
+
+    @contextlib.contextmanager
     def runs(self, site: Site, length: Value) -> Iterator[Run]:
         """Loop over the cells that the plan lists for this tile."""
         code, offsets, edges = self.code, self.table("offsets"), self.table("edges")
@@ -237,7 +247,7 @@ class Kernel:
 
     def finish_states(self, site: Site, states: Sequence[State]) -> None:
         with self.code.when(self.header["finishes"].differs(0)):
-            self.finish(site, _ExactTotals(self, states))
+            self.finish(site, ExactTotals(self, states))
 
     def finish(self, site: Site, totals: Totals) -> None:
         """Write the results for the targets at `site`."""
@@ -287,8 +297,8 @@ class Totals:
         return first.value().to(node.dtype)
 
 
-class _ExactTotals(Totals):
-    def __init__(self, kernel: Kernel, states: Sequence[State]) -> None:
+class ExactTotals(Totals):
+    def __init__(self, kernel: Kernel, states: Sequence[State] | Mapping[int, State]) -> None:
         super().__init__()
         self.kernel, self.states = kernel, states
 

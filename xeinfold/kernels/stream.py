@@ -54,8 +54,7 @@ class StreamKernel(Kernel):
         self.fold_sources(site)
         with self.vectors() as at, code.loop(0, self.groups) as group:
             self.export(outputs(at, group), self.split(self.state(at, group)))
-            if program.carried_along is None:
-                self.finish_states(outputs(at, group), self.split(self.state(at, group)))
+            self.finish_states(outputs(at, group), self.split(self.state(at, group)))
 
     def fold_sources(self, site: Site) -> None:
         if self.program.along_sources:

@@ -112,15 +112,19 @@ class TilePositions:
         self._capacity = capacity
         self.spare = allocate(I64, width)
         self.count = code.value(1, I64)
+        self.varying = frozenset(axes)  # the axes along which the lanes differ
+        self.stores_dead_lanes = False  # They repeat the last lane, so storing them saves a loop and does no harm.
 
-    def fill(self, starts: Mapping[Axis, Value], stops: Mapping[Axis, Value], padding: int) -> None:
+    def fill(
+        self, starts: Mapping[Axis, Value], stops: Mapping[Axis, Value], padding: int, step: Value | int = 1
+    ) -> None:
         """Make the tables, with at least `padding` dead entries if there is room."""
         code, width = self.code, self.width
         filled = code.local(0)
         with ExitStack() as loops:
             index = {axis: loops.enter_context(code.loop(starts[axis], stops[axis])) for axis in self.axes}
             for axis, table in self.indices.items():
-                table[filled.get()] = index[axis]
+                table[filled.get()] = index[axis] * step
             filled.set(filled.get() + 1)
         self.count = filled.get()
         end = (self.count + padding).rounded_up(width).at_most(self._capacity)
@@ -161,7 +165,7 @@ class Stretch:
 
     @property
     def axes(self) -> frozenset[Axis]:
-        return frozenset(self.box.axes)
+        return self.box.varying
 
     @property
     def width(self) -> int:
@@ -197,9 +201,13 @@ class Stretch:
             with contiguous:
                 address.moved(offsets[0]).store(value, self.width)
             with scattered:
-                spare.store(value, self.width)
-                with code.loop(0, (box.count - self.at).at_most(self.width)) as lane:
-                    address.moved(offsets[lane]).store(spare[lane])
+                if box.stores_dead_lanes:
+                    for number in range(self.width):
+                        address.moved(offsets[number]).store(value.lane(number))
+                else:
+                    spare.store(value, self.width)
+                    with code.loop(0, (box.count - self.at).at_most(self.width)) as lane:
+                        address.moved(offsets[lane]).store(spare[lane])
 
 
 class ReadAhead:

@@ -12,13 +12,16 @@ import numpy as np
 from .. import ir
 from ..arrays import Array
 from ..ir import F64, I64, Axis, Expr, Variable
+from ..ramp import Ramp
 from ..rounding import CURVE_BITS, SCATTERED_JUMP, WORTH_ORDERING
-from ..stages import Order, Stage, Taken, taken
+from ..stages import Order, Stage, Taken, is_reversal, taken
 from .derived import Derived
 
 
 def _in_order(variable: Variable, axis: Axis, order: Order) -> Variable:
     place = variable.dims.index(axis)
+    if isinstance(variable.data, Ramp) and is_reversal(order.stored_at):
+        return Variable(variable.data.sliced(slice(None, None, -1)), variable.dims, variable.dtype, variable.label)
     data = (
         taken(variable.values, place, order.stored_at)
         if variable.label
@@ -32,6 +35,15 @@ def reordered(stage: Stage, axis: Axis, order: Order, derived: Derived) -> Stage
         return derived(_in_order, node, axis, order) if isinstance(node, Variable) and axis in node.dims else node
 
     return ir.rewritten(stage, rule, ("variable",))
+
+
+def reversal(size: int) -> Order:
+    return Order(np.arange(size)[::-1])
+
+
+def within_chunks(order: Array, chunks: Sequence[int]) -> Array:
+    """As near to `order` as can be, if no position may leave its chunk."""
+    return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")] if chunks else order
 
 
 def _curve_order(coordinates: list[Array]) -> Array | None:
@@ -61,9 +73,7 @@ def _order_of_points(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> O
     # A missing time is stored as the least int64, which must not count as a jump between neighbours.
     gaps = np.iinfo(I64).min
     order = _curve_order([np.where(v.values == gaps, np.nan, v.values) if v.dtype == I64 else v.values for v in labels])
-    if order is not None and chunks:
-        order = order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")]
-    return None if order is None else Order(order)
+    return None if order is None else Order(within_chunks(order, chunks))
 
 
 def neighbours_together(

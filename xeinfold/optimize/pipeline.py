@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ..ir import Chunks, Fold, Pending
-from ..stages import Produced, Taken
+from ..ir import Axis, Chunks, Fold, Pending
+from ..stages import Order, Produced, Stage, Taken
 from . import rewrite
 from .derived import Derived
 from .inner import staged
 from .lowering import lower
 from .ordering import neighbours_together
-from .running import as_running
 from .two_steps import by_label, separated
+from .windows import as_windowed
 
 
-def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
-    stage = lower(staged(rewrite.optimized(fold)))
-    stage, orders = as_running(stage, derived) or neighbours_together(by_label(stage, derived), chunks, derived)
-    stage = separated(stage)
+def _in_stored_order(stage: Stage, orders: Mapping[Axis, Order]) -> Pending:
     result: Pending = Produced(stage)
     for axis, order in orders.items():
         result = Taken(result, stage.outputs.index(axis), order.place_of)
     return result
+
+
+def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
+    def sliding(stage: Stage) -> Stage:
+        """For one pass of a box, whose targets must keep their order."""
+        found = as_windowed(stage, chunks, derived)
+        return stage if found is None or found[1] else found[0]
+
+    stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
+    if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:
+        return _in_stored_order(*windowed)
+    stage, orders = neighbours_together(stage, chunks, derived)
+    return _in_stored_order(separated(stage, sliding), orders)
 
 
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Pending]:

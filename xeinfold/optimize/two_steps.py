@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,13 @@ from ..ir import BOOL, F32, F64, I64, Axis, Expr, Grouping, Variable, call, cast
 from ..rounding import WORTH_GROUPING
 from ..stages import Produced, Result, Stage, Tally, Total
 from .derived import Derived
-from .labels import is_ascending
+from .labels import direction_of
+
+Finish = Callable[[Stage], Stage]
+
+
+def _unchanged(stage: Stage) -> Stage:
+    return stage
 
 
 def distributed(tally: Tally) -> Tally:
@@ -32,7 +38,7 @@ def distributed(tally: Tally) -> Tally:
     return replace(tally, conditions=tuple(dict.fromkeys(conditions)), operands=factors)
 
 
-def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis]]:
+def components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis]]:
     """`axes` in groups that are as small as they can be, such that no expression reads two groups."""
     found: list[frozenset[Axis]] = []
     for expr in exprs:
@@ -43,7 +49,7 @@ def _components(exprs: list[Expr], axes: frozenset[Axis]) -> list[frozenset[Axis
 
 def _sums_in_two_steps(stage: Stage, tallies: Sequence[Tally]) -> bool:
     """Whether each tally can be taken of partial results, with its factors that read targets applied later."""
-    if stage.grouping or stage.takes_variance:
+    if stage.grouping or stage.variances:
         return False
     return all(
         tally.score is None if plus == "sum" else plus and tally.operands[0].axes.isdisjoint(stage.targets)
@@ -56,7 +62,12 @@ def _pairwise(stage: Stage, tallies: Sequence[Tally]) -> list[Expr]:
 
 
 def _in_two_steps(
-    stage: Stage, tallies: Sequence[Tally], later: Collection[Expr], early: Stage, sources: tuple[Axis, ...]
+    stage: Stage,
+    tallies: Sequence[Tally],
+    later: Collection[Expr],
+    early: Stage,
+    sources: tuple[Axis, ...],
+    finished: Finish = _unchanged,
 ) -> Stage:
     """`stage` as two: an early stage that makes partial results, and the returned one that folds them over `sources`.
 
@@ -87,7 +98,7 @@ def _in_two_steps(
     )
     if early.grouping:  # The stream kernel tests a whole term for NaN, not factor by factor.
         early = replace(early, tallies=tuple(_joined(tally) for tally in early.tallies))
-    early = separated(early)
+    early = finished(early) if len(early.sources) == 1 else separated(early, finished)
     late = tuple(
         replace(
             tally,
@@ -110,28 +121,29 @@ def _joined(tally: Tally) -> Tally:
     return replace(tally, skip_nan=False) if product is None else replace(tally, operands=(product,))
 
 
-def _with_sources_for_targets(stage: Stage, targets: Collection[Axis], sources: tuple[Axis, ...]) -> tuple[Axis, ...]:
+def with_sources_for_targets(stage: Stage, targets: Collection[Axis], sources: tuple[Axis, ...]) -> tuple[Axis, ...]:
     return tuple(dict.fromkeys(new for axis in stage.outputs for new in (sources if axis in targets else (axis,))))
 
 
-def separated(stage: Stage) -> Stage:
+def separated(stage: Stage, finished: Finish = _unchanged) -> Stage:
     """Σᵢⱼ a(i′, i)·b(j′, j)·x(i, j) = Σⱼ b(j′, j) Σᵢ a(i′, i)·x(i, j), and likewise for min and max.
 
-    Weights that factor by axis are applied one factor at a time, each in a stage of its own.
+    Weights that factor by axis are applied one factor at a time, each in a stage of its own. `finished` gets each
+    of those stages.
     """
     if len(stage.sources) < 2 or len(stage.targets) < 2:
         return stage
     tallies = [distributed(tally) for tally in stage.tallies]
     pairwise = _pairwise(stage, tallies)
-    parts = _components(pairwise, stage.targets | set(stage.sources))
+    parts = components(pairwise, stage.targets | set(stage.sources))
     if len(parts) < 2 or not _sums_in_two_steps(stage, tallies) or not all(part - stage.targets for part in parts):
         return stage
     last = max(parts, key=lambda part: max(stage.sources.index(axis) for axis in part - stage.targets))
     sources = tuple(axis for axis in stage.sources if axis in last)
     others = tuple(axis for axis in stage.sources if axis not in last)
-    early = Stage((), (), others, _with_sources_for_targets(stage, last, sources), stage.targets - last)
-    late = _in_two_steps(stage, tallies, [e for e in pairwise if e.axes & last], early, sources)
-    return replace(late, targets=stage.targets & last)
+    early = Stage((), (), others, with_sources_for_targets(stage, last, sources), stage.targets - last)
+    late = _in_two_steps(stage, tallies, [e for e in pairwise if e.axes & last], early, sources, finished)
+    return finished(replace(late, targets=stage.targets & last))
 
 
 def _grouped_by(labels: Variable) -> tuple[Grouping, Variable]:
@@ -152,7 +164,7 @@ def by_label(stage: Stage, derived: Derived) -> Stage:
     (source,), tallies = stage.sources, [distributed(tally) for tally in stage.tallies]
     pairwise = _pairwise(stage, tallies)
     labels = [variable for variable in ir.variables(*pairwise) if source in variable.dims]
-    if len(labels) != 1 or not labels[0].label or labels[0].dims != (source,) or is_ascending(labels[0].values):
+    if len(labels) != 1 or not labels[0].label or labels[0].dims != (source,) or direction_of(labels[0]):
         return stage
     grouping, grouped = derived(_grouped_by, labels[0])
     if (groups := grouping.axis).size * 2 > source.size or not _sums_in_two_steps(stage, tallies):
@@ -161,7 +173,7 @@ def by_label(stage: Stage, derived: Derived) -> Stage:
         (),
         (),
         stage.sources,
-        _with_sources_for_targets(stage, stage.targets, (groups,)),
+        with_sources_for_targets(stage, stage.targets, (groups,)),
         frozenset(),
         grouping=grouping,
     )

@@ -16,7 +16,7 @@ from ..options import OPTIONS
 from ..ramp import Ramp
 from ..schedule.threads import PIECE_WORK, source_parts, threads_and_pieces
 from ..tiling.passes import Pass
-from ..tiling.ranges import Box, Part, boxes, input_view
+from ..tiling.ranges import Box, Part, between, boxes, input_view, regular_edges
 from .block import Block, result_arrays, state_array
 
 Item = TypeVar("Item")
@@ -115,8 +115,9 @@ class _InMemory:
         lanes = math.prod(self.pass_.tiling.extents[axis] for axis in program.lanes)
         targets = _RUNNING_TERMS // max(lanes, 8)
         steps = [targets if n == along else max(size, 1) for n, size in enumerate(self.shape)]
-        for box in boxes(self.shape, steps):
-            block = self.block(box, program.sources_added(self.pass_.labels, box))
+        taken = program.sources_taken(self.pass_.labels, self.pass_.sizes, regular_edges(self.shape[along], targets))
+        for number, box in enumerate(boxes(self.shape, steps)):
+            block = self.block(box, (between(*taken[number : number + 2]),))
             state = None if box[along][1] == self.shape[along] else state_array(self.pass_.recipe, self.shape)
             block.prepare([result[tuple(slice(*bounds) for bounds in box)] for result in self.results], carried, state)
             _run_tiles(block)

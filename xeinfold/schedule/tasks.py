@@ -16,7 +16,19 @@ from ..ir import Axis, Labels, Variable
 from ..stages import Order
 from ..tiling.passes import Recipe
 from ..tiling.program import Program
-from ..tiling.ranges import Box, Edges, Part, Ranges, box_extents, by_interval, extents, joined, length, longest
+from ..tiling.ranges import (
+    Box,
+    Edges,
+    Part,
+    Ranges,
+    between,
+    box_extents,
+    by_interval,
+    extents,
+    joined,
+    length,
+    longest,
+)
 from ..tuning import COLUMNS
 from .pieces import Chunked, Gather
 from .reach import BlockReach, Place, ScatteredReach
@@ -173,10 +185,17 @@ class Schedule:
     def box(self, place: Place) -> Box:
         return tuple((int(edges[place[axis]]), int(edges[place[axis] + 1])) for axis, edges in self.blocks.items())
 
+    @functools.cached_property
+    def _sources_taken(self) -> Array:
+        program = self.recipe.program
+        assert program.carried_along is not None
+        return program.sources_taken(self.labels, self.sizes, self.blocks[program.carried_along])
+
     def job(self, place: Place) -> Job:
         program, box = self.recipe.program, self.box(place)
         if program.carried_along is not None:
-            return Job(place, box, ((program.sources_added(self.labels, box),),))
+            number = place[program.carried_along]
+            return Job(place, box, (((between(*self._sources_taken[number : number + 2]),),),))
         key = tuple(place[axis] for axis in self.reach.axes)
         if key not in self._known:
             self._known[key] = self._chains(self.reach.of(place))

@@ -16,7 +16,6 @@ from ..ramp import Ramp
 from ..rounding import RUN
 from ..stages import Result, Stage, Tally, Total
 from ..tuning import FEWEST_LANES
-from .ranges import Box, Part
 
 Sizes = Mapping[Axis, int]
 Leaf = tuple[int, ...]  # its extent along each source axis
@@ -121,8 +120,8 @@ class Program(abc.ABC):
         """The output along which each block starts from the state that the block before it ends with."""
         return None
 
-    def sources_added(self, labels: Labels, box: Box) -> Part:
-        """The sources that the block of `box` adds to the state that is carried to it."""
+    def sources_taken(self, labels: Labels, sizes: Sizes, targets: Array) -> Array:
+        """For each number in `targets`, how many sources the state holds after so many targets."""
         raise NotImplementedError
 
     @property

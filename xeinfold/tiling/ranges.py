@@ -22,6 +22,10 @@ def whole(size: int) -> Ranges:
     return ((0, size),) * bool(size)
 
 
+def between(start: int, stop: int) -> Ranges:
+    return ((int(start), int(stop)),) * bool(start < stop)
+
+
 def regular_edges(size: int, step: int) -> Array:
     return np.append(np.arange(0, size, step), size)
 

@@ -8,9 +8,10 @@ from .nearest import Nearest
 from .product import Product
 from .running import Running
 from .stream import Stream
+from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Running, Nearest, Product, Stream)
+STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Product, Stream)
 
 
 def choose(stage: Stage) -> Program:

@@ -119,7 +119,7 @@ class Product(Pairwise):
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
-        if stage.grouping is not None or stage.takes_variance or not all(map(float_plus, stage.tallies)):
+        if stage.grouping is not None or stage.variances or not all(map(float_plus, stage.tallies)):
             return None
         program = cls.across_outputs(stage)
         tallies = [distributed(tally) for tally in program.tallies]

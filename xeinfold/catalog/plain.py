@@ -1,0 +1,72 @@
+"""Plain states: how a window holds its tallies.
+
+A window adds its terms in one fixed order, so floats give the same bits each time and it needs no scaled accumulator.
+`kernels/window/states` has an emitter for each kind.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..rounding import DIGITS
+from ..stages import Tally, Variance
+from .monoids import float_plus, state_words
+
+PlainKind = Literal["sum", "spread", "extreme", "exact"]
+
+
+@dataclass(frozen=True)
+class PlainState:
+    """
+    | Kind | Holds |
+    |---|---|
+    | sum | A count or a sum |
+    | spread | One of the values, and Σw, Σwd and Σwd² of the differences d from it |
+    | extreme | The least or the greatest float, or NaN |
+    | exact | The state of the tally's own monoid |
+    """
+
+    kind: PlainKind
+    tally: Tally  # of a spread, that of Σwx
+    numbers: tuple[int, ...]  # of the tallies that it stands for
+
+    @property
+    def has_level(self) -> bool:
+        """Whether its sums are relative to exp(level), which keeps them in range whatever the scores."""
+        return self.tally.score is not None or self.tally.decays
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.has_level or len(self.tally.operands) > 1
+
+    @property
+    def floats_in_a_sum(self) -> int:
+        """Two where rounding errors must be kept: for float64 results, and where weights may make squares cancel."""
+        if self.kind == "spread":
+            return 2 if self.is_weighted or self.tally.dtype.itemsize == 8 else 1
+        return 2 if self.tally.kind == "real" and self.tally.digits > DIGITS[4] else 1
+
+    @property
+    def words(self) -> int:
+        sums = self.floats_in_a_sum
+        if self.kind == "spread":
+            return self.has_level + 1 + (sums if self.is_weighted else 1) + 2 * sums
+        return {"sum": self.has_level + sums, "extreme": 1, "exact": state_words(self.tally)}[self.kind]
+
+
+def plain_states(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:
+    states = [PlainState("spread", tallies[numbers[1]], numbers) for numbers in variances]
+    covered = {number for weight, first, second in variances for number in (weight, first, second)}
+    for number, tally in enumerate(tallies):
+        if number not in covered:
+            plus = float_plus(tally)
+            states.append(
+                PlainState("exact" if plus is None else "sum" if plus == "sum" else "extreme", tally, (number,))
+            )
+    return states
+
+
+def plain_words(tallies: Sequence[Tally], variances: Sequence[Variance]) -> int:
+    return sum(state.words for state in plain_states(tallies, variances))

@@ -1,0 +1,1 @@
+"""The emitter of the windowed and running strategies."""

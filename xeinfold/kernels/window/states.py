@@ -1,0 +1,244 @@
+"""The plain states of `catalog/plain` as code. A state is a list of vectors, one for each of its words."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...catalog.plain import PlainKind, PlainState
+from ...ir import F64, I64
+from ...rounding import LEVEL_STEP
+from .. import elementary
+from ..accumulator import State
+from ..code import Code, Pointer, Value
+from ..expressions import Site
+from ..monoids import monoid
+from .wide import Wide
+
+Words = list[Value]  # float64, whatever their bits mean
+
+
+@dataclass(frozen=True)
+class Weight:
+    """exp(score), as `factor`·exp(`level`). Levels are multiples of LEVEL_STEP, so that most terms share one."""
+
+    level: Value
+    factor: Value
+
+    @classmethod
+    def of(cls, score: Wide) -> Weight:
+        level = score.high.code.intrinsic("rint", score.high * (1 / LEVEL_STEP)) * LEVEL_STEP
+        return cls(level, elementary.exp_of_modest(score.high - level, score.low))
+
+
+def _lowered(sums: Words, level: Value, top: Value) -> Words:
+    """Sums that are relative to exp(`level`), relative to exp(`top`), which is no less."""
+    code, fall = level.code, level - top
+    is_far = (fall < -LEVEL_STEP) & level.differs(-np.inf)
+    factor = code.local(level.equals(top).select(1, math.exp(-LEVEL_STEP), F64))
+    with code.when(is_far.any(), likely=False):
+        factor.set(is_far.select(elementary.decay(fall), factor.get()))
+    # A weight that underflowed is still not 0 to an infinite value.
+    return [total.is_finite().select(total * factor.get(), total) for total in sums]
+
+
+def _at_one_level(a_level: Value, a: Words, b_level: Value, b: Words) -> tuple[Value, Words, Words]:
+    code, top = a_level.code, a_level.at_least(b_level)
+    held = [[code.local(total) for total in sums] for sums in (a, b)]
+    for level, sums, results in zip((a_level, b_level), (a, b), held, strict=True):
+        with code.when((level.differs(top) & level.differs(-np.inf)).any()):
+            for result, total in zip(results, _lowered(sums, level, top), strict=True):
+                result.set(total)
+    first, second = ([result.get() for result in results] for results in held)
+    return top, first, second
+
+
+class PlainCode(abc.ABC):
+    def __init__(self, plain: PlainState, code: Code, width: int, spare: Pointer) -> None:
+        """`spare` has room for two states."""
+        self.plain, self.tally, self.code, self.width, self.spare = plain, plain.tally, code, width, spare
+
+    def constant(self, number: float) -> Value:
+        return self.code.value(number, F64, self.width)
+
+    @abc.abstractmethod
+    def empty(self) -> Words: ...
+
+    @abc.abstractmethod
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        """`state` with the term at `site`."""
+
+    @abc.abstractmethod
+    def merged(self, first: Words, second: Words) -> Words: ...
+
+
+class ExtremeCode(PlainCode):
+    def empty(self) -> Words:
+        return [self.constant(np.nan)]
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        x = site.holds(self.tally.conditions).select(site.value(self.tally.operands[0]).to(F64), np.nan)
+        return self.merged(state, [x])
+
+    def merged(self, first: Words, second: Words) -> Words:
+        (a,), (b,) = first, second
+        return [a.is_nan().select(b, a.at_most(b) if self.tally.kind == "min" else a.at_least(b))]
+
+
+class ExactCode(PlainCode):
+    """Integers and the best k do not round, so their monoids serve as they are."""
+
+    def in_memory(self, words: Words, number: int = 0) -> State:
+        state = State(self.spare + number * self.plain.words * self.width, self.width)
+        for place, word in enumerate(words):
+            state[place] = word.bits(I64)
+        return state
+
+    def _words(self, state: State) -> Words:
+        return [state[place].bits(F64) for place in range(self.plain.words)]
+
+    def empty(self) -> Words:
+        monoid(self.tally).clear(state := self.in_memory([]))
+        return self._words(state)
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        admitted = site.holds(self.tally.conditions).spread(self.width)
+        monoid(self.tally).deposit(held := self.in_memory(state), admitted, site)
+        return self._words(held)
+
+    def merged(self, first: Words, second: Words) -> Words:
+        monoid(self.tally).merge_inline(held := self.in_memory(first), self.in_memory(second, 1))
+        return self._words(held)
+
+
+class SumsCode(PlainCode):
+    """A state whose words are its level, if it has one, then `others`, and then sums that scale with the level."""
+
+    others = 0
+
+    def wide(self, *floats: Value) -> Wide:
+        return Wide(self.plain.floats_in_a_sum == 2, *floats)
+
+    def parts(self, state: Words) -> tuple[Words, Words, Words]:
+        first = int(self.plain.has_level)
+        return state[:first], state[first : first + self.others], state[first + self.others :]
+
+    def empty(self) -> Words:
+        starts = [-np.inf] * self.plain.has_level + [np.nan] * self.others
+        return [self.constant(start) for start in starts + [0] * (self.plain.words - len(starts))]
+
+    def admitted(self, site: Site) -> Value:
+        admitted = site.holds(self.tally.conditions)
+        if self.tally.score is not None:
+            score = site.value(self.tally.score)
+            admitted = admitted & (score > -np.inf if self.tally.skip_nan else score.differs(-np.inf))
+        return admitted.spread(self.width)
+
+    def weighed(self, state: Words, weight: Weight | None, admitted: Value, term: Words) -> tuple[Words, Words, Words]:
+        """The level that the state and a `term` have in common, and the sums of each at that level."""
+        level, _, sums = self.parts(state)
+        if weight is None:
+            return [], sums, term
+        top, sums, term = _at_one_level(level[0], sums, admitted.select(weight.level, -np.inf), term)
+        return [top], sums, term
+
+    def levelled(self, first: Words, second: Words) -> tuple[Words, Words, Words]:
+        (a_level, _, a), (b_level, _, b) = self.parts(first), self.parts(second)
+        if not self.plain.has_level:
+            return [], a, b
+        top, a, b = _at_one_level(a_level[0], a, b_level[0], b)
+        return [top], a, b
+
+    def times(self, state: Words, score: Wide) -> Words:
+        """`state` with each term's weight multiplied by exp(`score`)."""
+        (level,), others, sums = self.parts(state)
+        weight = Weight.of(score)
+        return [level + weight.level, *others, *(total * weight.factor for total in sums)]
+
+    @abc.abstractmethod
+    def total(self, state: Words) -> Value:
+        """The sum of the first tally that the state stands for, without its level."""
+
+
+def _product(factors: Sequence[Value], one: Value) -> Value:
+    return functools.reduce(Value.__mul__, (factor.to(F64) for factor in factors)) if factors else one
+
+
+class SumCode(SumsCode):
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        x, admitted = _product([site.value(x) for x in self.tally.operands], self.constant(1)), self.admitted(site)
+        if self.tally.skip_nan and self.tally.score is None:
+            admitted = admitted & ~x.is_nan()
+        x = x if weight is None else x * weight.factor
+        level, sums, term = self.weighed(state, weight, admitted, [admitted.select(x, 0)])
+        return [*level, *(self.wide(*sums) + self.wide(*term)).floats]
+
+    def merged(self, first: Words, second: Words) -> Words:
+        level, a, b = self.levelled(first, second)
+        return [*level, *(self.wide(*a) + self.wide(*b)).floats]
+
+    def total(self, state: Words) -> Value:
+        return self.wide(*self.parts(state)[2]).rounded()
+
+
+class SpreadCode(SumsCode):
+    """Differences from a value that is in the window cancel little, and are exactly 0 if the window is constant."""
+
+    others = 1
+
+    def moments(self, sums: Words) -> tuple[Wide, Wide, Wide]:
+        size = self.plain.floats_in_a_sum
+        return self.wide(*sums[: -2 * size]), self.wide(*sums[-2 * size : -size]), self.wide(*sums[-size:])
+
+    def _plus(self, sums: Words, weight: Wide, first: Wide, second: Wide) -> Words:
+        own = self.moments(sums)
+        weights = (own[0] + weight).floats if self.plain.is_weighted else [own[0].high + weight.high]
+        return [*weights, *(own[1] + first).floats, *(own[2] + second).floats]
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        *factors, x = (site.value(operand).to(F64) for operand in self.tally.operands)
+        admitted, (centre,) = self.admitted(site), self.parts(state)[1]
+        w = _product([*factors, *([] if weight is None else [weight.factor])], self.constant(1))
+        level, sums, (w,) = self.weighed(state, weight, admitted, [admitted.select(w, 0)])
+        centre = (admitted & centre.is_nan()).select(x, centre)
+        if self.plain.is_weighted:  # The centre may weigh next to nothing, and so lie far from all that matters.
+            d = (self.wide(x) - self.wide(centre)).where(admitted)
+            first = d * self.wide(w)
+        else:
+            first = d = self.wide(admitted.select(x - centre, 0))
+        return [*level, centre, *self._plus(sums, self.wide(w), first, first * d)]
+
+    def merged(self, first: Words, second: Words) -> Words:
+        level, a, b = self.levelled(first, second)
+        (centre,), (other,) = self.parts(first)[1], self.parts(second)[1]
+        shift = (self.wide(other) - self.wide(centre)).where(~(centre.is_nan() | other.is_nan()))
+        weight, moment, squares = self.moments(b)
+        moved = moment + shift * weight
+        sums = self._plus(a, weight, moved, squares + shift * (moment + moved))
+        return [*level, centre.is_nan().select(other, centre), *sums]
+
+    def total(self, state: Words) -> Value:
+        return self.moments(self.parts(state)[2])[0].rounded()
+
+    def squared_deviations(self, state: Words) -> Value:
+        """Σw(x − mean)², without the level."""
+        weight, moment, squares = self.moments(self.parts(state)[2])
+        mean = self.wide(moment.rounded() / weight.rounded())
+        if mean.keeps_errors:
+            moment = moment + (moment - mean * weight)  # This makes up for the rounding of the mean.
+        result = (squares - mean * moment).rounded()
+        is_noise = abs(result) < abs(squares.high) * 2.0**-96
+        return is_noise.select(0, result) if self.plain.is_weighted else result
+
+
+EMITTERS: dict[PlainKind, type[PlainCode]] = {
+    "sum": SumCode,
+    "spread": SpreadCode,
+    "extreme": ExtremeCode,
+    "exact": ExactCode,
+}

@@ -1,0 +1,135 @@
+"""All the plain states of a window's tallies: adding a source to them, merging them, and reading their totals."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from ... import ir
+from ...catalog.plain import plain_states
+from ...ir import F64, I64, Expr
+from ...stages import Total
+from ...tiling.strategies.windowed import Windowed
+from .. import elementary
+from ..accumulator import Scaled
+from ..code import Value
+from ..expressions import Site
+from ..skeleton import ExactTotals, Kernel, Totals
+from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, Weight, Words
+from .wide import Wide
+
+Weights = dict[tuple[Expr | None, bool], Weight]  # by a tally's score, and whether it decays
+
+
+def _exponent(labels: Value, rate: Value) -> Wide:
+    """rate × labels. It is large, and only its differences matter, so it must not be rounded."""
+    if labels.dtype.kind == "f":
+        return Wide(True, labels.to(F64)) * Wide(True, rate)
+    upper, lower = elementary.small_to_float(labels >> 32) * 2.0**32, elementary.small_to_float(labels & (2**32 - 1))
+    return (Wide(True, upper) + Wide(True, lower)) * Wide(True, rate)
+
+
+class WindowStates:
+    def __init__(self, kernel: Kernel, program: Windowed) -> None:
+        self.kernel, self.program = kernel, program
+        self.parts = [
+            EMITTERS[plain.kind](plain, kernel.code, kernel.width, kernel.allocate(I64, 2 * plain.words * kernel.width))
+            for plain in plain_states(program.tallies, program.variances)
+        ]
+        self._edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
+        readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
+        # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
+        self.needs_target = len(program.window.arms) > 1 or any(
+            node.reading in ("value", "log") and program.tallies[node.tallies[0]].decays for node in readings
+        )
+
+    def split(self, state: Words) -> list[Words]:
+        return [state[first:end] for first, end in itertools.pairwise(self._edges)]
+
+    def empty(self) -> Words:
+        return [word for part in self.parts for word in part.empty()]
+
+    def merged(self, first: Words, second: Words) -> Words:
+        pairs = zip(self.parts, self.split(first), self.split(second), strict=True)
+        return [word for part, a, b in pairs for word in part.merged(a, b)]
+
+    def weights(self, site: Site, rate: Value | None, known: Weights) -> Weights:
+        """Those that are `known`, and the others that `site` has the axes for."""
+        found, labels = dict(known), self.program.window.decaying_labels
+        for part in self.parts:
+            score, decays = key = part.tally.score, part.tally.decays
+            is_at_hand = site.spread is not None or ir.axes_of([score]) <= site.index.keys()
+            if part.plain.has_level and key not in found and is_at_hand:
+                total = None if score is None else Wide(True, site.value(score).to(F64))
+                if decays and rate is not None:
+                    own = _exponent(site.value(labels[1]), -rate)
+                    total = own if total is None else own + total
+                assert total is not None
+                found[key] = Weight.of(total)
+        return found
+
+    def added(self, state: Words, site: Site, weights: Weights) -> Words:
+        if earlier := self.program.window.states:
+            return self.merged(state, [site.value(word).bits(F64).spread(self.kernel.width) for word in earlier])
+        return [
+            word
+            for part, own in zip(self.parts, self.split(state), strict=True)
+            for word in part.added(own, site, weights.get((part.tally.score, part.tally.decays)))
+        ]
+
+    def seen_from_target(self, state: Words, site: Site, rate: Value, lead: Value) -> Words:
+        """`state` with the part of the decay that the target's label gives."""
+        score = _exponent(site.value(self.program.window.decaying_labels[0]), rate) + Wide(True, lead)
+        return [
+            word
+            for part, own in zip(self.parts, self.split(state), strict=True)
+            for word in (part.times(own, score) if isinstance(part, SumsCode) and part.tally.decays else own)
+        ]
+
+
+class PlainTotals(Totals):
+    def __init__(self, states: WindowStates, state: Words) -> None:
+        super().__init__()
+        self.kernel, self.state = states.kernel, state
+        each = list(zip(states.parts, states.split(state), strict=True))
+        self.held = {number: (part, words) for part, words in each for number in part.plain.numbers}
+
+    def compute(self, number: int) -> Scaled:
+        part, words = self.held[number]
+        if isinstance(part, ExactCode):
+            return self.kernel.monoids[number].scaled(part.in_memory(words))
+        if isinstance(part, SumsCode):
+            return Scaled(part.total(words), level=words[0] if part.plain.has_level else None)
+        return Scaled(words[0])
+
+    def read(self, node: Total, site: Site) -> Value:
+        if node.reading == "word":
+            return self.state[node.tallies[0]].bits(I64)
+        part, words = self.held[node.tallies[-1] if node.reading == "variance" else node.tallies[0]]
+        if isinstance(part, ExactCode) and node.reading != "ratio":
+            return ExactTotals(self.kernel, {node.tallies[0]: part.in_memory(words)}).read(node, site)
+        if node.reading == "variance":
+            assert isinstance(part, SpreadCode)
+            squares, weight = part.squared_deviations(words), part.total(words)
+            freedom = weight - site.value(node.args[0]) if node.args else None
+            return squares / weight if freedom is None else (freedom > 0).select(squares / freedom, np.nan)
+        total = self.scaled(node.tallies[0])
+        if node.reading == "ratio" and total.level is not None:
+            below = self.scaled(node.tallies[1])
+            assert below.level is not None
+            return self._times_exp(
+                total.high / below.high, total.level.equals(below.level).select(0, total.level - below.level)
+            )
+        if node.reading == "value" and total.level is not None:
+            return self._times_exp(total.high, total.level).to(node.dtype)
+        if node.reading == "value" and node.dtype == I64:
+            return elementary.small_to_integer(total.high)
+        return super().read(node, site)
+
+    def _times_exp(self, x: Value, exponent: Value) -> Value:
+        result, matters = x.code.local(x), exponent.differs(0) & x.is_finite() & x.differs(0)
+        with x.code.when(matters.any()):
+            half = elementary.exp(exponent * 0.5)
+            result.set(matters.select(x * half * half, x))
+        return result.get()

@@ -1,0 +1,112 @@
+"""The strategy for windows along sorted labels, which costs the same for each output at any width."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ... import ir
+from ...arrays import Array
+from ...catalog.plain import plain_words
+from ...ir import I64, Axis, Expr
+from ...ramp import Ramp
+from ...stages import Stage, Variance, Window, variances_in
+from ...tuning import FEWEST_LANES, MOST_LANES, SUFFIX_CHUNK, WINDOW_VECTOR
+from ..program import Leaf, Names, Program, Sizes, volume
+from ..ranges import box_extents
+
+_OUTPUT_WORK = 96  # for each word of a state
+_TILE_STATE_BYTES = 2**20
+_TILE_TARGETS = 2**16
+_WINDOWS_A_TILE = 32  # A tile starts by adding up one window, which so many make a small part of its work.
+
+
+@dataclass(frozen=True)
+class Windowed(Program):
+    """Each window is cut in two at a pivot that its neighbours share. Sums out from the pivot then serve them all."""
+
+    window: Window = field(kw_only=True)
+    spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read
+    in_segments: bool = False  # With too few columns for the lanes, those run across stretches of one column.
+
+    visits_tiles = False
+
+    @classmethod
+    def of(cls, stage: Stage) -> Self | None:
+        if (window := stage.window) is None:
+            return None
+        placing = ir.axes_of([*ir.exprs_in(window.arms), *window.decaying_labels]) | {window.target}
+        lanes = tuple(axis for axis in stage.outputs if axis not in placing)
+        targets = () if window.is_running else (window.target,)
+        given = stage.tallies, stage.results, stage.sources, stage.outputs, lanes, targets
+        return cls(*given, mask=stage.mask, window=window, spreads=stage.spreads)
+
+    def can_share_a_pass(self) -> bool:
+        """Aggregates have no work in common here, and apart each keeps its states in the cache."""
+        return False
+
+    @property
+    def variances(self) -> tuple[Variance, ...]:
+        return self.spreads or variances_in(self.results)
+
+    @property
+    def words(self) -> int:
+        return plain_words(self.tallies, self.variances)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether each window lies at the same offsets from its target."""
+        return all(arm.offsets is not None for arm in self.window.arms)
+
+    def folding_exprs(self) -> list[Expr]:
+        return ir.exprs_in((self.tallies, self.window, self.mask))
+
+    def _held_states(self, sizes: Sizes) -> int:
+        """For each lane."""
+        widest = 0 if self.window.is_running else sizes[self.window.span.dims[0]]
+        return len(self.window.arms) * (min(widest, SUFFIX_CHUNK) + widest // SUFFIX_CHUNK + 4)
+
+    def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
+        target, widest = self.window.target, sizes[self.window.span.dims[0]]
+        wanted = max(_TILE_TARGETS, _WINDOWS_A_TILE * widest if self.is_regular else sizes[target] // 8)
+        length = sizes[target] if self.window.is_running else -(-sizes[target] // max(1, sizes[target] // wanted))
+        fitting = _TILE_STATE_BYTES // (8 * self.words * self._held_states(sizes)) // WINDOW_VECTOR * WINDOW_VECTOR
+        lanes = WINDOW_VECTOR if self.along_sources else max(WINDOW_VECTOR, min(fitting, MOST_LANES))
+        return dict.fromkeys(self.outputs, 1) | {target: max(1, length)} | box_extents(self.lanes, sizes, lanes)
+
+    def kernel_exprs(self) -> list[Expr]:
+        window = self.window
+        return ir.exprs_in((self.tallies, self.results, window.arms, window.decaying_labels, window.states))
+
+    def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
+        read = set(ir.variables(*self.kernel_exprs()))
+        given = zip(self.inputs, arrays, strict=True)
+        ramps = tuple(v for v, array in given if isinstance(array, Ramp) and v.dtype == I64 and v in read)
+        if volume(self.lanes, sizes) >= WINDOW_VECTOR // 2:
+            return replace(self, ramps=ramps, along_sources=self.sources_lie_closest(self.lanes, arrays, sizes))
+        if self.is_regular and not self.window.is_running:
+            return replace(self, ramps=ramps, lanes=(), in_segments=True)
+        return replace(self, ramps=ramps, lanes=())
+
+    def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
+        return (
+            _OUTPUT_WORK
+            * self.words
+            * volume(self.lanes, sizes)
+            * max(sizes[self.window.target], sizes[self.sources[0]])
+        )
+
+    def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:
+        return [((self.window.target,), FEWEST_LANES), (self.lanes, WINDOW_VECTOR)]
+
+    def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
+        lanes = volume(self.lanes, extents) + WINDOW_VECTOR - 1
+        tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
+        return 8 * self.words * self._held_states(sizes) * lanes + tables
+
+    def description(self, names: Names, leaf: Leaf | None) -> str:
+        what = "exponential decay" if self.window.decaying_labels else "window"
+        parts = [f"{what} along {names(self.sources)}, in constant time for each output"]
+        parts += [f"lanes across {names(self.lanes)}"] if self.lanes else []
+        return "; ".join(parts)
