@@ -1,0 +1,205 @@
+"""Windows, boxes, running folds and exponential decay, which cost the same for each output at any width."""
+
+import functools
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage
+from support import S, T, assert_close, assert_same_bits, check, chunkings, random, series
+
+import xeinfold as xf
+
+AGGREGATES = [
+    xf.mean("x"),
+    xf.mean("x", weights=abs(S("y"))),
+    xf.mean("x", log_weights=S("y") * 50),
+    xf.sum("x"),
+    xf.sum("n"),
+    xf.count("x"),
+    xf.max("x"),
+    xf.min("n"),
+    xf.std("x"),
+    xf.var("x", weights=abs(S("y"))),
+    xf.logsumexp(S("x") * 100),
+    xf.any(S("x") > 1),
+    xf.max_by("y", "x", k=2),
+]
+WINDOWS = {
+    "trailing": lambda n: xf.window("t", before=n),
+    "centred": lambda n: xf.window("t", n),
+    "ahead": lambda n: (T("t") + 2 < S("t")) & (S("t") <= T("t") + n + 3),
+    "by size": lambda n: abs(S("t") - T("t")) < n + 1,
+    "steps": lambda n: xf.window(xf.steps("t"), n) & S("m"),
+    "periodic steps": lambda n: xf.window(xf.steps("t", periodic=True), before=n, after=1),
+    "causal": lambda n: xf.causal("t"),
+    "later": lambda n: T("t") < S("t"),
+}
+SPACINGS = ["regular", "tenths", "irregular", "descending", "shuffled"]
+
+
+def strategy(verb, *args, **options):
+    return [line for line in repr(verb(*args, **options)).splitlines() if line.startswith("strategy")]
+
+
+def slides(lines):
+    return bool(lines) and all("in constant time" in line or "running fold" in line for line in lines)
+
+
+@st.composite
+def datasets(draw, dtype):
+    count, rows = draw(st.integers(8, 60) | st.integers(300, 700)), draw(st.sampled_from([1, 11]))
+    seed, gaps = draw(st.integers(0, 99)), draw(st.sampled_from([0, 0.02, 0.6]))
+    rng, spacing = np.random.default_rng(seed), draw(st.sampled_from(SPACINGS))
+    x = random(count, rows, dtype=dtype, seed=seed, gaps=gaps)
+    x[rng.random(x.shape) < draw(st.sampled_from([0, 0, 0.003]))] = np.inf
+    uneven = np.cumsum(rng.integers(0, 3, count))
+    labels = {
+        "regular": np.arange(count) - 7,
+        "tenths": np.arange(count) * 0.7,
+        "irregular": uneven,
+        "descending": uneven[::-1],
+        "shuffled": rng.permutation(uneven),
+    }
+    variables = {
+        "x": (("t", "row"), x),
+        "y": ("t", random(count, dtype=dtype, seed=seed + 1, gaps=gaps / 2)),
+        "n": (("t", "row"), rng.integers(-5, 5, (count, rows), "int16")),
+        "m": ("t", rng.random(count) < 0.7),
+    }
+    return xr.Dataset(variables, coords={"t": labels[spacing]})
+
+
+@settings(max_examples=settings.default.max_examples * 3 // 4)
+@given(
+    st.sampled_from(AGGREGATES),
+    st.sampled_from(list(WINDOWS)),
+    st.sampled_from(["float32", "float64"]),
+    st.booleans(),
+    st.data(),
+)
+def test_windows_equal_the_reference_from_any_chunking(aggregate, window, dtype, skipna, data):
+    for _ in range(2):
+        ds, width = data.draw(datasets(dtype)), data.draw(st.sampled_from([0, 1, 3, 40]))
+        options = {"aggregate": aggregate, "over": "t", "where": WINDOWS[window](width), "skipna": skipna}
+        assert slides(strategy(xf.explain.fold, ds, **options))
+        precision = dtype if "log" in repr(aggregate) else None
+        check(functools.partial(xf.fold, **options), ds, data.draw(chunkings(ds.sizes)), scale=4, precision=precision)
+
+
+DECAYS = {
+    "causal": lambda scale: (xf.exponential("t", scale, truncate=None), xf.causal("t")),
+    "two-sided": lambda scale: (xf.exponential("t", scale, truncate=None), None),
+    "truncated": lambda scale: (xf.exponential("t", scale), None),
+    "written out": lambda scale: (np.exp((S("t") - T("t")) / scale), xf.window("t", before=30)),
+    "power": lambda scale: ((1 - 1 / (1 + scale)) ** xf.steps("t"), xf.steps("t") >= 0),
+}
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(
+    st.sampled_from(["mean", "sum", "var"]),
+    st.sampled_from(list(DECAYS)),
+    st.sampled_from(["float32", "float64"]),
+    st.data(),
+)
+def test_decay_equals_the_reference_from_any_chunking(name, decay, dtype, data):
+    for _ in range(2):
+        ds = data.draw(datasets(dtype))
+        weights, mask = DECAYS[decay](data.draw(st.sampled_from([2.0, 7.5, 300.0])))
+        if name == "sum":  # An infinite value times a weight that has underflowed is NaN or inf, as the order has it.
+            ds["x"] = ds.x.where(np.isfinite(ds.x))
+        aggregate = xf.sum(weights * S("x")) if name == "sum" else getattr(xf, name)("x", weights=weights)
+        options = {"aggregate": aggregate, "over": "t", "where": mask}
+        assert slides(strategy(xf.explain.fold, ds, **options))
+        check(functools.partial(xf.fold, **options), ds, data.draw(chunkings(ds.sizes)), scale=4)
+
+
+@pytest.mark.parametrize("aggregate", [xf.mean(), xf.std(), xf.max()], ids=repr)
+def test_boxes(aggregate):
+    x = xr.DataArray(random(3, 23, 40, gaps=0.2), dims=("z", "y", "x"), coords={"x": np.arange(40) * 9}, name="v")
+    box = xf.window("y", before=3, after=1) & xf.window(xf.offset("x", period=360), 20)
+    options = {"aggregate": aggregate, "over": ["y", "x"], "where": box}
+    assert slides(strategy(xf.explain.fold, x, **options))
+    check(functools.partial(xf.fold, **options), x, {"y": 7, "x": 11}, {"z": 1})
+
+
+def test_a_box_mean_is_that_of_ndimage():
+    x = xr.DataArray(random(30, 40), dims=("y", "x"))
+    box = xf.window(xf.steps("y", periodic=True), 4) & xf.window(xf.steps("x", periodic=True), 6)
+    assert_close(x.einfold.smooth(box), ndimage.uniform_filter(x.values, (9, 13), mode="wrap"), scale=4)
+
+
+@pytest.mark.parametrize("width", [5, 700, 5000])
+def test_wide_windows_are_those_of_pandas(width):
+    x = series(random(60_000, gaps=0.1))
+    rolling, where = x.to_series().rolling(width, min_periods=1), xf.window("t", before=width - 1)
+    np.testing.assert_allclose(x.einfold.fold(xf.mean(), over="t", where=where), rolling.mean(), atol=1e-12)
+    np.testing.assert_array_equal(x.einfold.fold(xf.max(), over="t", where=where), rolling.max())
+
+
+def test_decay_on_irregular_dates_is_that_of_pandas():
+    dates = pd.Timestamp("2020") + pd.to_timedelta(np.cumsum(np.random.default_rng(0).integers(1, 9000, 5000)), "s")
+    x = series(random(5000), t=dates)
+    expected = x.to_series().ewm(halflife=pd.Timedelta("5h") * np.log(2), times=dates).mean()
+    result = x.einfold.smooth(xf.exponential("t", "5h", truncate=None), where=xf.causal("t"))
+    np.testing.assert_allclose(result, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "where"),
+    [
+        (xf.mean(), xf.window("t", before=3.05)),
+        (xf.mean(), xf.window("t", before=90)),
+        (xf.std(), xf.window("t", before=3.05)),
+        (xf.sum(), xf.causal("t")),
+        (xf.mean(weights=xf.exponential("t", 2.0, truncate=None)), xf.causal("t")),
+    ],
+    ids=repr,
+)
+def test_bits_depend_on_neither_companions_nor_layout_nor_the_future(aggregate, where):
+    x = xr.DataArray(random(40_000, 9, gaps=0.05), dims=("t", "c"), coords={"t": np.arange(40_000) * 0.1})
+    run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=where)
+    whole = run(x)
+    assert_same_bits(run(x.isel(c=4)), whole.isel(c=4))
+    assert_same_bits(run(x.copy(data=np.asfortranarray(x))), whole)
+    assert_same_bits(run(x.isel(c=4, t=slice(21_003))), whole.isel(c=4, t=slice(21_003)))
+    assert_same_bits(run(x.isel(c=4).chunk(9000)).compute(), whole.isel(c=4))
+
+
+@pytest.mark.parametrize("intruder", [1e300, np.inf, np.nan])
+@pytest.mark.parametrize("aggregate", [xf.mean(), xf.std()], ids=repr)
+def test_a_value_outside_the_window_leaves_no_trace(aggregate, intruder):
+    clean = series(random(3000))
+    run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=xf.window("t", 20), skipna=False)
+    away = abs(clean.t - 1500) > 20
+    assert_same_bits(run(clean.where(clean.t != 1500, intruder))[away], run(clean)[away])
+
+
+def test_constant_windows_have_no_spread_and_small_values_no_negative_mean():
+    x = series(np.concatenate([random(500) * 1e9, np.full(500, 0.1), np.zeros(500)]))
+    where = xf.window("t", before=30)
+    assert not x.einfold.fold(xf.std(), over="t", where=where)[531:1000].any()
+    assert (abs(x).einfold.fold(xf.mean(), over="t", where=where) >= 0).all()
+
+
+@pytest.mark.parametrize("width", [30, 3000])
+def test_variance_survives_a_large_mean(width):
+    x = series(random(4000) + 1e9)
+    result = x.einfold.fold(xf.var(), over="t", where=xf.window("t", before=width))
+    for end in 100, 3333, 3999:
+        exact = list(map(Fraction, x.values[max(0, end - width) : end + 1]))
+        mean = sum(exact) / len(exact)
+        assert result[end] == pytest.approx(float(sum((v - mean) ** 2 for v in exact) / len(exact)), rel=1e-14)
+
+
+def test_least_counts_and_other_targets():
+    x = series(random(300, gaps=0.5), t=np.arange(300.0))
+    check(lambda x: x.einfold.smooth(xf.window("t", 4), min_count=4), x, {"t": 70})
+    onto = {"t": np.random.default_rng(0).uniform(-20, 320, 90)}
+    assert slides(strategy(xf.explain.smooth, x, xf.window("t", 4), onto=onto))
+    check(lambda x: x.einfold.smooth(xf.window("t", 4), onto=onto), x, {"t": 70})
