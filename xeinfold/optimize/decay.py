@@ -65,7 +65,7 @@ def without_decay(tallies: Sequence[Tally], target: Axis) -> tuple[Expr | None, 
     None if the tallies read the target in another way.
     """
     neutral: dict[Expr, Expr] = {}
-    logarithms, marked = set[Expr | None](), []
+    logarithms, marked = dict[Expr, Expr | None](), []
     for tally in tallies:
         parts = [ir.uncast(f) for x in tally.operands for f in factors_of(x) if target in f.axes] * (
             tally.kind == "real"
@@ -74,15 +74,16 @@ def without_decay(tallies: Sequence[Tally], target: Axis) -> tuple[Expr | None, 
         if len(parts) + len(addends) > 1:
             return None
         neutral |= {part: Constant(1, part.dtype) for part in parts} | {a: Constant(0, a.dtype) for a in addends}
-        logarithms |= {*map(_logarithm, parts), *addends}
+        logarithms |= {part: _logarithm(part) for part in parts} | {addend: addend for addend in addends}
         score = None if tally.score in addends else tally.score
         # With a score, `skip_nan` speaks of the score alone.
         skip_nan = tally.skip_nan and (score is not None or not addends)
         marked.append(replace(tally, decays=bool(parts or addends), score=score, skip_nan=skip_nan))
-    if None in logarithms or len(logarithms) > 1 or not all(_only_weighs(tally, neutral) for tally in tallies):
+    found = set(logarithms.values())
+    if None in found or len(found) > 1 or not all(_only_weighs(tally, neutral) for tally in tallies):
         return None
     rest = ir.map_exprs(tuple(marked), ir.substitution(neutral)) if neutral else tuple(marked)
-    return None if target in ir.axes_of(ir.exprs_in(rest)) else (next(iter(logarithms), None), rest)
+    return None if target in ir.axes_of(ir.exprs_in(rest)) else (next(iter(found), None), rest)
 
 
 def _only_weighs(tally: Tally, decays: Mapping[Expr, Expr]) -> bool:
