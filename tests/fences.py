@@ -32,13 +32,16 @@ def fences(at_end):
         return [fenced(array, at_end) if isinstance(array, np.ndarray) else array for array in arrays]
 
     def fenced_prepare(self, *args):
+        if not self.program.visits_tiles:
+            self.arrays = fence(self.arrays)
+            return prepare(self, *args)
         tiling, visits = self.tiling, self.tiling.visits
         offsets, segments = fence([visits.offsets, visits.segments])
         self.arrays, self.tiling = fence(self.arrays), copy.copy(tiling)
         self.tiling.visits = replace(visits, offsets=offsets, segments=segments)
         self.tiling.cells = dict(zip(tiling.cells, fence(tiling.cells.values()), strict=True))
         self.tiling.leaves = lambda leaf: fenced(tiling.leaves(leaf), at_end)
-        prepare(self, *args)
+        return prepare(self, *args)
 
     def fenced_scratch(self):
         # All ones is NaN, which would show if scratch were read before it is written.

@@ -61,9 +61,9 @@ def test_each_aggregate_of_a_dict_has_the_bits_that_it_has_alone(names, mask):
 
 def test_alike_aggregates_share_a_pass_over_the_sources():
     ds = days().isel(t=np.random.default_rng(0).permutation(1500))
-    for mask in xf.window("t.dayofyear", 7), xf.window("t", "9D"), xf.causal("t"):
-        plan = ds[["x", "y"]].einfold.explain.fold(xf.mean(), over="t", where=mask)
-        assert plan.tasks == (3 if "dayofyear" in repr(mask) else 1)
+    explain = ds[["x", "y"]].einfold.explain
+    assert explain.fold(xf.mean(), over="t", where=xf.window("t.dayofyear", 7)).tasks == 3
+    assert explain.fold(xf.mean(), over="t", where=xf.steps("t") * xf.steps("t") != 4).tasks == 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -51,9 +51,9 @@ class Plan:
     `tasks`, which counts those that fold or merge. `peak_bytes` estimates, from above, what the largest task holds,
     its chunks included. Data in memory is one task for each pass, which threads share. Its arrays do not count.
 
-    >>> x = xr.DataArray(np.zeros(640), dims="t")
-    >>> pass_ = x.einfold.explain.smooth(xf.window("t", 10))
-    >>> pass_.tiles_visited, pass_.tiles_total
+    >>> ds = xr.Dataset(dict.fromkeys("qkv", (("t", "d"), np.zeros((640, 8)))))
+    >>> plan = ds.einfold.explain.attention("q", "k", "v", over="t", features="d", where=xf.window("t", 10))
+    >>> plan.tiles_visited, plan.tiles_total
     (28, 100)
     """
 

@@ -9,8 +9,8 @@ from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
 from ..tiling.strategies.stream import Stream
-from .nearest.kernel import NearestKernel
 from ..tiling.strategies.windowed import Windowed
+from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
 from .skeleton import Kernel
 from .stream import StreamKernel

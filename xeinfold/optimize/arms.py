@@ -16,7 +16,7 @@ from ..ramp import Ramp, counting_ramp
 from ..rounding import LARGEST_EXPONENT, MOST_ARMS
 from ..stages import Arm, Window
 from . import intervals
-from .decay import Line, line_of
+from .decay import Linear, line_of
 from .derived import Derived
 from .labels import scalar_value
 from .monotone import Directions, by_position, plain_conditions, refusals
@@ -28,7 +28,7 @@ class _Case:
     """The pairs that meet `conditions`. On those, the logarithm of the decay is `line`."""
 
     conditions: tuple[Expr, ...]
-    line: Line | None
+    line: Linear | None
 
 
 def _extent(expr: Expr) -> tuple[float, float]:

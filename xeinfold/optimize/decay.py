@@ -18,18 +18,18 @@ from .rewrite import factors_of
 
 
 @dataclass(frozen=True)
-class Line:
+class Linear:
     """The function `slope * difference + intercept` of a difference of labels."""
 
     difference: Expr  # a subtraction of a source's label from a target's, or the reverse
     slope: float = 1
     intercept: float = 0
 
-    def scaled(self, factor: float, added: float = 0) -> Line:
-        return Line(self.difference, self.slope * factor, self.intercept * factor + added)
+    def scaled(self, factor: float, added: float = 0) -> Linear:
+        return Linear(self.difference, self.slope * factor, self.intercept * factor + added)
 
 
-def line_of(expr: Expr, pair: frozenset[Axis], signs: Mapping[Expr, int]) -> Line | None:
+def line_of(expr: Expr, pair: frozenset[Axis], signs: Mapping[Expr, int]) -> Linear | None:
     """`expr` as a line, if it is one. `signs` has the sign that is assumed of what stands in each `absolute`."""
     factor, added = 1.0, 0.0
     while not (expr.op == "subtract" and {arg.axes for arg in expr.args} == {frozenset({axis}) for axis in pair}):
@@ -47,7 +47,7 @@ def line_of(expr: Expr, pair: frozenset[Axis], signs: Mapping[Expr, int]) -> Lin
         else:
             return None
     is_exact = expr.dtype == ir.I64 or expr.dtype.kind == "f"
-    return Line(expr, factor, added) if is_exact and reads_labels_only(expr) and math.isfinite(added) else None
+    return Linear(expr, factor, added) if is_exact and reads_labels_only(expr) and math.isfinite(added) else None
 
 
 def _logarithm(factor: Expr) -> Expr | None:

@@ -17,6 +17,7 @@ from .. import ir, reference
 from ..arrays import Array
 from ..explain.report import Plan
 from ..ir import FALSE, TRUE, Axis, Variable
+from ..ramp import Ramp
 from ..run import engine
 from ..tiling.ranges import Box, box_extents, boxes, edges_of, every, extents, longest, shifted
 from . import inputs, pruning
@@ -113,6 +114,7 @@ class FusedRows:
         lowered = self._lowered_for_run(numbers)
         variables = lowered.variables(numbers)
         results = engine.run_pending([lowered.pending[variable] for variable in variables], lowered.chunks)
+        results = [np.asarray(result) if isinstance(result, Ramp) else result for result in results]
         kept = self._admitted(lowered, filters)
         for axis, places in kept.items():
             results = [
