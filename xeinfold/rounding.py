@@ -39,6 +39,13 @@ MOST_ARMS = 8  # ranges of sources in one window
 LEVEL_STEP = 64  # Sums of exponentials are held relative to exp of a multiple of this.
 LARGEST_EXPONENT = 2.0**48  # of a decay's rate × a label; beyond it, two floats cannot hold that product well enough
 
+# Taps
+
+MOST_TAPS = 2**13  # along one axis. With more, the runs would need leaves.
+TAP_STRIDE = 16  # Within a run, the taps that lie this far apart are added one after another.
+MOST_TAP_ROWS = 2**9
+RING_TOLERANCE = 2.0**-47  # radians by which the steps between evenly spaced longitudes may differ
+
 # Tapers
 
 # The edge of a taper is moved by this share, since truncate × sigma may round to just under the offset that it means.

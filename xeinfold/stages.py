@@ -97,6 +97,23 @@ class Window:
     states: tuple[Variable, ...] = ()  # The sources may be the states that an earlier window left, word by word.
 
 
+@dataclass(frozen=True)
+class Tap:
+    """The part of a tally's term that reads the targets."""
+
+    conditions: tuple[Expr, ...]
+    weight: Expr
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """Weights by offset. The stage's tallies keep what reads no target."""
+
+    targets: tuple[Axis, ...]  # one for each source axis
+    offsets: tuple[Variable, ...]  # likewise: all that the mask may admit, in the order of adding, on axes of their own
+    taps: tuple[Tap, ...]  # one for each tally. The last offsets' axis stands for the last source and target.
+
+
 class Order:
     """Another order of the positions along an axis. The nth in that order is stored at `stored_at[n]`."""
 
@@ -121,6 +138,7 @@ class Stage:
     mask: Expr = TRUE  # reads labels alone, so that it can be planned
     grouping: Grouping | None = None
     window: Window | None = None  # the same pairs as `mask`, in a form that a kernel can slide along
+    stencil: Stencil | None = None
     spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read from this one's states
     order: Order | None = None
     scattered_targets: bool = False  # Their order then depends on the chunks, so their tiles must decide no bits.

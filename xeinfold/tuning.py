@@ -7,3 +7,5 @@ PADDING = 16  # spare entries after a row: at least a vector, which also keeps r
 TREE_LEAF, TREE_FAN = 16, 8  # sources in a leaf of the tree of nearest neighbours, and boxes in a larger box
 SUFFIX_CHUNK = 512  # suffixes of a window that are held at once
 WINDOW_VECTOR = 8  # lanes in a vector of the window kernel
+TAP_BLOCK = 8  # vectors of sums that the taps kernel holds in registers
+TAP_RUNS_PACKED = 5  # runs of taps whose values are packed at once

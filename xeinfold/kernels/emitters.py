@@ -9,17 +9,20 @@ from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
 from ..tiling.strategies.stream import Stream
+from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
 from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
+from .taps.kernel import TapsKernel
 from .window.kernel import WindowKernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Nearest: NearestKernel,
     Running: WindowKernel,
     Windowed: WindowKernel,
+    Taps: TapsKernel,
     Product: ProductKernel,
     Stream: StreamKernel,
 }

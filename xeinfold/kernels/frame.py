@@ -22,6 +22,7 @@ HEADER = (
     "leaves",  # the address of each cell's leaf number; null if the whole fold is one leaf
     "corner",  # the address of the block's global start along each output, for a kernel that follows no plan
     "ranges",  # the address of a `range_table` of the last source axis, likewise
+    "row_ranges",  # the address of the addresses of such tables for the other source axes
     "origin",  # the global position of this block's first group or, if it has no groups, of its first source
     "carried",  # the addresses of states to start from
     "carried_count",

@@ -94,6 +94,17 @@ class Line:
             self.width,
         )
 
+    def store(self, array: Strided, address: Pointer, value: Value) -> None:
+        code, stride, count = self.start.code, array.strides[self.axis], self.stop - self.start
+        spare = code.stack(I64, self.width).of(address.dtype)
+        with code.branch(stride.equals(address.dtype.itemsize) & (count >= self.width)) as (contiguous, scattered):
+            with contiguous:
+                (address + self.start).store(value, self.width)
+            with scattered:
+                spare.store(value, self.width)
+                with code.loop(0, count.at_most(self.width)) as lane:
+                    address.moved((self.start + lane) * stride).store(spare[lane])
+
 
 class TilePositions:
     """A tile's positions along some axes, in C order, as tables of indices and of each array's offsets.

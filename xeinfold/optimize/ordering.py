@@ -89,7 +89,8 @@ def neighbours_together(
         along = tuple(v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING)
         # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
         own_chunks = tuple(chunks.get(axis, ())) if axis in stage.targets else ()
-        if along and (order := derived(_order_of_points, along, own_chunks)) is not None:
+        is_regular = all(isinstance(v.data, Ramp) for v in along)
+        if not is_regular and (order := derived(_order_of_points, along, own_chunks)) is not None:
             stage, orders[axis] = reordered(stage, axis, order, derived), order
             stage = replace(stage, order=order) if stage.sources == (axis,) else stage
             stage = replace(stage, scattered_targets=True) if axis in stage.targets else stage

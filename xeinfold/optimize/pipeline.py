@@ -11,6 +11,7 @@ from .derived import Derived
 from .inner import staged
 from .lowering import lower
 from .ordering import neighbours_together
+from .taps import with_taps
 from .two_steps import by_label, separated
 from .windows import as_windowed
 
@@ -26,13 +27,14 @@ def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
     def sliding(stage: Stage) -> Stage:
         """For one pass of a box, whose targets must keep their order."""
         found = as_windowed(stage, chunks, derived)
-        return stage if found is None or found[1] else found[0]
+        return with_taps(stage, derived) if found is None or found[1] else found[0]
 
     stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
     if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:
         return _in_stored_order(*windowed)
     stage, orders = neighbours_together(stage, chunks, derived)
-    return _in_stored_order(separated(stage, sliding), orders)
+    in_passes = separated(stage, sliding)
+    return _in_stored_order(with_taps(stage, derived) if in_passes is stage else in_passes, orders)
 
 
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Pending]:

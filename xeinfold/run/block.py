@@ -57,6 +57,7 @@ class Block:
         program, tiling, leaf = self.program, self.tiling, self.recipe.leaf
         header, plan_strides = dict.fromkeys(frame.HEADER, 0), {}
         tables = {"carried": np.array([frame.address(each) for each in carried], I64)}
+        rows: list[Array] = []
         if program.visits_tiles:
             edges, plan_strides = tiling.cells[program.sources[-1]], tiling.plan_strides
             tables |= {"offsets": tiling.visits.offsets, "segments": tiling.visits.segments, "edges": edges}
@@ -65,6 +66,8 @@ class Block:
         else:
             tables["corner"] = np.array([start for start, _ in self.box], I64)
             tables["ranges"] = frame.range_table(self.part[-1])
+            rows = [frame.range_table(ranges) for ranges in self.part[:-1]]
+            tables["row_ranges"] = np.array([frame.address(table) for table in rows], I64)
         header |= {name: frame.address(table) for name, table in tables.items()}
         header |= {"origin": self._origin(), "carried_count": len(carried)}
         header |= {"exports": state is not None, "finishes": bool(results)}
@@ -72,7 +75,7 @@ class Block:
         strided = state if state is not None else carried[0] if carried else state_array(self.recipe, nothing)
         arrays = [*self._kernel_inputs(), *(results or result_arrays(program, nothing)), strided]
         self._frame = frame.pack(program, header, self.sizes, tiling.extents, plan_strides, arrays)
-        self._kept_alive = tables, carried, arrays
+        self._kept_alive = tables, rows, carried, arrays
         self._kernel = compiled(program)
 
     def _kernel_inputs(self) -> list[Array | Ramp]:

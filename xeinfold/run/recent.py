@@ -1,4 +1,4 @@
-"""The plans of recent small folds, which take longer to plan than to run."""
+"""The plans of recent folds with few labels, which can take longer to plan than to run."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ def kept(signature: Hashable) -> list[Planned]:
 def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
     """The folds' plans, and the arrays that the `Argument`s in them stand for."""
     variables = ir.variables(*ir.exprs_in(tuple(folds)))
-    if any(variable.at_hand.size > _MOST_VALUES for variable in variables):
+    large = [variable for variable in variables if variable.at_hand.size > _MOST_VALUES]
+    if any(variable.label for variable in large):
         return planned(pending_results(folds, None)), []
     signature = _Signature()
     signature.add(tuple(folds))
@@ -82,5 +83,8 @@ def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
                 copies[id(node.data)] if node.label else arguments[id(node.data)], node.dims, node.dtype, node.label
             )
 
-        plans.append(planned(pending_results(ir.map_exprs(tuple(folds), ir.transformer(detached)), None)))
+        plan = planned(pending_results(ir.map_exprs(tuple(folds), ir.transformer(detached)), None))
+        # A list of the cells that tiles visit grows with the data.
+        plans = [] if large and any(each.program.visits_tiles for each in plan.passes) else plans
+        plans.append(plan)
     return plans[0], [array for _, array in signature.arrays.values()]

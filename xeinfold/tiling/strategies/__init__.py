@@ -8,10 +8,11 @@ from .nearest import Nearest
 from .product import Product
 from .running import Running
 from .stream import Stream
+from .taps import Taps
 from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Product, Stream)
+STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Taps, Product, Stream)
 
 
 def choose(stage: Stage) -> Program:
