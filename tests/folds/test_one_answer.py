@@ -63,7 +63,9 @@ def test_alike_aggregates_share_a_pass_over_the_sources():
     ds = days().isel(t=np.random.default_rng(0).permutation(1500))
     explain = ds[["x", "y"]].einfold.explain
     assert explain.fold(xf.mean(), over="t", where=xf.window("t.dayofyear", 7)).tasks == 3
-    assert explain.fold(xf.mean(), over="t", where=xf.steps("t") * xf.steps("t") != 4).tasks == 1
+    products = {name: xf.sum(S(name) * T(name)) for name in "xy"}
+    for mask in xf.window("t", "9D"), xf.causal("t"):
+        assert explain.fold(products, over="t", where=mask).tasks == 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,0 +1,5 @@
+"""The jobs that users try first, each beside the tool that they already have. Each kind has a module of its own."""
+
+from .everyday_filters import *  # noqa: F403
+from .everyday_neighbours import *  # noqa: F403
+from .everyday_windows import *  # noqa: F403
