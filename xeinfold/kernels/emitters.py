@@ -16,12 +16,12 @@ from .product.kernel import ProductKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
 from .taps.kernel import TapsKernel
-from .window.kernel import WindowKernel
+from .window.gliding import window_kernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Nearest: NearestKernel,
-    Running: WindowKernel,
-    Windowed: WindowKernel,
+    Running: window_kernel,
+    Windowed: window_kernel,
     Taps: TapsKernel,
     Product: ProductKernel,
     Stream: StreamKernel,

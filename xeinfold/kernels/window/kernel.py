@@ -18,7 +18,7 @@ from ... import ir
 from ...ir import BOOL, F64, I64, Axis
 from ...tiling.strategies.windowed import Windowed
 from ...tuning import SUFFIX_CHUNK, WINDOW_VECTOR
-from ..code import Pointer, Value
+from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..frame import WORD
 from ..skeleton import Kernel
@@ -54,12 +54,12 @@ class WindowKernel(Kernel):
         self._is_fetching = False
         with code.at_entry():
             self.widest = code.value(0, I64) if self.window.is_running else self.sizes[self.window.span.dims[0]]
-            self.row = self.lane_count * self.words if program.lanes else code.value(self.words * self.width, I64)
+            self.row = (code.value(self.width, I64) if program.has_one_vector else self.lane_count) * self.words
             self._suffix_rows = self.widest.at_most(SUFFIX_CHUNK) + 1
             self._arm_size = self.row * (self._suffix_rows + self.widest // SUFFIX_CHUNK + 3)
         self._memory = self.allocate(F64, self._arm_size, len(self.window.arms))
-        is_one_vector = not program.lanes and len(self.window.arms) == 1
-        self._own_prefix = code.stack(F64, self.words * self.width) if is_one_vector else None
+        fits_registers = program.has_one_vector and len(self.window.arms) == 1
+        self._own_prefix = code.stack(F64, self.words * self.width) if fits_registers else None
         if program.in_segments:
             moving = self.last, self.window.target
             for array in (*self.inputs, *self.results):
@@ -82,7 +82,7 @@ class WindowKernel(Kernel):
         return _Sums(self._own_prefix or start, start + self.row, start + self.row * (1 + self._suffix_rows))
 
     def each_vector(self, action: Callable[[Value], None]) -> None:
-        if not self.program.lanes:
+        if self.program.has_one_vector:
             action(self.code.value(0, I64))
             return
         with self.vectors() as at:
@@ -122,15 +122,22 @@ class WindowKernel(Kernel):
             self.clear_row(self.sums(arm).checkpoints if not self.window.is_running else self.sums(arm).prefix)
         if self.window.is_running:
             self.carry_prefix_in(site)
-        with self.uncancelled(start, stop) as position:
+        done = code.local(start)
+        with code.loop_while(lambda: (done.get() < stop) & self.goes_on()):
+            position = done.get()
             target = site.at({self.window.target: position})
             with self.windows.each_arm() as (arm, cursor):
                 self.windows.locate(target, position, arm, cursor)
                 with code.when(cursor.start.get() < cursor.end.get()):
                     self.advance(site, arm, cursor)
             self.each_vector(lambda at: self.finish_target(target.at(spread=self.lanes.vector(at)), at))
+            done.set(position + 1)
+            self.after_target(site, done, stop)
         if self.window.is_running:
             self.export_prefix(site)
+
+    def after_target(self, site: Site, done: Local, stop: Value) -> None:
+        """A subclass may finish more targets here."""
 
     def add_source(self, site: Site, arm: Value, source: Value, to: Pointer, row: Pointer) -> None:
         site, rate, weights = site.at({self.last: source}), self.windows.rate(site, arm), {}
@@ -153,11 +160,21 @@ class WindowKernel(Kernel):
                 cursor.restart(pivot)
                 self.clear_row(sums.prefix)
             self.reach_back(site, arm, cursor, sums)
-        with code.loop(cursor.added.get(), cursor.end.get()) as source:
-            self._is_fetching = bool(self.program.lanes) and not self.program.along_sources
-            self.add_source(site, arm, source, sums.prefix, sums.prefix)
-            self._is_fetching = False
+        self.extend_prefix(site, arm, cursor.added.get(), cursor.end.get())
         cursor.added.set(cursor.end.get())
+
+    def extend_prefix(self, site: Site, arm: Value, start: Value, stop: Value) -> None:
+        prefix = self.sums(arm).prefix
+        with self.code.loop(start, stop) as source:
+            self._is_fetching = not self.program.has_one_vector
+            self.add_source(site, arm, source, prefix, prefix)
+            self._is_fetching = False
+
+    def extend_suffixes(self, site: Site, arm: Value, end: Value, count: Value) -> None:
+        """Fill the rows after the first, each with one more of the `count` sources before `end`."""
+        with self.code.loop(0, count) as number:
+            row = self.sums(arm).suffixes + number * self.row
+            self.add_source(site, arm, end - 1 - number, row + self.row, row)
 
     def reach_back(self, site: Site, arm: Value, cursor: Cursor, sums: _Sums) -> None:
         """Fill the chunk of suffixes that has the window's start."""
@@ -168,20 +185,18 @@ class WindowKernel(Kernel):
             with code.loop(wanted.at_most(cursor.chunks.get()), wanted + 1) as chunk:
                 count = (length - chunk * SUFFIX_CHUNK).at_most(SUFFIX_CHUNK)
                 self.copy_row(sums.suffixes, sums.checkpoints + chunk * self.row)
-                with code.loop(0, count) as number:
-                    row = sums.suffixes + number * self.row
-                    self.add_source(site, arm, pivot - 1 - chunk * SUFFIX_CHUNK - number, row + self.row, row)
+                self.extend_suffixes(site, arm, pivot - chunk * SUFFIX_CHUNK, count)
                 with code.when(chunk < wanted):
                     self.copy_row(sums.checkpoints + (chunk + 1) * self.row, sums.suffixes + SUFFIX_CHUNK * self.row)
             cursor.chunks.set(cursor.chunks.get().at_least(wanted))
             cursor.shortest.set(wanted * SUFFIX_CHUNK)
             cursor.longest.set(length)
 
-    def arm_state(self, site: Site, at: Value, arm: Value, cursor: Cursor) -> Words:
+    def arm_state(self, site: Site, at: Value, arm: Value, row: Value | None) -> Words:
+        """The prefix, merged with the suffix in `row` if there is one."""
         sums = self.sums(arm)
         state = self.load(sums.prefix, at)
-        if not self.window.is_running:
-            row = cursor.pivot.get() - cursor.start.get() - cursor.shortest.get()
+        if row is not None:
             state = self.states.merged(self.load(sums.suffixes + row * self.row, at), state)
         if (rate := self.windows.rate(site, arm)) is not None and self.states.needs_target:
             return self.states.seen_from_target(state, site, rate, self.windows.lead(site, arm))
@@ -193,7 +208,7 @@ class WindowKernel(Kernel):
         with self.windows.each_arm() as (arm, cursor):
             has_sources = code.value(True, BOOL) if self.window.is_running else cursor.start.get() < cursor.end.get()
             with code.when(has_sources, likely=True):
-                state = self.arm_state(site.at(), at, arm, cursor)
+                state = self.arm_state(site.at(), at, arm, None if self.window.is_running else cursor.suffix_row())
                 before = [word.get() for word in total]
                 for word, value in zip(total, state, strict=True):
                     word.set(value)

@@ -144,8 +144,13 @@ class SumsCode(PlainCode):
         level, _, sums = self.parts(state)
         if weight is None:
             return [], sums, term
-        top, sums, term = _at_one_level(level[0], sums, admitted.select(weight.level, -np.inf), term)
-        return [top], sums, term
+        held = [self.code.local(word) for word in (*level, *sums, *term)]
+        with self.code.when((admitted & weight.level.differs(level[0])).any(), likely=False):
+            top, *lowered = _at_one_level(level[0], sums, admitted.select(weight.level, -np.inf), term)
+            for word, value in zip(held, [top, *lowered[0], *lowered[1]], strict=True):
+                word.set(value)
+        words = [word.get() for word in held]
+        return words[:1], words[1 : 1 + len(sums)], words[1 + len(sums) :]
 
     def levelled(self, first: Words, second: Words) -> tuple[Words, Words, Words]:
         (a_level, _, a), (b_level, _, b) = self.parts(first), self.parts(second)

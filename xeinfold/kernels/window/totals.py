@@ -118,9 +118,10 @@ class PlainTotals(Totals):
         if node.reading == "ratio" and total.level is not None:
             below = self.scaled(node.tallies[1])
             assert below.level is not None
-            return self._times_exp(
-                total.high / below.high, total.level.equals(below.level).select(0, total.level - below.level)
-            )
+            ratio, differs = self.kernel.code.local(total.high / below.high), total.level.differs(below.level)
+            with self.kernel.code.when(differs.any(), likely=False):
+                ratio.set(self._times_exp(ratio.get(), differs.select(total.level - below.level, 0)))
+            return ratio.get()
         if node.reading == "value" and total.level is not None:
             return self._times_exp(total.high, total.level).to(node.dtype)
         if node.reading == "value" and node.dtype == I64:

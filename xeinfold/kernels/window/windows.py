@@ -31,13 +31,14 @@ class _Field:
 class Cursor:
     """Where one arm stands. Positions count the block's own sources."""
 
-    SIZE = 9
+    SIZE = 10
 
     def __init__(self, address: Pointer) -> None:
         fields = (_Field(address + number) for number in itertools.count())
         self.start, self.end = next(fields), next(fields)  # of the window
         self.range = next(fields)  # the number of the block's range of sources that has the window
         self.origin = next(fields)  # what makes a position in that range a global one
+        self.room = next(fields)  # the next targets for which the window moves on by one source, if it is regular
         self.pivot = next(fields)
         self.added = next(fields)  # the end of the prefix
         self.shortest, self.longest = next(fields), next(fields)  # the lengths of the suffixes at hand
@@ -61,6 +62,15 @@ class Cursor:
         before, end = self.start.get() + origin - 1, self.end.get() + origin
         dropped = (before ^ end).bit_length() - 1
         return (end >> dropped << dropped) - origin
+
+    def suffix_row(self) -> Value:
+        return self.pivot.get() - self.start.get() - self.shortest.get()
+
+    def steps_at_this_pivot(self) -> Value:
+        """How far a regular window can move with the pivot and the suffixes that it has."""
+        origin, pivot = self.origin.get(), self.pivot.get()
+        until_a_higher_pivot = pivot + ((pivot + origin) & -(pivot + origin)) - 1 - self.end.get()
+        return until_a_higher_pivot.at_most(self.suffix_row())
 
 
 class Windows:
@@ -122,11 +132,13 @@ class Windows:
         start, end = (position + self.first_target + site.value(offset) for offset in offsets)
         if self.program.window.is_running:
             cursor.end.set((end - self.kernel.table("ranges")[0]).at_most(self.kernel.sizes[self.kernel.last]))
+            cursor.room.set(self.kernel.sizes[self.kernel.last] - cursor.end.get())
             return
         first, stop, origin = self._range(cursor, start, is_global=True)
         cursor.start.set(start.at_least(first) - origin)
         cursor.end.set(end.at_most(stop) - origin)
         cursor.origin.set(origin)
+        cursor.room.set((start >= first).select(stop - end, 0))
 
     def _search(self, site: Site, arm: Arm, cursor: Cursor) -> None:
         site.prepare([arm.too_early, arm.too_late])

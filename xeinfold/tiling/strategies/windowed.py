@@ -12,7 +12,7 @@ from ...catalog.plain import plain_words
 from ...ir import I64, Axis, Expr
 from ...ramp import Ramp
 from ...stages import Stage, Variance, Window, variances_in
-from ...tuning import FEWEST_LANES, MOST_LANES, SUFFIX_CHUNK, WINDOW_VECTOR
+from ...tuning import FEWEST_LANES, MOST_LANES, STAGED_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
 from ..program import Leaf, Names, Program, Sizes, volume
 from ..ranges import box_extents
 
@@ -59,6 +59,11 @@ class Windowed(Program):
         """Whether each window lies at the same offsets from its target."""
         return all(arm.offsets is not None for arm in self.window.arms)
 
+    @property
+    def has_one_vector(self) -> bool:
+        """Whether a tile's lanes fit in one vector."""
+        return not self.lanes or self.along_sources
+
     def folding_exprs(self) -> list[Expr]:
         return ir.exprs_in((self.tallies, self.window, self.mask))
 
@@ -103,7 +108,8 @@ class Windowed(Program):
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         lanes = volume(self.lanes, extents) + WINDOW_VECTOR - 1
         tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
-        return 8 * self.words * self._held_states(sizes) * lanes + tables
+        staged = 8 * STAGED_STEPS * WINDOW_VECTOR * (len(self.inputs) + len(self.results) + 1)
+        return 8 * self.words * self._held_states(sizes) * lanes + tables + staged
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
         what = "exponential decay" if self.window.decaying_labels else "window"
