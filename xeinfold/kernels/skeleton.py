@@ -195,7 +195,7 @@ class Kernel:
         """A loop that asks now and then whether the call is cancelled, and then skips the rest."""
         code = self.code
         with code.loop(start, stop, _STEPS_UNASKED) as first:
-            with code.when(self._frame[HEADER.index("cancelled")].equals(0)):
+            with code.when(self.goes_on()):
                 with code.loop(first, (first + _STEPS_UNASKED).at_most(stop)) as position:
                     yield position
 

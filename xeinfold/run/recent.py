@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..ir import Expr, Fold, Pending, Variable
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp
+from ..stages import Taken
 from ..tiling.passes import Planned, planned
 
 _MOST_VALUES = 2**14  # in a variable
@@ -64,11 +65,19 @@ def kept(signature: Hashable) -> list[Planned]:
     return []
 
 
+def _grows_with_the_data(plan: Planned) -> bool:
+    """Whether it holds a list of the cells that tiles visit, an order, or a large array that it has derived."""
+    held = [*plan.pending, *(variable.data for each in plan.passes for variable in each.variables)]
+    return any(each.program.visits_tiles or each.order is not None for each in plan.passes) or any(
+        isinstance(data, Taken) or (isinstance(data, np.ndarray) and data.size > _MOST_VALUES) for data in held
+    )
+
+
 def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
     """The folds' plans, and the arrays that the `Argument`s in them stand for."""
     variables = ir.variables(*ir.exprs_in(tuple(folds)))
     large = [variable for variable in variables if variable.at_hand.size > _MOST_VALUES]
-    if any(variable.label for variable in large):
+    if any(variable.label and not isinstance(variable.data, Ramp) for variable in large):
         return planned(pending_results(folds, None)), []
     signature = _Signature()
     signature.add(tuple(folds))
@@ -84,7 +93,6 @@ def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
             )
 
         plan = planned(pending_results(ir.map_exprs(tuple(folds), ir.transformer(detached)), None))
-        # A list of the cells that tiles visit grows with the data.
-        plans = [] if large and any(each.program.visits_tiles for each in plan.passes) else plans
+        plans = [] if large and _grows_with_the_data(plan) else plans
         plans.append(plan)
     return plans[0], [array for _, array in signature.arrays.values()]

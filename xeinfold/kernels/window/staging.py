@@ -14,6 +14,8 @@ from ...tuning import STAGED_STEPS
 from ..code import I8, Pointer, Value
 from ..strided import Allocate, Stretch, Strided, TilePositions
 
+_BYTES_AHEAD = 512
+
 
 def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
     """Interleaving the two halves rotates the bits of each element's number by one."""
@@ -72,6 +74,8 @@ class Staging:
                 rows = [address.of(dtype).moved(self.lanes.offsets[array][lane]) for lane in range(width)]
                 with code.loop(0, count, width) as first:
                     live, square = code.first_lanes(count - first, width), buffer.of(dtype) + first * width
+                    for row in rows:  # The CPU's own prefetching does not keep up with so many streams.
+                        (row + first).moved(_BYTES_AHEAD).prefetch()
                     if reads:
                         for step, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
                             (square + step * width).store(vector)
