@@ -86,7 +86,11 @@ def many_tasks():
 
 @contextlib.contextmanager
 def short_leaves():
-    with mock.patch.dict(rounding.LEAF_RUNS, {4: 2, 8: 2}), mock.patch.object(recent, "_MOST_VALUES", -1):
+    with (
+        mock.patch.dict(rounding.LEAF_RUNS, {4: 2, 8: 2}),
+        mock.patch.dict(rounding.LOCAL_RUNS, {4: 2, 8: 2}),
+        mock.patch.object(recent, "_MOST_VALUES", -1),
+    ):
         yield
 
 

@@ -8,15 +8,9 @@ Changing one changes users' results in the last place. Those that only tune are 
 RUN = 64  # sources that are added in the data's own type
 # Runs that are added in plain float64, by the size of the data's type. Float32 leaves float64 far more room to spare.
 LEAF_RUNS = {4: 256, 8: 64}
-LOCAL_RUNS = {4: 2**16, 8: 2**7}  # If no tile reaches more runs than this, the whole fold is one leaf.
+LOCAL_RUNS = {4: 2**16, 8: 2**7}  # Under a window or a taper leaves are longer, so that most tiles meet only one.
 LEAF_BYTES = 2**27  # A leaf is shortened until its features fit in this, since a task must hold them all.
 SMALLEST_MATRIX = 16  # With fewer rows or columns, a product of two arrays stays an exact reduction.
-
-# The shape of a tile under a window or a taper, whose reach is compared with LOCAL_RUNS
-
-REACH_TILE_LANES = 64
-REACH_TILE_ROW = 16  # targets along the last axis of a grid
-MANY_COLUMNS = 64  # From here on a tile on a grid has twice the lanes, since packing columns costs the most.
 
 # The scaled accumulator
 

@@ -141,7 +141,7 @@ class Stage:
     stencil: Stencil | None = None
     spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read from this one's states
     order: Order | None = None
-    scattered_targets: bool = False  # Their order then depends on the chunks, so their tiles must decide no bits.
+    scattered_targets: bool = False  # Their order, and so their tiles, then depend on the chunks.
 
     @property
     def variances(self) -> tuple[Variance, ...]:

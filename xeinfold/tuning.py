@@ -1,6 +1,9 @@
 """Sizes that tiling, scheduling and the kernels share. They decide speed and memory, and never a bit of a result."""
 
 FEWEST_LANES, MOST_LANES = 64, 256  # outputs in a tile that vectors run across
+REACH_TILE_LANES = 64  # in a tile under a window or a taper
+REACH_TILE_ROW = 16  # of those, along the last axis of a grid
+MANY_COLUMNS = 64  # From here on a tile on a grid has twice the lanes, since packing columns costs the most.
 COLUMNS = 256  # that share one tile of weights
 REGISTER_ROWS = 6  # columns or sources whose sums are held in registers at once
 PADDING = 16  # spare entries after a row: at least a vector, which also keeps rows off the same cache sets

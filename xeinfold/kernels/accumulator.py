@@ -81,7 +81,7 @@ class Scaled:
 
     def ratio(self, below: Scaled) -> Value:
         q, zero = self.quotient(below), self.high.code.value(0, I64)
-        if self.exponent is not None or below.exponent is not None:
+        if self.exponent is not below.exponent:
             above, under = (zero if x.exponent is None else x.exponent for x in (self, below))
             q = elementary.ldexp(q, above - under)
         if self.level is None or below.level is None or self.level is below.level:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class Recipe:
 
     program: Program
     leaf: Leaf | None
+    is_local: bool  # No tile reaches more sources than a leaf has, so sharing them would only cost states.
 
     def state_bytes(self, sizes: Sizes) -> int:
         return 8 * self.program.words * volume(self.program.state_axes, sizes)
@@ -28,7 +30,8 @@ class Recipe:
     @property
     def divisible(self) -> bool:
         """Whether tasks may share the sources of one output."""
-        return self.program.carried_along is None and (self.leaf is not None or self.program.adds_exactly)
+        spans_leaves = self.leaf is not None and not self.is_local
+        return self.program.carried_along is None and (spans_leaves or self.program.adds_exactly)
 
 
 class Pass:
@@ -42,12 +45,13 @@ class Pass:
         self.labels = {slot: v.at_hand for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
         self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
         self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels)
-        leaf = self.program.leaf(self.sizes, feature_count(programs[0]), self._most_runs_reached)
-        self.recipe = Recipe(self.program, leaf)
+        leaf = self.program.leaf(self.sizes, feature_count(programs[0]))
+        self.recipe = Recipe(self.program, leaf, leaf is not None and self._reaches_at_most(math.prod(leaf)))
 
-    def _most_runs_reached(self) -> int | None:
-        """By any one tile. It is unknown for scattered targets, whose tiles depend on the chunks."""
-        return None if self.stages[0].scattered_targets else int(self.tiling.visits.cells_per_tile().max(initial=0))
+    def _reaches_at_most(self, sources: int) -> bool:
+        if not self.program.has_reach or self.stages[0].scattered_targets:
+            return False
+        return int(self.tiling.visits.cells_per_tile().max(initial=0)) * self.program.cell_length() <= sources
 
     def ordered_in_tasks(self, variable: Variable) -> Taken | None:
         """The variable's data, if dask tasks put it in order themselves. A shuffle would tie each to all chunks."""

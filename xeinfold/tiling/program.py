@@ -88,7 +88,7 @@ class Program(abc.ABC):
         """The sources in a cell, along the last source axis."""
         return RUN
 
-    def leaf(self, sizes: Sizes, features: int, most_runs_reached: Callable[[], int | None]) -> Leaf | None:
+    def leaf(self, sizes: Sizes, features: int) -> Leaf | None:
         """The boxes of sources that are added in plain floats before the accumulator, if there are several."""
         return None
 

@@ -17,8 +17,8 @@ from ...ir import F64, I64, Expr, Pipeline
 from ...rounding import RUN
 from ...tiling.strategies.product import Product
 from ...tuning import REGISTER_ROWS
-from ..accumulator import Scaled, State
-from ..code import Pointer, Value
+from ..accumulator import Scaled, State, scale_of
+from ..code import Code, Local, Pointer, Value
 from ..expressions import Site, inner_fold
 from ..skeleton import Run, Totals
 from ..strided import Line
@@ -27,13 +27,29 @@ from .slabs import SlabKernel, Span
 from .weights import Weights
 
 
+class _LastScale:
+    """`scale_of`, which is computed again only for new peaks. Most columns have those of the column before."""
+
+    def __init__(self, code: Code, width: int) -> None:
+        self.peak, self.factor, self.level = (Local(code.value(np.nan, F64, width), from_entry=True) for _ in range(3))
+        self.exponent = Local(code.value(0, I64, width), from_entry=True)
+
+    def of(self, peak: Value) -> tuple[Value, Value, Value]:
+        held = self.factor, self.exponent, self.level
+        with peak.code.when(~peak.equals(self.peak.get()).all(), likely=False):
+            self.peak.set(peak)
+            for local, value in zip(held, scale_of(peak), strict=True):
+                local.set(value)
+        return self.factor.get(), self.exponent.get(), self.level.get()
+
+
 class _LeafTotals(Totals):
-    """The totals of a fold that is one leaf, which needs no accumulator."""
+    """The totals of one leaf, which needs no accumulator. They are rounded as if they had gone through one."""
 
     def __init__(self, kernel: ProductKernel, at: Value, column: Value) -> None:
         super().__init__()
         self.kernel, self.at, self.column = kernel, at, column
-        self.levels: dict[object, Value] = {}
+        self.scales: dict[object, tuple[Value, Value, Value]] = {}
 
     def compute(self, number: int) -> Scaled:
         product = self.kernel.products[number]
@@ -41,7 +57,10 @@ class _LeafTotals(Totals):
         if peak is None:
             return Scaled(total)
         same_peaks = product.weights, product.side.conditions, product.side.score
-        return Scaled(total, level=self.levels.setdefault(same_peaks, peak.to(F64)))
+        if same_peaks not in self.scales:
+            self.scales[same_peaks] = _LastScale(peak.code, peak.width).of(peak.to(F64))
+        factor, exponent, level = self.scales[same_peaks]
+        return Scaled(total * factor, None, exponent, level)
 
 
 class ProductKernel(SlabKernel):
@@ -80,8 +99,10 @@ class ProductKernel(SlabKernel):
         def output(at: Value, column: Value) -> Site:
             return site.at(self.columns.index(column), self.lanes.vector(at))
 
-        with code.when(self.exact):
-            self.each_state(lambda number, at, column: self.monoids[number].clear(self.state(number, at, column)))
+        # A tile that meets only one leaf, and shares its sources with no other task, never needs its states.
+        has_states = code.local((self.header["exports"] | self.header["carried_count"]).differs(0) & self.exact)
+        with code.when(has_states.get()):
+            self.each_state(self.clear_state)
             with self.vectors() as at, code.loop(0, self.columns.count) as column:
                 self.carry_in(output(at, column), lambda other: self.merge_carried(other, at, column))
         for product in self.products:
@@ -91,11 +112,14 @@ class ProductKernel(SlabKernel):
         with self.runs(site, self.longest_live_length(site)) as run:
             with code.when(self.exact):
                 with code.when((leaf.get() >= 0) & leaf.get().differs(self.table("leaves")[run.cell])):
+                    with code.when(~has_states.get()):
+                        self.each_state(self.clear_state)
+                        has_states.set(True)
                     self.each_state(self.deposit_leaf)
                     self.clear_leaf()
                 leaf.set(self.table("leaves")[run.cell])
             self.fold_run(run)
-        with code.branch(self.exact) as (several_leaves, one_leaf):
+        with code.branch(has_states.get()) as (several_leaves, one_leaf):
             with several_leaves:
                 self.each_state(self.deposit_leaf)
                 with self.vectors() as at, code.loop(0, self.columns.count) as column:
@@ -109,6 +133,9 @@ class ProductKernel(SlabKernel):
         for number, part in enumerate(self.split(other)):
             with self.code.when(column < self.products[number].columns):
                 self.monoids[number].merge(self.state(number, at, column), part)
+
+    def clear_state(self, number: int, at: Value, column: Value) -> None:
+        self.monoids[number].clear(self.state(number, at, column))
 
     def clear_leaf(self) -> None:
         for product in self.products:

@@ -15,18 +15,18 @@ from ...catalog.monoids import Plus, float_plus
 from ...ir import Axis, Expr, Pipeline, cast
 from ...optimize.two_steps import distributed
 from ...ramp import Ramp
-from ...rounding import (
-    LEAF_BYTES,
-    LEAF_RUNS,
-    LOCAL_RUNS,
+from ...rounding import LEAF_BYTES, LEAF_RUNS, LOCAL_RUNS, RUN, SMALLEST_MATRIX
+from ...stages import Stage, Tally
+from ...tuning import (
+    COLUMNS,
+    FEWEST_LANES,
     MANY_COLUMNS,
+    MOST_LANES,
+    PADDING,
     REACH_TILE_LANES,
     REACH_TILE_ROW,
-    RUN,
-    SMALLEST_MATRIX,
+    REGISTER_ROWS,
 )
-from ...stages import Stage, Tally
-from ...tuning import COLUMNS, FEWEST_LANES, MOST_LANES, PADDING, REGISTER_ROWS
 from ..program import Leaf, Names, Sizes, renumbered, volume
 from ..ranges import box_extents
 from .pairwise import Pairwise, in_output_order
@@ -170,13 +170,12 @@ class Product(Pairwise):
             lanes //= 2
         return extents | box_extents(self.lanes, sizes, lanes)
 
-    def leaf(self, sizes: Sizes, features: int, most_runs_reached: Callable[[], int | None]) -> Leaf | None:
+    def leaf(self, sizes: Sizes, features: int) -> Leaf | None:
         size, last = self.dtype.itemsize, self.sources[-1]
-        runs = max(1, min(LEAF_RUNS[size], LEAF_BYTES // max(RUN * size * features, 1)))
+        longest = (LOCAL_RUNS if self.has_reach else LEAF_RUNS)[size]
+        runs = max(1, min(longest, LEAF_BYTES // max(RUN * size * features, 1)))
         in_runs = {**sizes, last: -(-sizes[last] // RUN)}
-        if (total := volume(self.sources, in_runs)) <= runs:
-            return None
-        if self.has_reach and (total if (reached := most_runs_reached()) is None else reached) <= LOCAL_RUNS[size]:
+        if volume(self.sources, in_runs) <= runs:
             return None
         extents = box_extents(self.sources, in_runs, runs)
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in self.sources)

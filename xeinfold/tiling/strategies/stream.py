@@ -9,9 +9,9 @@ from typing import Self
 from ...arrays import Array
 from ...ir import TRUE, Axis
 from ...ramp import Ramp
-from ...rounding import REACH_TILE_ROW, RUN
+from ...rounding import RUN
 from ...stages import Stage
-from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REGISTER_ROWS
+from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REACH_TILE_ROW, REGISTER_ROWS
 from ..program import Leaf, Names, Sizes, volume
 from ..ranges import box_extents
 from .pairwise import Pairwise
