@@ -19,6 +19,7 @@ from ..formula.nodes import (
     LiteralNode,
     Node,
     OffsetNode,
+    PairwiseNode,
     StepsNode,
     TaperNode,
     VariableNode,
@@ -27,7 +28,7 @@ from ..formula.nodes import (
 )
 from ..formula.operands import Operand, node_of
 from ..ir import F64, FALSE, I64, Constant, Pipeline, Variable
-from . import arithmetic, frames, packing, relations, terms, times, weights
+from . import arithmetic, frames, packing, relations, stored, terms, times, weights
 from .reader import Reader
 from .scope import Read
 from .terms import Term, UserValue
@@ -44,6 +45,8 @@ class Binder(Reader):
             case VariableNode():
                 self.scope.check_unambiguous(node.name, node.side)
                 return self.value(self.scope.read(node.name, node.side))
+            case PairwiseNode():
+                return self.value(stored.read_pairs(self.scope, node))
             case FunctionNode():
                 return self._function(node)
             case InnerNode():

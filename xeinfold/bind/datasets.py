@@ -15,6 +15,7 @@ from ..formula.nodes import (
     InnerNode,
     Name,
     Node,
+    PairwiseNode,
     TaperNode,
     VariableNode,
     WindowNode,
@@ -31,7 +32,7 @@ def _named(obj: Labelled, node: Node) -> list[Name]:
     if isinstance(node, GreatCircleNode):
         title = f"the {type(obj).__name__}"
         return [sphere.find(obj, key, title) if name is None else name for key, name in node.names.items()]
-    return [node.name] if isinstance(node, VariableNode | AlongNode) else []
+    return [node.name] if isinstance(node, VariableNode | PairwiseNode | AlongNode) else []
 
 
 def related_dims(obj: Labelled, kernel: Operand, where: Operand | None) -> tuple[Hashable, ...]:
@@ -40,8 +41,9 @@ def related_dims(obj: Labelled, kernel: Operand, where: Operand | None) -> tuple
     of_helpers = {
         node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node)]
         for node in listed
-        if not isinstance(node, VariableNode)
+        if not isinstance(node, VariableNode | PairwiseNode)
     }
+    of_helpers |= {node: [dim for dim, _ in node.twins] for node in listed if isinstance(node, PairwiseNode)}
     helped = {dim for dims in of_helpers.values() for dim in dims}
     inner = {dim for node in listed if isinstance(node, InnerNode) for dim in node.dims}
     related = set(_related_sources(obj, node_of(kernel)))

@@ -116,7 +116,9 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand
         on_sources |= {axis for read in binder.widths for axis in read.axes if axis.role == "shared"} - {
             axis for read in reads if read not in binder.widths for axis in read.axes
         }
-        targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group")
+        targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group") or _queries(
+            reads
+        )
         fold = rewrite.normalized(Fold(aggregate, sources, outputs, targets, mask, grouping))
         dims = layout.result_dims(fold.result_axes, groups)
         node = node_of(operand)
@@ -144,6 +146,16 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand
             "nothing reads onto: mention a target by name, with xf.target or a pair helper, or leave it out"
         )
     return results
+
+
+def _queries(reads: list[Read]) -> frozenset[Axis]:
+    """The axes that queries have and keys lack. They are targets, even if a stored mask or bias has them too."""
+    axes: dict[str, set[Axis]] = {"source": set(), "target": set()}
+    for read in reads:
+        if read.side in axes and any(axis.role.startswith("inner") for axis in read.axes):
+            axes[read.side].update(read.axes)
+    is_paired = any(axis.role == "source" for axis in axes["source"])
+    return frozenset(axis for axis in axes["target"] - axes["source"] if is_paired and axis.role == "shared")
 
 
 def _check_folds_something(sources: tuple[Axis, ...], reads: list[Read], spec: AggregateSpec, operand: Operand) -> None:

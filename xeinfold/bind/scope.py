@@ -196,6 +196,16 @@ class Scope:
             raise ValueError(f"{dim!r} is not a dimension of {self.home_title(side)}")
         return Read(along.array, along.axes, side, along.title, True, True)
 
+    def labelled(self, frame: xr.DataArray, side: str, title: str) -> tuple[Axis, ...]:
+        """Read the dimensions and labels of `frame` on one side. Gives their axes."""
+        return self.record(self._register(Read(frame, self._axes(frame, side, title), side, title, False))).axes
+
+    def on_axes(self, array: xr.DataArray, axes: tuple[Axis, ...], title: str) -> Read:
+        """Read values along `axes`, of either side, whose labels have been read already."""
+        _check_no_units(array, title)
+        self.onto_was_read = True
+        return self.record(Read(in_true_type(array).drop_vars(list(array.coords)), axes, "pair", title, False))
+
     def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
         if isinstance(name, xr.DataArray):
             title = "an unnamed DataArray" if name.name is None else f"the DataArray {name.name!r}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from ..arrays import Array
-from ..ir import Axis
+from ..ir import Axis, Expr
 from ..schedule.tasks import Schedule
 from ..tiling.passes import Pass
 from . import costs, picture
@@ -24,6 +24,7 @@ class _Summary:
     tasks: int
     peak_bytes: int
     squares: Array
+    unplanned: list[str]
 
 
 def _strategy(pass_: Pass) -> str:
@@ -33,6 +34,13 @@ def _strategy(pass_: Pass) -> str:
     return pass_.program.description(names, pass_.recipe.leaf)
 
 
+def _unplanned(pass_: Pass) -> list[str]:
+    def names(condition: Expr) -> str:
+        return ", ".join(str(real) for axis, real in pass_.axes.items() if axis in condition.axes) or "no dimension"
+
+    return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in pass_.unplanned.items()]
+
+
 def _summary(pass_: Pass, bands: Sequence[Schedule]) -> _Summary:
     counts, peaks = zip(*[costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_))], strict=True)
     tiling, count, peak = pass_.tiling, sum(counts), max(peaks)
@@ -40,7 +48,14 @@ def _summary(pass_: Pass, bands: Sequence[Schedule]) -> _Summary:
     lengths = segments[:, 1] - segments[:, 0]
     partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
     return _Summary(
-        _strategy(pass_), tiling.tiles_total, tiling.tiles_visited, partial, count, peak, picture.squares(tiling)
+        _strategy(pass_),
+        tiling.tiles_total,
+        tiling.tiles_visited,
+        partial,
+        count,
+        peak,
+        picture.squares(tiling),
+        _unplanned(pass_),
     )
 
 
@@ -73,6 +88,7 @@ class Plan:
             *(("fold", formula) for formula in self._formulas),
             *(("strategy", each.strategy) for each in self._passes),
             ("tiles", f"{tiles}: {self.tiles_visited - partial:,} full, {partial:,} partial"),
+            *(("unplanned", text) for each in self._passes for text in each.unplanned),
             ("tasks", f"{self.tasks:,}"),
             ("memory", f"up to {format_bytes(self.peak_bytes)} a task"),
         ]

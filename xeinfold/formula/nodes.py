@@ -70,6 +70,15 @@ class VariableNode(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class PairwiseNode(Node):
+    name: Name
+    twins: tuple[tuple[str, Hashable], ...]  # a folded dimension, and the array's dimension that is its target twin
+
+    def __repr__(self) -> str:
+        return _call_text("pairwise", self.name, **dict(self.twins))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class FunctionNode(Node):
     function: Function
     args: tuple[Node, ...]

@@ -16,6 +16,7 @@ from .nodes import (
     LiteralNode,
     Node,
     OffsetNode,
+    PairwiseNode,
     StepsNode,
     TaperNode,
     WindowNode,
@@ -93,6 +94,22 @@ def great_circle(lat: Hashable | None = None, lon: Hashable | None = None, radiu
     """
     lat_name, lon_name = (None if name is None else variable_name(name, "great_circle") for name in (lat, lon))
     return Operand(GreatCircleNode(lat_name, lon_name, _positive(radius, "radius")))
+
+
+def pairwise(x: Hashable | xr.DataArray, /, **twins: Hashable) -> Operand:
+    """A stored array with both sides. Each keyword is a folded dimension, and names its target twin in `x`.
+
+    >>> xf.pairwise("mask", t="tq")
+    pairwise('mask', t='tq')
+    """
+    if not twins:
+        raise TypeError("xf.pairwise needs the target twin of a folded dimension, as in xf.pairwise(mask, t='tq')")
+    for dim, twin in twins.items():
+        if twin is None or not is_name(twin):
+            raise TypeError(f"xf.pairwise takes a dimension's name for {dim}; found {type(twin).__name__}")
+    if len(set(twins.values())) < len(twins):
+        raise ValueError(f"xf.pairwise needs another twin for each dimension; found {twins}")
+    return Operand(PairwiseNode(variable_name(x, "pairwise"), tuple(twins.items())))
 
 
 def causal(name: Hashable, strict: bool = False) -> Operand:

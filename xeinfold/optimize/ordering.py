@@ -76,6 +76,14 @@ def _order_of_points(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> O
     return None if order is None else Order(within_chunks(order, chunks))
 
 
+def _matched_labels(stage: Stage) -> list[Variable]:
+    """The labels that must be equal, if the mask relates the sides in no other way, as by their order."""
+    relations = [m for m in ir.conjuncts(stage.mask) if m.axes & stage.targets and not m.axes.isdisjoint(stage.sources)]
+    if len(stage.sources) > 1 or any(mask.op != "equal" for mask in relations):
+        return []
+    return list(ir.variables(*relations))
+
+
 def neighbours_together(
     stage: Stage, chunks: Mapping[Axis, Sequence[int]], derived: Derived
 ) -> tuple[Stage, dict[Axis, Order]]:
@@ -84,7 +92,7 @@ def neighbours_together(
     Also returns the orders that the targets were put in.
     """
     labels = ir.variables(*(mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"))
-    orders = {}
+    labels, orders = labels or _matched_labels(stage), {}
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
         along = tuple(v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING)
         # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.

@@ -47,7 +47,8 @@ class Block:
             whole.program is not self.program and whole.extents != self.program.tile_extents(self.sizes)
         ):
             labels = dict(zip(program.inputs, self.arrays, strict=True))
-            whole = Tiling(self.program, self.sizes, dict(zip(program.sources, part, strict=True)), labels)
+            ranges = dict(zip(program.sources, part, strict=True))
+            whole = Tiling(self.program, self.sizes, ranges, labels, None if whole is None else whole.mask)
         self.tiling = whole
 
     def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array | None = None) -> None:

@@ -125,7 +125,9 @@ class _InMemory:
 
     def run(self) -> None:
         pass_ = self.pass_
-        whole = Block(pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, pass_.tiling)
+        whole = Block(
+            pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, pass_.tiling_for(self.arrays)
+        )
         parts = source_parts(pass_, whole.tiling)
         if len(parts) == 1:
             whole.prepare(self.results)

@@ -99,10 +99,10 @@ class _Blocks:
     def with_rim(self, rim: int) -> Schedule:
         """The schedule in which the cells at the border of a source chunk are 1/`rim` of its length."""
         pass_, program = self.pass_, self.program
-        cells = cells_of(program, pass_.sizes, self.chunks, rim)
+        cells = cells_of(pass_.recipe, pass_.sizes, self.chunks, rim)
         inputs = list(self.inputs)
         for n, variable in enumerate(program.inputs):
-            if inputs[n].is_lazy and len(cells) > 1 and program.mask != TRUE and variable.axes >= set(cells):
+            if inputs[n].is_lazy and len(cells) > 1 and pass_.recipe.mask != TRUE and variable.axes >= set(cells):
                 inputs[n] = replace(inputs[n], seams={variable.dims.index(axis): cells[axis] for axis in cells})
         # If targets and sources read the same array, it gets the same seams for both, so that no task needs its chunks
         # whole.

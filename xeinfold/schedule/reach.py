@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..arrays import Array
 from ..ir import I64, TRUE, Axis, Labels, Variable, call
 from ..rounding import RUN
 from ..stages import Order
-from ..tiling.program import Program
+from ..tiling.passes import Recipe
 from ..tiling.ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split, whole
 from ..tiling.visits import plan_visits
 
@@ -20,22 +21,23 @@ _CELLS_A_CHUNK = 32  # With one source axis, a task reads less than one cell mor
 # On a grid, a block is planned as this many tiles along each axis, since the bounds on the distance from a large patch
 # of a sphere are loose.
 _TILES_A_BLOCK = 3
+_MOST_MATCHES = 2**22  # of single targets with cells, which may all have to be tried
 
 
-def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: int) -> dict[Axis, Array]:
+def cells_of(recipe: Recipe, sizes: Mapping[Axis, int], chunks: Edges, rim: int) -> dict[Axis, Array]:
     """The edges, along each source axis, of the cells that a block's reach is made of.
 
     On a grid, a chunk has three cells along each axis: its middle, and a rim of 1/`rim` of its length on each side.
     Tasks take whole cells, so they can share them. If each cut out its exact halo, those would add up to several times
     the chunk.
     """
-    cells = {}
+    program, cells = recipe.program, {}
     for axis in program.sources:
         edges = np.unique(chunks.get(axis, [0, sizes[axis]]))
         if len(program.sources) == 1:
             step = min(max(1, longest(edges) // _CELLS_A_CHUNK), max(RUN, sizes[axis] >> 20))
             edges = np.union1d(edges, regular_edges(sizes[axis], step))
-        elif len(edges) > 2 and axis in program.mask.axes:
+        elif len(edges) > 2 and axis in recipe.mask.axes:
             width = -(-np.diff(edges) // rim)
             edges = np.unique(np.concatenate([edges, edges[:-1] + width, edges[1:] - width]))
         cells[axis] = edges
@@ -45,10 +47,8 @@ def cells_of(program: Program, sizes: Mapping[Axis, int], chunks: Edges, rim: in
 class BlockReach:
     """The reach of each block. Blocks that differ only along axes other than `axes` have the same one."""
 
-    def __init__(
-        self, program: Program, sizes: Mapping[Axis, int], labels: Labels, cells: Edges, blocks: Edges
-    ) -> None:
-        mask, labels = program.mask, dict(labels)
+    def __init__(self, recipe: Recipe, sizes: Mapping[Axis, int], labels: Labels, cells: Edges, blocks: Edges) -> None:
+        program, mask, labels = recipe.program, recipe.mask, dict(labels)
         if program.grouping is not None and len(blocks[program.grouping.axis]) > 2:
             groups = Variable(-1, (program.grouping.axis,), I64)
             mask = ir.all_of([mask, call("equal", program.grouping.group, groups)])
@@ -60,6 +60,11 @@ class BlockReach:
         if mask != TRUE and 0 not in sizes.values():
             parts = _TILES_A_BLOCK if len(cells) > 1 and 1 < len(self.axes) <= 3 else 1
             tiles = {axis: split(blocks[axis], -(-longest(blocks[axis]) // parts)) for axis in self.axes}
+            # The labels of a block's targets may lie far apart, and equal none of those between them.
+            matched = ir.axes_of(c for c in ir.conjuncts(recipe.mask) if c.op == "equal").intersection(program.targets)
+            single = tiles | {axis: np.arange(sizes[axis] + 1) for axis in self.axes if axis in matched}
+            if math.prod(len(edges) - 1 for edges in (*single.values(), *cells.values())) <= _MOST_MATCHES:
+                tiles = single
             self.first_tiles = [tiles[axis].searchsorted(blocks[axis]) for axis in self.axes]
             self.visits = plan_visits(mask, labels, tiles, cells)
 
@@ -109,17 +114,17 @@ class ScatteredReach(BlockReach):
 
     def __init__(
         self,
-        program: Program,
+        recipe: Recipe,
         sizes: Mapping[Axis, int],
         labels: Labels,
         cells: Edges,
         blocks: Edges,
         order: Order,
     ) -> None:
-        super().__init__(program, sizes, labels, cells, blocks)
-        self.place_of, (axis,) = order.place_of, program.sources
+        super().__init__(recipe, sizes, labels, cells, blocks)
+        self.place_of, (axis,) = order.place_of, recipe.program.sources
         stored = {v: np.take(x, self.place_of, v.dims.index(axis)) if axis in v.dims else x for v, x in labels.items()}
-        self.stored = BlockReach(program, sizes, stored, cells, blocks)
+        self.stored = BlockReach(recipe, sizes, stored, cells, blocks)
 
     def of(self, place: Place) -> Part:
         (ranges,), (stored,) = super().of(place), self.stored.of(place)

@@ -132,13 +132,17 @@ class Schedule:
 
     @functools.cached_property
     def reach(self) -> BlockReach:
-        given = self.recipe.program, self.sizes, self.labels, self.cells, self.blocks
+        given = self.recipe, self.sizes, self.labels, self.cells, self.blocks
         return BlockReach(*given) if self.order is None else ScatteredReach(*given, self.order)
 
     def with_blocks(self, changes: Edges) -> Schedule:
         changed = {axis for axis, edges in changes.items() if not np.array_equal(edges, self.blocks[axis])}
         program, other = self.recipe.program, replace(self, blocks={**self.blocks, **changes})
-        return self.sharing_reach(other) if changed.isdisjoint([*program.mask.axes, program.whole_in_a_tile]) else other
+        return (
+            self.sharing_reach(other)
+            if changed.isdisjoint([*self.recipe.mask.axes, program.whole_in_a_tile])
+            else other
+        )
 
     def sharing_reach(self, other: Schedule) -> Schedule:
         """`other`, given this schedule's planned reach, which is slow to plan. The two must have the same reach."""

@@ -7,13 +7,20 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from .. import ir
-from ..ir import Data, Variable
+from ..arrays import Array
+from ..ir import Data, Expr, Variable
+from ..ramp import Ramp
 from ..stages import Stage, Taken, makers
+from .conditions import in_memory, obstacle
 from .program import Leaf, Program, Sizes, anonymous, feature_count, volume
 from .ranges import whole
 from .strategies import choose
 from .tiles import Tiling
+
+_WORTH_PLANNING = 2**22  # multiply-adds
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,7 @@ class Recipe:
     program: Program
     leaf: Leaf | None
     is_local: bool  # No tile reaches more sources than a leaf has, so sharing them would only cost states.
+    mask: Expr  # the program's, with the stored conditions that can be planned
 
     def state_bytes(self, sizes: Sizes) -> int:
         return 8 * self.program.words * volume(self.program.state_axes, sizes)
@@ -46,7 +54,34 @@ class Pass:
         self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
         self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels)
         leaf = self.program.leaf(self.sizes, feature_count(programs[0]))
-        self.recipe = Recipe(self.program, leaf, leaf is not None and self._reaches_at_most(math.prod(leaf)))
+        is_local = leaf is not None and self._reaches_at_most(math.prod(leaf))
+        # The leaves are settled by labels alone. What else is in memory may skip cells, and change no bit.
+        stored = self.program.stored_conditions()
+        self.unplanned = {c: why for c in stored if (why := obstacle(c, self.program, self.sizes, self.labels))}
+        plannable = [condition for condition in stored if condition not in self.unplanned]
+        self._fullest_mask = ir.all_of([self.program.mask, *plannable]) if plannable else self.program.mask
+        if plannable:
+            self._plan_by(plannable)
+        self.recipe = Recipe(self.program, leaf, is_local, self.tiling.mask)
+
+    def _plan_by(self, conditions: Sequence[Expr]) -> None:
+        real, known = dict(zip(self.program.inputs, self.variables, strict=True)), [self.program.mask]
+        for condition in conditions:
+            arrays = {v: array for v in ir.variables(condition) if (array := in_memory(real[v])) is not None}
+            if len(arrays) == len(ir.variables(condition)):
+                self.labels |= arrays
+                known.append(condition)
+            else:
+                self.unplanned[condition] = "it reads an array that is not in memory; load that first"
+        self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels, ir.all_of(known))
+
+    def tiling_for(self, arrays: Sequence[Array | Ramp]) -> Tiling:
+        """The tiling for one call's arrays. A pass may be kept for other calls, so it remembers nothing of them."""
+        if self._fullest_mask == self.tiling.mask or self.tiling.work < _WORTH_PLANNING:
+            return self.tiling
+        given = dict(zip(self.program.inputs, arrays, strict=True))
+        given = {v: x if isinstance(x, Ramp) else np.asarray(x, v.dtype) for v, x in given.items()}
+        return Tiling(self.program, self.sizes, self.everything, given, self._fullest_mask)
 
     def _reaches_at_most(self, sources: int) -> bool:
         if not self.program.has_reach or self.stages[0].scattered_targets:

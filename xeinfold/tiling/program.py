@@ -84,6 +84,14 @@ class Program(abc.ABC):
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
         """A tile's length along each output."""
 
+    def stored_conditions(self) -> list[Expr]:
+        """Beside the mask, what every tally asks of a pair. A plan may skip the cells in which one of them fails."""
+        return []
+
+    def tested(self) -> Expr:
+        """What the kernel tests in a partial cell, and takes for granted in a full one."""
+        return self.mask
+
     def cell_length(self) -> int:
         """The sources in a cell, along the last source axis."""
         return RUN

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import I64, Axis, Labels
+from ..ir import I64, Axis, Expr, Labels
 from .program import Leaf, Program, Sizes
 from .ranges import Ranges, counting, regular_edges
 from .visits import Visits, plan_visits
@@ -27,12 +27,18 @@ def _cell_starts(ranges: Ranges, step: int) -> tuple[Array, Array]:
 
 
 class Tiling:
-    """`ranges` are the block's sources, by their global positions. `sizes` are its own."""
+    """`ranges` are the block's sources, by their global positions. `sizes` are its own.
 
-    def __init__(self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Labels) -> None:
+    `mask` is what cells are skipped by: the program's mask, unless it is given with some stored conditions.
+    """
+
+    def __init__(
+        self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Labels, mask: Expr | None = None
+    ) -> None:
+        self.mask = program.mask if mask is None else mask
         self.program, self.sizes, self.ranges = program, sizes, ranges
         # Tilings are kept from task to task, so they must not hold on to the data.
-        self.labels = {variable: labels[variable] for variable in ir.variables(program.mask)}
+        self.labels = {variable: labels[variable] for variable in ir.variables(self.mask)}
         self.extents = program.tile_extents(sizes)
         self.counts = {axis: -(-sizes[axis] // self.extents[axis]) for axis in program.outputs}
         self.tiles = math.prod(self.counts.values())
@@ -50,9 +56,12 @@ class Tiling:
 
     @functools.cached_property
     def visits(self) -> Visits:
-        mask = self.program.mask
+        mask, tested = self.mask, self.program.tested()
         tiles = {a: regular_edges(self.sizes[a], self.extents[a]) for a in self.program.outputs if a in mask.axes}
-        return plan_visits(mask, self.labels, tiles, self.cells)
+        visits = plan_visits(mask, self.labels, tiles, self.cells)
+        if tested == ir.TRUE or not set(ir.conjuncts(tested)) <= set(ir.conjuncts(mask)):
+            visits.segments[:, 2] = tested == ir.TRUE  # There is nothing to test, or something that was not planned.
+        return visits
 
     @property
     def plan_strides(self) -> dict[Axis, int]:

@@ -15,6 +15,7 @@ from ...tuning import COLUMNS, MOST_LANES, PADDING, REGISTER_ROWS
 from ..code import I32, Pointer, Value
 from ..skeleton import Kernel, Run
 from ..strided import ReadAhead, Strided
+from .stored import StoredPairs
 
 _LAST_BLOCK = 4
 
@@ -42,6 +43,8 @@ class SlabKernel(Kernel):
         # With a fused inner fold, `fetch_next_rows` does the prefetching more cheaply.
         self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
         self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
+        self.mask = program.tested()
+        self.stored_masks = StoredPairs(self, [self.mask])
         self.mask_bits = self.allocate(I32, RUN * MOST_LANES // self.width)
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
@@ -51,7 +54,7 @@ class SlabKernel(Kernel):
             self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
 
     def admitted(self, run: Run, at: Value, row: Value) -> Value:
-        if self.program.mask == TRUE:
+        if self.mask == TRUE:
             return self.code.value(True, BOOL)
         return run.full.select(-1, self.mask_bits[at // self.width * RUN + row]).unpacked(self.width)
 
@@ -64,11 +67,13 @@ class SlabKernel(Kernel):
                 code.local((live & run.full).select(0, RUN, I64)),
                 code.local((live & run.full).select(length, 0)),
             )
-            if self.program.mask != TRUE:
+            if self.mask != TRUE:
                 with code.when(live & ~run.full):
                     lanes = run.site.at(spread=self.lanes.vector(at))
+                    self.stored_masks.copy(run, at, code.value(0, I64), length)
                     with code.loop(0, length) as row:
-                        admitted = lanes.at({self.last: run.start + row}).value(self.program.mask).spread(self.width)
+                        site = self.stored_masks.supply(lanes.at({self.last: run.start + row}), row)
+                        admitted = site.value(self.mask).spread(self.width)
                         self.mask_bits[at // self.width * RUN + row] = admitted.packed().to(I32)
                         first.set(admitted.any().select(first.get().at_most(row), first.get()))
                         end.set(admitted.any().select(row + 1, end.get()))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from ... import ir
 from ...ir import BOOL, F64, Expr
 from ...rounding import RUN
 from ...tiling.strategies.product import Split
@@ -11,6 +14,7 @@ from ...tuning import MOST_LANES, REGISTER_ROWS
 from .. import elementary
 from ..code import Pointer, Value
 from .slabs import SlabKernel, Span
+from .stored import StoredPairs
 
 
 class Weights:
@@ -23,6 +27,8 @@ class Weights:
         self.kernel, self.side, self.split = kernel, split.weights, split
         self.dtype, self.size = kernel.program.dtype, (RUN + REGISTER_ROWS) * kernel.slab
         self.tile = kernel.allocate(self.dtype, self.size)
+        self.conditions = [c for c in self.side.conditions if c not in ir.conjuncts(kernel.mask)]
+        self.stored = StoredPairs(kernel, ir.exprs_in(replace(self.side, conditions=tuple(self.conditions))))
         score = split.weights.score or split.values.score
         self.scored = score is not None
         if score is not None:
@@ -42,11 +48,12 @@ class Weights:
                     self._store(row * kernel.slab + within, code.value(False, BOOL), None, None)
             lanes = span.run.site.at(spread=kernel.lanes.vector(at))
             peak = code.local((self.peaks + at).load(kernel.width)) if self.scored else None
+            self.stored.copy(span.run, at, first, end)
             with code.loop(first, end) as row:
                 place = row * kernel.slab + within
-                site = lanes.at({kernel.last: span.run.start + row})
+                site = self.stored.supply(lanes.at({kernel.last: span.run.start + row}), row)
                 site.known.update({node: (tile + place).load(kernel.width) for node, tile in produced.items()})
-                admitted = kernel.admitted(span.run, at, row) & site.holds(self.side.conditions)
+                admitted = kernel.admitted(span.run, at, row) & site.holds(self.conditions)
                 value, score = (None if x is None else site.value(x) for x in (self.side.value, self.side.score))
                 if (score := self._store(place, admitted, value, score)) is not None and peak is not None:
                     peak.set(peak.get().at_least(score))

@@ -29,6 +29,12 @@ def _ragged_limit(stage: Stage) -> Expr | None:
     return None
 
 
+def _relates_sides(condition: Expr, sources: Collection[Axis]) -> bool:
+    """Whether `condition` compares the sources with something that no source has."""
+    sides = {arg.axes.isdisjoint(sources) for arg in condition.args if arg.axes}
+    return len(sides) == 2
+
+
 def in_output_order(stage: Stage, axes: Collection[Axis]) -> tuple[Axis, ...]:
     return tuple(axis for axis in stage.outputs if axis in axes)
 
@@ -55,6 +61,16 @@ class Pairwise(Program):
             limit=limit,
             grouping=stage.grouping,
         )
+
+    def stored_conditions(self) -> list[Expr]:
+        """Tests of the terms themselves, as for NaN, are left out: they seldom refuse a whole cell."""
+        first, *others = self.tallies
+        common = [c for c in first.conditions if c != self.limit and all(c in other.conditions for other in others)]
+        if not common:
+            return []
+        terms = [x for tally in self.tallies for x in (*tally.operands, tally.score) if x is not None]
+        read = {variable for variable in ir.variables(*terms) if variable.dims}
+        return [c for c in common if read.isdisjoint(ir.variables(c)) or _relates_sides(c, self.sources)]
 
     def work_at(self, pair_work: int, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         groups = None if self.grouping is None else self.grouping.axis

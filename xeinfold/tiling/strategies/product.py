@@ -159,6 +159,11 @@ class Product(Pairwise):
         tallies, splits = zip(*both, strict=True)
         return replace(self, tallies=tallies, splits=splits, results=results)
 
+    def tested(self) -> Expr:
+        """With the stored conditions that the columns share, so that the sources that they refuse are not weighed."""
+        shared = [c for c in self.stored_conditions() if all(c in split.weights.conditions for split in self.splits)]
+        return ir.all_of([self.mask, *(c for c in shared if not any(isinstance(n, Pipeline) for n in ir.walk(c)))])
+
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
         extents = dict.fromkeys(self.outputs, 1) | box_extents(self.columns, sizes, COLUMNS)
         columns = volume(self.columns, extents)
