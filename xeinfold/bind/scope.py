@@ -204,7 +204,8 @@ class Scope:
         """Read values along `axes`, of either side, whose labels have been read already."""
         _check_no_units(array, title)
         self.onto_was_read = True
-        return self.record(Read(in_true_type(array).drop_vars(list(array.coords)), axes, "pair", title, False))
+        bare = in_true_type(array.drop_vars(list(array.coords)) if array.coords else array)
+        return self.record(Read(bare, axes, "pair", title, False))
 
     def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
         if isinstance(name, xr.DataArray):

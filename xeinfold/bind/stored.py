@@ -14,9 +14,11 @@ from .scope import Read, Scope
 
 def _frame(array: xr.DataArray, names: Mapping[Hashable, Hashable]) -> xr.DataArray:
     """The shape and labels of `array` along the keys of `names`, renamed to its values."""
+    shape = [array.sizes[dim] for dim in names]
+    if not array.coords:  # This is much faster.
+        return xr.DataArray(np.broadcast_to(False, shape), dims=list(names.values()), name=array.name)
     coords = array.coords.to_dataset()
     coords = coords.drop_dims([dim for dim in coords.dims if dim not in names])
-    shape = [array.sizes[dim] for dim in names]
     frame = xr.DataArray(np.broadcast_to(False, shape), coords.coords, list(names), name=array.name)
     renamed = {old: new for old, new in names.items() if old != new}
     return frame.drop_vars(list(renamed.values()), errors="ignore").rename(renamed)

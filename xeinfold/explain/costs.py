@@ -24,7 +24,7 @@ _OVERHEAD = 2**16  # Python's own objects
 def _planning_bytes(tiling: Tiling) -> int:
     if not tiling.program.visits_tiles:
         return _OVERHEAD
-    mask = tiling.program.mask
+    mask = tiling.mask
     labels = sum(math.prod(tiling.sizes[axis] for axis in v.dims) for v in ir.variables(mask))
     cells = math.prod(map(len, tiling.cells.values()))
     bounds = 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(mask))) * bool(mask.axes)

@@ -66,10 +66,13 @@ def kept(signature: Hashable) -> list[Planned]:
 
 
 def _grows_with_the_data(plan: Planned) -> bool:
-    """Whether it holds a list of the cells that tiles visit, an order, or a large array that it has derived."""
+    """Whether it holds a long list of the cells that tiles visit, an order, or a large array that it has derived."""
     held = [*plan.pending, *(variable.data for each in plan.passes for variable in each.variables)]
-    return any(each.program.visits_tiles or each.order is not None for each in plan.passes) or any(
-        isinstance(data, Taken) or (isinstance(data, np.ndarray) and data.size > _MOST_VALUES) for data in held
+    has_long_list = any(each.program.visits_tiles and each.tiling.tiles_total > _MOST_VALUES for each in plan.passes)
+    return (
+        has_long_list
+        or any(each.order is not None for each in plan.passes)
+        or any(isinstance(data, Taken) or (isinstance(data, np.ndarray) and data.size > _MOST_VALUES) for data in held)
     )
 
 
