@@ -65,7 +65,7 @@ def attention_spellings(n=2048):
         "Causal attention",
         {
             "where=": run(xf.mean(v, log_weights=dot / 8), where=causal),
-            "a weight": run(xf.mean(v, log_weights=dot / 8, weights=causal)),
+            "a weight": run(xf.mean(v, weights=np.exp(dot / 8) * causal)),
             "where(m, w, 0)": run(xf.mean(v, weights=xf.where(causal, np.exp(dot / 8), 0))),
             "where(m, s, -inf)": run(xf.mean(v, log_weights=xf.where(causal, dot / 8, -np.inf))),
         },

@@ -10,6 +10,7 @@ from . import rewrite
 from .derived import Derived
 from .inner import staged
 from .lowering import lower
+from .normal import with_shared_labels
 from .ordering import neighbours_together
 from .taps import with_taps
 from .two_steps import by_label, separated
@@ -40,4 +41,4 @@ def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Pending]:
     """For each fold, the array that it will give. Each is optimized alone, so the others cannot change its bits."""
     derived = Derived()
-    return [_pending_result(fold, chunks or {}, derived) for fold in folds]
+    return [_pending_result(fold, chunks or {}, derived) for fold in with_shared_labels(folds)]

@@ -11,6 +11,7 @@ from .. import ir
 from ..catalog.aggregates import Normalized, Takes, Weighted, aggregate_of
 from ..ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
 from ..rounding import MOST_TERMS, SAFE_DECAY
+from .normal import is_number, mask_from_choices, mean_of_two_sides
 
 _FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
 
@@ -38,7 +39,7 @@ def _own_factors(expr: Expr, known: Mapping[Expr, list[Expr]]) -> list[Expr]:
     if expr.op == "where":
         condition, yes, no = expr.args
         for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
-            if _is_zero(other) and (parts := with_exp(kept)):
+            if is_number(other, 0) and (parts := with_exp(kept)):
                 rest = functools.reduce(functools.partial(ir.call, "multiply"), filterfalse(_is_exp, parts), one)
                 return [*filter(_is_exp, parts), ir.call("where", inside, rest, other)]
     return [part for arg in expr.args for part in known[arg]] if expr.op == "multiply" else [expr]
@@ -53,11 +54,6 @@ def _condensed(factors: list[Expr]) -> list[Expr]:
 
 def _is_exp(expr: Expr) -> bool:
     return ir.uncast(expr).op == "exp"
-
-
-def _is_zero(expr: Expr) -> bool:
-    number = ir.uncast(expr)
-    return isinstance(number, ir.Variable) and number.label and not number.dims and bool(number.values == 0)
 
 
 def mask_from_reach(fold: Fold) -> Fold:
@@ -147,7 +143,7 @@ def narrow(fold: Fold) -> Fold:
 Rule = Callable[[Fold], Fold]
 # These settle what a fold means (a weight that never underflows), so both engines get them.
 NORMALIZING: tuple[Rule, ...] = (mask_from_reach, weights_to_logs)
-OPTIMIZING: tuple[Rule, ...] = (fuse, narrow)
+OPTIMIZING: tuple[Rule, ...] = (mask_from_choices, fuse, narrow, mean_of_two_sides)
 
 
 def normalized(fold: Fold) -> Fold:

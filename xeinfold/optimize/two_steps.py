@@ -14,6 +14,7 @@ from ..ir import BOOL, F32, F64, I64, Axis, Expr, Grouping, Variable, call, cast
 from ..rounding import WORTH_GROUPING
 from ..stages import Produced, Result, Stage, Tally, Total
 from .derived import Derived
+from .factors import plain_factors
 from .labels import direction_of
 
 Finish = Callable[[Stage], Stage]
@@ -33,8 +34,8 @@ def distributed(tally: Tally) -> Tally:
     conditions = []
     for condition in tally.conditions:
         is_weight = condition.op == "weighs"
-        conditions += [call("weighs", f) for f in ir.terms(condition.args[0], "multiply")] if is_weight else [condition]
-    factors = tuple(factor for operand in tally.operands for factor in ir.terms(operand, "multiply"))
+        conditions += [call("weighs", f) for f in plain_factors(condition.args[0])] if is_weight else [condition]
+    factors = tuple(factor for operand in tally.operands for factor in plain_factors(operand))
     return replace(tally, conditions=tuple(dict.fromkeys(conditions)), operands=factors)
 
 

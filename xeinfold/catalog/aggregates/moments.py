@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import ir
 from ...arrays import Array
-from ...ir import F64, TRUE, Constant, Expr, call, parameter
+from ...ir import F64, I64, TRUE, Constant, Expr, call, cast, parameter
 from ...rounding import VARIANCE_DIGITS
 from ...stages import Total
 from .arguments import Arguments
@@ -30,8 +30,30 @@ class Mean(Normalized):
     min_count: Expr | None = None  # of the pairs that take part
     most_missing: Expr | None = None  # the weight of missing values, over that of present ones
     keep: Expr = TRUE  # a condition on the target
+    sides: tuple[Expr, Expr] | None = None  # two factors of the value, if it is the term of a matrix product
+
+    def _of_sides(self, tallies: Tallies, a: Expr, b: Expr) -> Expr:
+        """No condition reads both sides. A product is missing if a side is, or if it is 0 × ∞."""
+
+        def weight_of(*conditions: Expr) -> Expr:
+            number = self.weighted_sum(tallies, [*self.has_weight(), *conditions])
+            return cast(Total("value", (number,), I64 if self.is_unweighted else F64), F64)
+
+        total = weight_of(ir.present(a), ir.present(b))
+        for zero, infinite in (a, b), (b, a):
+            is_infinite = call("equal", call("absolute", infinite), Constant(np.inf, infinite.dtype))
+            total = call("subtract", total, weight_of(call("equal", zero, Constant(0, zero.dtype)), is_infinite))
+        factors = [factor for factor in (self.weight, a, b) if factor is not None]
+        dtype = np.result_type(*(factor.dtype for factor in factors))
+        term = ir.chain("multiply", (cast(factor, dtype) for factor in factors))
+        assert term is not None
+        values = Total("value", (tallies.real(self.has_weight(), term, dtype=dtype, skip_nan=True),), F64)
+        mean = cast(call("divide", values, total), self.dtype)
+        return call("where", call("not_equal", total, Constant(0, F64)), mean, self.fill)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
+        if self.sides is not None:
+            return call("where", self.keep, self._of_sides(tallies, *self.sides), Constant(np.nan, self.dtype))
         x, score, taking_part = self.value, self.log_weight, self.taking_part(tallies)
         total = self.weighted_sum(tallies, taking_part)
         if self.is_unweighted and x.dtype.kind != "f" and not tallies.has_targets:

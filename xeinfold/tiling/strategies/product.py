@@ -13,6 +13,7 @@ from ... import ir
 from ...arrays import Array, DType
 from ...catalog.monoids import Plus, float_plus
 from ...ir import Axis, Expr, Pipeline, cast
+from ...optimize.factors import matrix_lanes
 from ...optimize.two_steps import distributed
 from ...ramp import Ramp
 from ...rounding import LEAF_BYTES, LEAF_RUNS, LOCAL_RUNS, RUN, SMALLEST_MATRIX
@@ -78,16 +79,11 @@ def _atoms(tally: Tally, alone: bool) -> list[Expr]:
 
 def _matrix_lanes(stage: Stage, tallies: list[Tally]) -> frozenset[Axis]:
     """In a product of two arrays that each have outputs of their own, those of one serve as targets."""
-    if len(tallies) > 1:
-        return frozenset()
-    own = {atom.axes.intersection(stage.outputs) for atom in _atoms(tallies[0], True)} - {frozenset()}
-    widest = [axes for axes in own if not any(axes < other for other in own)]
-    if len(widest) != 2:
-        return frozenset()
-    sides = [widest[0] - widest[1], widest[1] - widest[0]]
-    if min(math.prod(ir.shape_of(side)) for side in sides) < SMALLEST_MATRIX:
-        return frozenset()
-    return max(sides, key=lambda side: max(map(stage.outputs.index, side)))
+    atoms = [atom for tally in tallies for atom in _atoms(tally, len(tallies) == 1)]
+    weights: list[Expr] = [node for node in ir.walk(*atoms) if isinstance(node, Pipeline)]
+    if len(tallies) > 1:  # What all tallies of a mean have in common is its weights.
+        weights += set.intersection(*({*tally.operands, *filter(None, [tally.score])} for tally in tallies))
+    return matrix_lanes([*atoms, *ir.conjuncts(stage.mask)], stage.outputs, [stage.mask, *weights])
 
 
 def _split(tally: Tally, lanes: frozenset[Axis], columns: set[Axis], common: set[Expr], dtype: DType) -> Split:
