@@ -11,7 +11,7 @@ from support import S, T, assert_close, bound, random
 
 import xeinfold as xf
 from xeinfold import ir, reference
-from xeinfold.optimize import rewrite
+from xeinfold.optimize import normal, rewrite
 from xeinfold.run import recent
 
 WEIGHTS = [
@@ -45,6 +45,7 @@ def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
 
 def test_every_rewrite_is_tested():
     tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse}
+    tested |= {normal.mask_from_choices, normal.mean_of_two_sides}  # in test_normal.py
     assert {*rewrite.NORMALIZING, *rewrite.OPTIMIZING} == tested
 
 

@@ -38,7 +38,7 @@ class Binder(Reader):
     def term(self, operand: Operand) -> Term:
         return self.settled(node_of(operand))
 
-    def item(self, node: Node) -> Term | UserValue:
+    def bound_anew(self, node: Node) -> Term | UserValue:
         match node:
             case LiteralNode():
                 return UserValue(node.value)

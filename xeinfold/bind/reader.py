@@ -28,6 +28,7 @@ class Reader(abc.ABC):
         self.is_planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
+        self._formulas: dict[tuple[object, ...], Term] = {}
         self._decoded: dict[Read, Read] = {}
 
     @contextlib.contextmanager
@@ -77,9 +78,20 @@ class Reader(abc.ABC):
     def settled(self, node: Node) -> Term:
         return terms.settle(self.item(node))
 
-    @abc.abstractmethod
     def item(self, node: Node) -> Term | UserValue:
-        """A node as a term. A user's value is left as it is, to take its type from what it meets."""
+        """A node as a term. A user's value is left as it is, to take its type from what it meets.
+
+        A node that is used twice keeps its first parameters, so that its uses are equal and can share a pass.
+        """
+        inner_folds = self.scope.inner_count
+        bound = self.bound_anew(node)  # This also records what it reads.
+        if isinstance(bound, UserValue) or self.scope.inner_count != inner_folds:  # An inner fold has new axes.
+            return bound
+        return self._formulas.setdefault((node, bound.expr.axes, self.is_planning, self._all_labels), bound)
+
+    @abc.abstractmethod
+    def bound_anew(self, node: Node) -> Term | UserValue:
+        """The same, with parameters of its own."""
 
 
 def _as_term(read: Read, label: bool) -> Term:

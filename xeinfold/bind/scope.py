@@ -130,7 +130,7 @@ class Scope:
         self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
         self._recordings: list[list[Read]] = []
         self._inner: dict[Hashable, str] = {}
-        self._inner_count = 0
+        self.inner_count = 0
         self._arrays: dict[tuple[int, Hashable], xr.DataArray | None] = {}
         self._found: dict[tuple[object, ...], Read] = {}
         self._sized: dict[tuple[Hashable, str], Read] = {}
@@ -269,8 +269,8 @@ class Scope:
             if dim in self.over:
                 raise ValueError(f"{dim!r} is in over, so it cannot also be a feature or an inner fold's dimension")
         outer = self._inner
-        self._inner_count += 1
-        role = f"inner{self._inner_count}"
+        self.inner_count += 1
+        role = f"inner{self.inner_count}"
         self._inner = outer | dict.fromkeys(dims, role)
         yield role
         self._inner = outer
