@@ -118,21 +118,15 @@ def decay(x: Value) -> Value:
     return (x < np.finfo(x.dtype).minexp * LN2[0]).select(0, exp_in_range(x))
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """For float32: the bits of exp(x), as if the exponent had no limits; and whether that is a normal number."""
-    fma, rounder, high = x.code.fma, 1.5 * 2.0**23, float(np.float32(LN2[0]))
-    rounded = fma(x, 1 / LN2[0], rounder)
-    whole = rounded - rounder
-    r = fma(whole, high - LN2[0], fma(whole, -high, x))
-    return _exp_near_zero(r).bits(I32) + (rounded.bits(I32) << 23), abs(x) < 87
-
-
 def _exp_in_float32(x: Value) -> Value:
     """A subnormal result is made from integers, since a multiplication that gives one is slow."""
-    bits, is_normal = _exp_parts(x)
+    fma, rounder, high = x.code.fma, 1.5 * 2.0**23, float(np.float32(LN2[0]))
+    bounded = x.at_least(-104).at_most(89)
+    rounded = fma(bounded, 1 / LN2[0], rounder)
+    r = fma(rounded - rounder, high - LN2[0], fma(rounded - rounder, -high, bounded))
+    bits = _exp_near_zero(r).bits(I32) + (rounded.bits(I32) << 23)  # as if the exponent had no limits
     result = x.code.local(bits.bits(F32))
-    with x.code.when(~is_normal.all()):
-        bits = _exp_parts(x.at_least(-104).at_most(89))[0]
+    with x.code.when(~(abs(x) < 87).all()):
         subnormal = ((bits + (149 << 23)).bits(F32) + 2.0**23).bits(I32) - (150 << 23)
         bits = (bits < (1 << 23)).select(subnormal, bits.at_most(255 << 23))
         result.set(x.is_nan().select(x, bits.bits(F32)))

@@ -93,7 +93,9 @@ def mask_from_choices(fold: Fold) -> Fold:
     elif isinstance(aggregate, Normalized):
         weight = aggregate.weight and rest(aggregate.weight, 0)
         weight = None if isinstance(weight, Constant) and weight.value == 1 else weight
-        aggregate = replace(aggregate, weight=weight, log_weight=aggregate.log_weight and rest(aggregate.log_weight, -math.inf))
+        aggregate = replace(
+            aggregate, weight=weight, log_weight=aggregate.log_weight and rest(aggregate.log_weight, -math.inf)
+        )
     return replace(fold, aggregate=aggregate, mask=ir.all_of([fold.mask, *masks])) if masks else fold
 
 

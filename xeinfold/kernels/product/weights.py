@@ -9,7 +9,7 @@ import numpy as np
 from ... import ir
 from ...ir import BOOL, F64, Expr
 from ...rounding import RUN
-from ...tiling.strategies.product import Split
+from ...tiling.strategies.product import Side, Split
 from ...tuning import MOST_LANES, REGISTER_ROWS
 from .. import elementary
 from ..code import Pointer, Value
@@ -27,10 +27,17 @@ class Weights:
         self.kernel, self.side, self.split = kernel, split.weights, split
         self.dtype, self.size = kernel.program.dtype, (RUN + REGISTER_ROWS) * kernel.slab
         self.tile = kernel.allocate(self.dtype, self.size)
-        self.conditions = [c for c in self.side.conditions if c not in ir.conjuncts(kernel.mask)]
-        self.stored = StoredPairs(kernel, ir.exprs_in(replace(self.side, conditions=tuple(self.conditions))))
         score = split.weights.score or split.values.score
         self.scored = score is not None
+        # A weight that is an exponential is taken in a loop of its own, where a slab's vectors hide each other's
+        # latency. Until then the tile holds the powers, and NaN for a refused pair.
+        value, self.holds_powers = self.side.value, False
+        if value is not None and value.op == "exp" and not value.detail and split.plus == "sum" and not self.scored:
+            others = tuple(c for c in self.side.conditions if c != ir.present(value))
+            if len(others) < len(self.side.conditions):
+                self.side, self.holds_powers = Side(others, value.args[0], None), True
+        self.conditions = [c for c in self.side.conditions if c not in ir.conjuncts(kernel.mask)]
+        self.stored = StoredPairs(kernel, ir.exprs_in(replace(self.side, conditions=tuple(self.conditions))))
         if score is not None:
             self.scores = kernel.allocate(score.dtype, self.size)
             self.factors = kernel.allocate(self.dtype, self.size) if self.side.value is not None else None
@@ -62,6 +69,11 @@ class Weights:
                 (self.peaks_before + at).store(before)
                 (self.peaks + at).store(peak.get())
                 (self.rescale + at).store(rescaling(before, peak.get()))
+        if self.holds_powers:
+            with code.loop(span.first, span.end) as row:
+                power = (self.tile + row * kernel.slab).load(kernel.slab)
+                weight = elementary.exp(power.is_nan().select(0, power))
+                (self.tile + row * kernel.slab).store(power.is_nan().select(-0.0, weight))
         if self.scored and self.split.values.score is None:
             shift = finite_peak((self.peaks + span.at).load(kernel.slab))
             with code.loop(span.first, span.end) as row:
@@ -72,7 +84,7 @@ class Weights:
         code, width, split = self.kernel.code, self.kernel.width, self.split
         value = code.value(1 if split.times == "multiply" else 0, self.dtype) if value is None else value
         if not self.scored:
-            refused = -0.0 if split.plus == "sum" else np.nan
+            refused = -0.0 if split.plus == "sum" and not self.holds_powers else np.nan
             (self.tile + place).store(admitted.select(value + 0.0, refused), width)
             return None
         score = code.value(0, self.scores.dtype) if score is None else score

@@ -16,7 +16,7 @@ from ...ir import Axis, Expr, Pipeline, cast
 from ...optimize.factors import matrix_lanes
 from ...optimize.two_steps import distributed
 from ...ramp import Ramp
-from ...rounding import LEAF_BYTES, LEAF_RUNS, LOCAL_RUNS, RUN, SMALLEST_MATRIX
+from ...rounding import LEAF_BYTES, LEAF_RUNS, LOCAL_RUNS, RUN
 from ...stages import Stage, Tally
 from ...tuning import (
     COLUMNS,
