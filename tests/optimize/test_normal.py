@@ -122,3 +122,9 @@ def test_exp_in_float32_is_right_from_underflow_to_overflow():
         expected = np.exp(x.astype("float64")).astype("float32")
     np.testing.assert_array_max_ulp(result[:-1], expected[:-1], 1)
     assert np.isnan(result[-1])
+
+
+def test_a_variable_skips_the_tiles_that_a_coordinate_does():
+    ds = tokens(600).assign(document=("t", np.arange(600) // 70))
+    same = S("document") == T("document")
+    assert plan_of(ds, xf.sum(DOT * S("v") * same)) == plan_of(ds.set_coords("document"), xf.sum(DOT * S("v")), same)
