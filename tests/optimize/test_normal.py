@@ -128,3 +128,22 @@ def test_a_variable_skips_the_tiles_that_a_coordinate_does():
     ds = tokens(600).assign(document=("t", np.arange(600) // 70))
     same = S("document") == T("document")
     assert plan_of(ds, xf.sum(DOT * S("v") * same)) == plan_of(ds.set_coords("document"), xf.sum(DOT * S("v")), same)
+
+
+@pytest.mark.parametrize(
+    "term", [xf.gaussian("t", 3), xf.gaussian("t", 3) * S("v"), xf.where(MASKS[0], DOT * S("v"), 0), MASKS[1] * S("g")]
+)
+def test_a_mean_of_terms_that_end_visits_what_their_sum_does(term):
+    ds = tokens(300).assign_coords(t=np.arange(300) ** 1.1)
+    run = functools.partial(xf.fold, ds, xf.mean(term), over="t")
+    assert plan_of(ds, xf.mean(term)) == plan_of(ds, xf.sum(term))
+    assert_close(run(), by_reference(run))
+    xr.testing.assert_identical(run(), xf.fold(ds.chunk(t=70), xf.mean(term), over="t").compute())
+
+
+def test_a_wide_window_is_searched_as_a_radius_is():
+    ds = xr.Dataset({"b": ("t", random(2000))}, dict(zip("xy", (("t", c) for c in random(2, 2000)), strict=True)))
+    d = xf.distance("x", "y")
+    nearest, masks = xf.min_by("b", d, k=3), (d <= 1.5, xf.window(d, 1.5))
+    assert [plan_of(ds, nearest, mask)[0][0].split()[0] for mask in masks] == ["nearest"] * 2
+    xr.testing.assert_identical(*(xf.fold(ds, nearest, over="t", where=mask) for mask in masks))

@@ -45,7 +45,7 @@ def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
 
 def test_every_rewrite_is_tested():
     tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse}
-    tested |= {normal.mask_from_choices, normal.mean_of_two_sides}  # in test_normal.py
+    tested |= {normal.mask_from_choices, normal.mean_of_two_sides, normal.mean_within_reach}  # in test_normal.py
     assert {*rewrite.NORMALIZING, *rewrite.OPTIMIZING} == tested
 
 

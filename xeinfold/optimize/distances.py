@@ -200,7 +200,7 @@ def matched_by(conditions: Sequence[Expr], stage: Stage) -> tuple[Coordinate, ..
 def radii_in(conditions: Sequence[Expr], stage: Stage) -> dict[Expr, Metric]:
     """For each condition that limits a distance, the test that a pair is too far, and that distance's metric."""
     found = {}
-    for condition in conditions:
+    for condition in (each.args[0] if each.op == "reach" else each for each in conditions):
         if condition.op in ("less", "less_equal") and condition.args[1].axes.isdisjoint(stage.sources):
             length, radius = condition.args
             if (metric := metric_of(length, False, stage)) is not None:

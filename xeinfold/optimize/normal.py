@@ -99,6 +99,20 @@ def mask_from_choices(fold: Fold) -> Fold:
     return replace(fold, aggregate=aggregate, mask=ir.all_of([fold.mask, *masks])) if masks else fold
 
 
+def mean_within_reach(fold: Fold) -> Fold:
+    """The mean of where(m, x, 0), as of a truncated taper, visits the pairs where m. The rest need only be counted."""
+    mean = fold.aggregate
+    if not isinstance(mean, Mean) or not mean.is_unweighted or not mean.skipna or mean.value.dtype.kind != "f":
+        return fold
+    if ir.conjuncts(fold.mask, mean.where) or fold.grouping or mean.min_count or mean.most_missing:
+        return fold
+    choice = mean.value.args if mean.value.op == "gate" else _choice(mean.value, 0)
+    if choice is None or not choice[0].axes & fold.targets:
+        return fold
+    all_pairs = ir.parameter(math.prod(ir.shape_of(fold.sources)), ir.F64)
+    return replace(fold, aggregate=replace(mean, value=choice[1], all_pairs=all_pairs), mask=choice[0])
+
+
 def mean_of_two_sides(fold: Fold) -> Fold:
     """A mean of a product is two matrix products, once each side tells by itself which pairs are missing."""
     mean = fold.aggregate

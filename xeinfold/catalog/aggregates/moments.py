@@ -31,19 +31,25 @@ class Mean(Normalized):
     most_missing: Expr | None = None  # the weight of missing values, over that of present ones
     keep: Expr = TRUE  # a condition on the target
     sides: tuple[Expr, Expr] | None = None  # two factors of the value, if it is the term of a matrix product
+    all_pairs: Expr | None = None  # their number, if those that the mask refuses count as values of 0
 
-    def _of_sides(self, tallies: Tallies, a: Expr, b: Expr) -> Expr:
-        """No condition reads both sides. A product is missing if a side is, or if it is 0 × ∞."""
+    def _present_weight(self, tallies: Tallies) -> Expr:
+        """With `sides`, no condition reads both. A product is missing if a side is, or if it is 0 × ∞."""
 
         def weight_of(*conditions: Expr) -> Expr:
             number = self.weighted_sum(tallies, [*self.has_weight(), *conditions])
             return cast(Total("value", (number,), I64 if self.is_unweighted else F64), F64)
 
-        total = weight_of(ir.present(a), ir.present(b))
-        for zero, infinite in (a, b), (b, a):
+        total = weight_of(*map(ir.present, self.sides or [self.value]))
+        for zero, infinite in [self.sides, self.sides[::-1]] if self.sides else []:
             is_infinite = call("equal", call("absolute", infinite), Constant(np.inf, infinite.dtype))
             total = call("subtract", total, weight_of(call("equal", zero, Constant(0, zero.dtype)), is_infinite))
-        factors = [factor for factor in (self.weight, a, b) if factor is not None]
+        return total if self.all_pairs is None else call("add", total, call("subtract", self.all_pairs, weight_of()))
+
+    def _as_plain_sum(self, tallies: Tallies) -> Expr:
+        """The tally that a sum of the same terms would have, over the weight of those that are present."""
+        total = self._present_weight(tallies)
+        factors = [factor for factor in (self.weight, *(self.sides or [self.value])) if factor is not None]
         dtype = np.result_type(*(factor.dtype for factor in factors))
         term = ir.chain("multiply", (cast(factor, dtype) for factor in factors))
         assert term is not None
@@ -52,8 +58,8 @@ class Mean(Normalized):
         return call("where", call("not_equal", total, Constant(0, F64)), mean, self.fill)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
-        if self.sides is not None:
-            return call("where", self.keep, self._of_sides(tallies, *self.sides), Constant(np.nan, self.dtype))
+        if self.sides or self.all_pairs:
+            return call("where", self.keep, self._as_plain_sum(tallies), Constant(np.nan, self.dtype))
         x, score, taking_part = self.value, self.log_weight, self.taking_part(tallies)
         total = self.weighted_sum(tallies, taking_part)
         if self.is_unweighted and x.dtype.kind != "f" and not tallies.has_targets:

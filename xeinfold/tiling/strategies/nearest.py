@@ -30,6 +30,7 @@ FEWEST_POINTS = 128  # With fewer targets or sources, visiting every pair costs 
 _MOST_COORDINATES = 16  # With more, few boxes are far enough to be skipped.
 _SAMPLED_PAIRS, _PLANNED_CELLS = 4096, 256
 _PAIRS_A_NEIGHBOUR = 32  # that a search looks at, roughly
+_NARROW_WINDOW = 256  # sources in reach of a target
 _FEWEST_TARGETS, _MOST_FOUND = 1024, 2**20  # in a tile
 _TILES_A_TREE = 16  # Each thread or task makes its own tree, so this many at most share the targets.
 _SOURCE_WORK, _SEARCH_WORK, _NEIGHBOUR_WORK, _OUTPUT_WORK = 2**11, 2**12, 2**10, 2**7
@@ -92,8 +93,7 @@ class Nearest(Program):
         spoiled = tuple(ir.conjuncts(*pick.conditions, ir.negation(ir.present(key))))
         if any(tally.kind != "count" or tally.conditions != spoiled for tally in others):
             return None
-        # Within a window, planning already finds the few sources in reach.
-        if any(mask.op == "reach" for mask in masks) or not (metric := metric_of(key, greatest, stage)):
+        if not (metric := metric_of(key, greatest, stage)):
             return None
         program = cls._sorted_out(stage, key, greatest, metric)
         return program if program._pays(masks) and not _may_wrap_around(key, metric.coordinates) else None
@@ -150,6 +150,11 @@ class Nearest(Program):
         planned = [mask for mask in masks if mask in self.on_pairs and reads_labels_only(mask)]
         matches = {frozenset((coordinate.target, coordinate.source)) for coordinate in self.matched}
         tested = [mask for mask in planned if mask.op != "equal" or frozenset(mask.args) not in matches]
+        # Within a narrow window, planning already finds the few sources in reach.
+        if windows := [mask for mask in masks if mask.op == "reach"]:
+            is_wide = _share_admitted(windows) * sources > max(_NARROW_WINDOW, _PAIRS_A_NEIGHBOUR * self.k)
+            if not is_wide or not self.too_far:
+                return False
         if not tested or (share := _share_admitted(tested)) > 1 / 4:
             return True
         visited = self._share_visited(ir.all_of(planned))
