@@ -167,7 +167,8 @@ class Product(Pairwise):
             lanes = REACH_TILE_LANES * (2 if len(self.lanes) > 1 and columns >= MANY_COLUMNS else 1)
             return extents | box_extents(self.lanes, sizes, lanes, REACH_TILE_ROW)
         lanes = MOST_LANES  # More targets share each packing of the values, while there are tiles enough for threads.
-        while lanes > FEWEST_LANES and (lanes * 8 > volume(self.lanes, sizes) or lanes * columns > _TILE_OUTPUTS):
+        in_all = volume(self.lanes, sizes) * max(1, volume(self.columns, sizes) // COLUMNS)
+        while lanes > FEWEST_LANES and (lanes * 8 > in_all or lanes * columns > _TILE_OUTPUTS):
             lanes //= 2
         return extents | box_extents(self.lanes, sizes, lanes)
 
