@@ -147,3 +147,21 @@ def test_a_wide_window_is_searched_as_a_radius_is():
     nearest, masks = xf.min_by("b", d, k=3), (d <= 1.5, xf.window(d, 1.5))
     assert [plan_of(ds, nearest, mask)[0][0].split()[0] for mask in masks] == ["nearest"] * 2
     xr.testing.assert_identical(*(xf.fold(ds, nearest, over="t", where=mask) for mask in masks))
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        lambda offset: (xf.std("x"), abs(offset) <= 9),
+        lambda offset: (xf.sum("x"), offset >= 0),
+        lambda offset: (xf.mean("x", weights=1 / (1 + offset**2)), abs(offset) <= 9),
+    ],
+)
+def test_a_renamed_dimension_slides_as_a_twin_does(spelled):
+    ds = xr.Dataset({"x": ("t", random(900, gaps=0.1))}, {"t": np.arange(900), "u": np.arange(900)})
+    twin, renamed = spelled(T("t") - S("t")), spelled(S("u") - S("t"))
+    assert plan_of(ds, *renamed)[0] == [line.replace("t′", "u") for line in plan_of(ds, *twin)[0]]
+    results = (xf.fold(ds, aggregate, over="t", where=mask) for aggregate, mask in (twin, renamed))
+    np.testing.assert_array_equal(*results)
+    lazy = xf.fold(ds.chunk(t=200), renamed[0], over="t", where=renamed[1])
+    np.testing.assert_array_equal(lazy, xf.fold(ds, twin[0], over="t", where=twin[1]))

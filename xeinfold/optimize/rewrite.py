@@ -11,7 +11,7 @@ from .. import ir
 from ..catalog.aggregates import Normalized, Takes, Weighted, aggregate_of
 from ..ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
 from ..rounding import MOST_TERMS, SAFE_DECAY
-from .normal import is_number, mask_from_choices, mean_of_two_sides, mean_within_reach
+from .normal import is_number, mask_from_choices, mean_of_two_sides, mean_within_reach, targets_from_mask
 
 _FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
 
@@ -143,7 +143,14 @@ def narrow(fold: Fold) -> Fold:
 Rule = Callable[[Fold], Fold]
 # These settle what a fold means (a weight that never underflows), so both engines get them.
 NORMALIZING: tuple[Rule, ...] = (mask_from_reach, weights_to_logs)
-OPTIMIZING: tuple[Rule, ...] = (mask_from_choices, mean_within_reach, fuse, narrow, mean_of_two_sides)
+OPTIMIZING: tuple[Rule, ...] = (
+    mask_from_choices,
+    targets_from_mask,
+    mean_within_reach,
+    fuse,
+    narrow,
+    mean_of_two_sides,
+)
 
 
 def normalized(fold: Fold) -> Fold:

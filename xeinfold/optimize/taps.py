@@ -85,6 +85,8 @@ def _in_order_of_adding(offsets: Array) -> Array:
 
 
 def _pairs(stage: Stage) -> Pairs | None:
+    if len(stage.sources) == len(stage.targets) == 1:  # A renamed dimension serves as well as a twin.
+        return dict(zip(stage.sources, stage.targets, strict=True))
     by_name = {target.name: target for target in stage.targets}
     if len(by_name) != len(stage.sources) or by_name.keys() != {source.name for source in stage.sources}:
         return None
