@@ -1,15 +1,17 @@
 """Moving, running and decaying statistics, beside the tools that are made for each."""
 
+import functools
+
 import bottleneck
 import numbagg
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import xeinfold as xf
 
-from .harness import random, speedup
+from .harness import Row, peak_bytes, random, speedup
 
 S, T = xf.source, xf.target
 
@@ -68,6 +70,45 @@ def bench_series_windows():
         0.5,
     )
     yield against_numbagg("Series", x, 0.5)
+
+
+def bench_series_kin():
+    x = series()
+    yield checked(
+        "Series: running sum from the end, against xarray",
+        lambda: x.einfold.fold(xf.sum(), over="t", where=S("t") >= T("t")),
+        lambda: x[::-1].cumsum("t")[::-1],
+        0.5,
+    )
+
+    def both_ways(values):
+        one_way = functools.partial(signal.lfilter, [1], [1, -np.exp(-1 / 20)])
+        return one_way(values) + one_way(values[::-1])[::-1] - values
+
+    def two_sided_mean():
+        valid = np.isfinite(x.values)
+        return both_ways(np.where(valid, x.values, 0)) / both_ways(valid.astype("float64"))
+
+    yield checked(
+        "Series: two-sided exponential mean, against SciPy's `lfilter` both ways",
+        lambda: x.einfold.smooth(xf.exponential(xf.steps("t"), 20, truncate=None), fill_missing=True),
+        two_sided_mean,
+        0.5,
+    )
+
+
+def bench_series_memory():
+    """An array of positions would be as large as the output."""
+    x = series()
+    jobs = {
+        "moving mean of 1,000": moving(x, xf.mean(), 1000),
+        "running sum from the end": lambda: x.einfold.fold(xf.sum(), over="t", where=S("t") >= T("t")),
+        "exponential mean": decaying(x, 20),
+        "Gaussian, σ = 50": lambda: x.einfold.smooth(xf.gaussian("t", 50)),
+    }
+    for job, run in jobs.items():
+        extra = peak_bytes(run) - x.nbytes
+        yield Row(f"Series: {job}, memory beyond the output's 16 MB", f"{extra / 1e6:.2f} MB", "≤ 2 MB", extra <= 2e6)
 
 
 def bench_series_labels():

@@ -128,6 +128,12 @@ class Order:
         return places
 
 
+class Reversal:
+    """The order from the last position to the first. Unlike an `Order`, it needs no list of them."""
+
+    stored_at = place_of = slice(None, None, -1)
+
+
 @dataclass(frozen=True)
 class Stage:
     tallies: tuple[Tally, ...]
@@ -162,15 +168,17 @@ class Taken(Pending):
 
     data: Data
     axis: int
-    order: Array
+    order: Array | slice
 
 
-def is_reversal(order: Array) -> bool:
-    return stays_near(order, len(order) - 1, -1)
+def is_reversal(order: Array | slice) -> bool:
+    return order == Reversal.stored_at if isinstance(order, slice) else stays_near(order, len(order) - 1, -1)
 
 
-def taken(array: Array, axis: int, order: Array) -> Array:
+def taken(array: Array, axis: int, order: Array | slice) -> Array:
     """`array`, which may be lazy, with one of its axes put in `order`. The dimensions of `order` replace that axis."""
+    if isinstance(order, slice):
+        return array[(*[slice(None)] * axis, order)]
     flat = order.ravel()
     is_backwards = len(flat) == array.shape[axis] and is_reversal(flat)
     picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_backwards else flat)]

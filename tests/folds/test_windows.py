@@ -1,6 +1,7 @@
 """Windows, boxes, running folds and exponential decay, which cost the same for each output at any width."""
 
 import functools
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -169,6 +170,34 @@ def test_bits_depend_on_neither_companions_nor_layout_nor_the_future(aggregate, 
     assert_same_bits(run(x.copy(data=np.asfortranarray(x))), whole)
     assert_same_bits(run(x.isel(c=4, t=slice(21_003))), whole.isel(c=4, t=slice(21_003)))
     assert_same_bits(run(x.isel(c=4).chunk(9000)).compute(), whole.isel(c=4))
+
+
+@pytest.mark.parametrize(
+    "aggregate, where",
+    [
+        (xf.mean(), xf.window("t", before=5000, after=2500)),
+        (xf.mean(), xf.window("t", 3000) & (S("t") != T("t"))),
+        (xf.mean(weights=xf.exponential("t", 7.0, truncate=None)), None),
+    ],
+    ids=repr,
+)
+def test_a_series_has_the_bits_of_a_column_where_its_ends_cut_the_windows(aggregate, where):
+    x = xr.DataArray(random(9000, 9, gaps=0.05), dims=("t", "c"))
+    run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=where)
+    column = run(x).isel(c=4)
+    assert_same_bits(run(x.isel(c=4)), column)
+    assert_same_bits(run(x.isel(c=4).chunk(2100)).compute(), column)
+
+
+def test_a_running_fold_from_the_end_makes_no_list_of_positions():
+    x = xr.DataArray(np.ones(10**6), dims="t")
+    run = functools.partial(xf.fold, x, xf.sum(), over="t", where=S("t") >= T("t"))
+    np.testing.assert_array_equal(run(), np.arange(x.size, 0, -1))
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * x.nbytes
 
 
 @pytest.mark.parametrize("intruder", [1e300, np.inf, np.nan])

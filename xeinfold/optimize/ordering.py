@@ -14,11 +14,11 @@ from ..arrays import Array
 from ..ir import F64, I64, Axis, Expr, Variable
 from ..ramp import Ramp
 from ..rounding import CURVE_BITS, SCATTERED_JUMP, WORTH_ORDERING
-from ..stages import Order, Stage, Taken, is_reversal, taken
+from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
 from .derived import Derived
 
 
-def _in_order(variable: Variable, axis: Axis, order: Order) -> Variable:
+def _in_order(variable: Variable, axis: Axis, order: Order | Reversal) -> Variable:
     place = variable.dims.index(axis)
     if isinstance(variable.data, Ramp) and is_reversal(order.stored_at):
         return Variable(variable.data.sliced(slice(None, None, -1)), variable.dims, variable.dtype, variable.label)
@@ -30,15 +30,11 @@ def _in_order(variable: Variable, axis: Axis, order: Order) -> Variable:
     return Variable(data, variable.dims, variable.dtype, variable.label)
 
 
-def reordered(stage: Stage, axis: Axis, order: Order, derived: Derived) -> Stage:
+def reordered(stage: Stage, axis: Axis, order: Order | Reversal, derived: Derived) -> Stage:
     def rule(node: Expr) -> Expr:
         return derived(_in_order, node, axis, order) if isinstance(node, Variable) and axis in node.dims else node
 
     return ir.rewritten(stage, rule, ("variable",))
-
-
-def reversal(size: int) -> Order:
-    return Order(np.arange(size)[::-1])
 
 
 def within_chunks(order: Array, chunks: Sequence[int]) -> Array:

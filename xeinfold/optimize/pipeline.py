@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..ir import Axis, Chunks, Fold, Pending
-from ..stages import Order, Produced, Stage, Taken
+from ..stages import Order, Produced, Reversal, Stage, Taken
 from . import rewrite
 from .derived import Derived
 from .inner import staged
@@ -17,7 +17,7 @@ from .two_steps import by_label, separated
 from .windows import as_windowed
 
 
-def _in_stored_order(stage: Stage, orders: Mapping[Axis, Order]) -> Pending:
+def _in_stored_order(stage: Stage, orders: Mapping[Axis, Order | Reversal]) -> Pending:
     result: Pending = Produced(stage)
     for axis, order in orders.items():
         result = Taken(result, stage.outputs.index(axis), order.place_of)

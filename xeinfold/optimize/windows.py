@@ -10,16 +10,16 @@ from .. import ir
 from ..arrays import Array
 from ..catalog.plain import plain_words
 from ..ir import FALSE, I64, TRUE, Axis, Chunks, Expr, Variable
-from ..stages import Order, Produced, Result, Stage, Total
+from ..stages import Order, Produced, Result, Reversal, Stage, Total
 from .arms import find_window, starts_at_first_source
 from .decay import without_decay
 from .derived import Derived
 from .labels import direction_of
 from .monotone import Directions, plain_conditions, refusals
-from .ordering import reordered, reversal, within_chunks
+from .ordering import reordered, within_chunks
 from .two_steps import components, with_sources_for_targets
 
-Orders = dict[Axis, Order]  # that the targets were put in
+Orders = dict[Axis, Order | Reversal]  # that the targets were put in
 _MOST_RANKS = 16  # Merging the best k costs k², which for more outweighs a window's pairs.
 _MOST_DESCENTS = 1 / 32  # of the targets, above which sorting them is cheaper than starting a window afresh at each
 
@@ -84,24 +84,23 @@ def _along_one_axis(stage: Stage, chunks: Chunks, derived: Derived) -> tuple[Sta
         order = derived(_sorting, sources, 1, ())
         stage = replace(reordered(stage, source, order, derived), order=order)
     ends = refusals(_conditions(stage, target)[1], Directions(source, derived))
-    if (
-        ends is not None and ends[1] == FALSE != ends[0]
-    ):  # A window to the last source is one from the first, backwards.
-        stage = replace(reordered(stage, source, derived(reversal, source.size), derived), order=None)
+    if ends is not None and ends[1] == FALSE != ends[0]:
+        # A window to the last source is one from the first, backwards.
+        stage = replace(reordered(stage, source, derived(Reversal), derived), order=None)
         ends = refusals(_conditions(stage, target)[1], Directions(source, derived))
     orders: Orders = {}
     moved = _labels([*_conditions(stage, target)[1]], source) or sources
     if targets is not None and moved is not None and (direction := derived(direction_of, moved)):
         only_grows = ends is not None and ends[0] == FALSE != ends[1]
         if derived(direction_of, targets) == -direction:
-            orders[target] = derived(reversal, target.size)
+            orders[target] = derived(Reversal)
         elif not derived(direction_of, targets) and (
             only_grows or _descents(targets, direction) > _MOST_DESCENTS * target.size
         ):
             # The order of the targets decides no bits, so unless states pass along them they can stay in their chunks.
             orders[target] = derived(_sorting, targets, direction, () if only_grows else tuple(chunks.get(target, ())))
-    for axis, order in orders.items():
-        stage = reordered(stage, axis, order, derived)
+    if target in orders:
+        stage = reordered(stage, target, orders[target], derived)
     windowed = _with_window(stage, derived)
     return None if windowed is None else (_as_running(windowed, derived), orders)
 

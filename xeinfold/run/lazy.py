@@ -46,7 +46,7 @@ def with_own_copies(folds: Sequence[Fold]) -> tuple[Fold, ...]:
 
 def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray | Ramp) -> Chunked:
     taken = pass_.ordered_in_tasks(variable)
-    order = None if taken is None else (taken.order, taken.axis)
+    order = (pass_.order.stored_at, taken.axis) if taken and pass_.order else None
     if isinstance(array, Ramp):
         return Chunked(f"fold-input-{tokenize(array)}", (edges_of(array.shape),), 0, False, is_converted=True)
     is_converted = array.dtype != variable.dtype

@@ -1,7 +1,8 @@
 """The window kernel for a regular window and one vector of lanes, where finding each window would cost the most.
 
 Until its pivot changes, such a window *glides*: each target adds one source to the prefix, and takes the next shorter
-suffix. A tight loop does those targets, with the same sums as the general one.
+suffix. At an end of the sources it does only one of the two. A tight loop does those targets, with the same sums as the
+general one.
 """
 
 from __future__ import annotations
@@ -22,8 +23,10 @@ from .kernel import WindowKernel
 from .staging import StagedStretch, Staging
 from .states import Weight, Words
 from .totals import PlainTotals, Weights
+from .windows import Cursor
 
 _LONGEST_GLIDE = 4096  # targets, after which the kernel asks whether the call is cancelled
+_MOST_ARMS = 2  # Each has code of its own. Windows with more mostly wrap around, and then some arms are empty.
 Added = Callable[[Words, Value], Words]  # a state, with the source at a step of those that were staged
 
 
@@ -52,13 +55,13 @@ class GlidingKernel(WindowKernel):
                     (factors + step).store(weight.factor, WINDOW_VECTOR)
         return lambda step: {key: Weight(levels[step], factors[step]) for key, (levels, factors) in buffers.items()}
 
-    def _staged_sources(self, site: Site, arm: Value, first: Value, count: Value) -> Added:
+    def _staged_sources(self, site: Site, arm: Value, first: Value, count: Value, staging: Staging) -> Added:
         rate = self.windows.rate(site, arm)
-        self._sources.read({**site.index, self.last: first}, count)
+        staging.read({**site.index, self.last: first}, count)
         weights_at = self._staged_weights(site, rate, first, count)
 
         def added(state: Words, step: Value) -> Words:
-            lanes = self._lanes(site, {self.last: first + step}, self._sources.slots(step))
+            lanes = self._lanes(site, {self.last: first + step}, staging.slots(step))
             return self.states.added(state, lanes, self.states.weights(lanes, rate, weights_at(step)))
 
         return added
@@ -68,7 +71,7 @@ class GlidingKernel(WindowKernel):
         at = code.value(0, I64)
         with code.loop(start, stop, STAGED_STEPS) as first:
             count = (stop - first).at_most(STAGED_STEPS)
-            added = self._staged_sources(site, arm, first, count)
+            added = self._staged_sources(site, arm, first, count, self._sources)
             with code.loop(0, count) as step:
                 self.store(prefix, at, added(self.load(prefix, at), step))
 
@@ -78,36 +81,56 @@ class GlidingKernel(WindowKernel):
         self.copy_row(held, rows)
         with code.loop(0, count, STAGED_STEPS) as done:
             steps = (count - done).at_most(STAGED_STEPS)
-            added = self._staged_sources(site, arm, end - done - steps, steps)
+            added = self._staged_sources(site, arm, end - done - steps, steps, self._sources)
             with code.loop(0, steps) as number:
                 self.store(held, at, added(self.load(held, at), steps - 1 - number))
                 self.copy_row(rows + (done + number + 1) * self.row, held)
 
     def after_target(self, site: Site, done: Local, stop: Value) -> None:
-        code, target, first = self.code, self.window.target, done.get()
+        code, first, arms = self.code, done.get(), self.windows.unrolled_arms()
+        total = (stop - first).at_most(_LONGEST_GLIDE)
+        for _, cursor in arms:
+            total = (cursor.start.get() < cursor.end.get()).select(total.at_most(cursor.room.get()), 0)
+            total = total if self.window.is_running else total.at_most(cursor.steps_at_this_pivot())
+        with code.when(total > 0):
+            with code.loop(0, total, STAGED_STEPS) as glided:
+                self._glide(site, first, glided, (total - glided).at_most(STAGED_STEPS))
+            for _, cursor in arms:
+                cursor.added.set(cursor.end.get() + total * cursor.end_step.get())
+            done.set(first + total)
+
+    def _glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
+        """Finish `count` targets, after the `glided` from `first` on."""
+        code, target = self.code, self.window.target
         unranked = [array for result, array in zip(self.program.results, self.results, strict=True) if not result.ranks]
         results = Staging(self.lanes, unranked, target, self.allocate)
-        at_targets, at = self._staging(ir.exprs_in(self.program.results), target), code.value(0, I64)
-        with self.windows.each_arm() as (arm, cursor), code.when(cursor.start.get() < cursor.end.get()):
-            sums, end, total = self.sums(arm), cursor.end.get(), cursor.room.get().at_most(stop - first)
-            total = total.at_most(_LONGEST_GLIDE if self.window.is_running else cursor.steps_at_this_pivot())
-            total = total.at_least(0)
-            with code.loop(0, total, STAGED_STEPS) as glided:
-                count, index = (total - glided).at_most(STAGED_STEPS), {**site.index, target: first + glided}
-                added = self._staged_sources(site, arm, end + glided, count)
-                at_targets.read(index, count)
-                row = None if self.window.is_running else cursor.suffix_row() - glided - 1
-                with code.loop(0, count) as step:
-                    self.store(sums.prefix, at, added(self.load(sums.prefix, at), step))
-                    slots = at_targets.slots(step) | results.slots(step)
-                    lanes = self._lanes(site, {target: first + glided + step}, slots)
-                    state = self.arm_state(lanes, at, arm, None if row is None else row - step)
-                    self.finish(lanes, PlainTotals(self.states, state))
-                results.write(index, count)
-            cursor.added.set(end + total)
-            done.set(first + total)
+        at_targets = self._staging(ir.exprs_in(self.program.results), target)
+        index = {**site.index, target: first + glided}
+        at_targets.read(index, count)
+        arms = [self._gliding_arm(site, *arm, glided, count) for arm in self.windows.unrolled_arms()]
+        with code.loop(0, count) as step:
+            lanes = self._lanes(site, {target: first + glided + step}, at_targets.slots(step) | results.slots(step))
+            states = [state_at(lanes, step) for state_at in arms]
+            self.finish(lanes, PlainTotals(self.states, functools.reduce(self.states.merged, states)))
+        results.write(index, count)
+
+    def _gliding_arm(
+        self, site: Site, arm: Value, cursor: Cursor, glided: Value, count: Value
+    ) -> Callable[[Site, Value], Words]:
+        """Stage the arm's next sources. The function that is returned moves it on a step, and gives its state."""
+        prefix, at, end_step = self.sums(arm).prefix, self.code.value(0, I64), cursor.end_step.get()
+        staging = self._staging(self.terms, self.last)
+        added = self._staged_sources(site, arm, cursor.end.get() + glided, count * end_step, staging)
+        suffix = None if self.window.is_running else (cursor.suffix_row(), cursor.start_step.get())
+
+        def state_at(lanes: Site, step: Value) -> Words:
+            with self.code.when(end_step > 0, likely=True):
+                self.store(prefix, at, added(self.load(prefix, at), step))
+            return self.arm_state(lanes, at, arm, suffix and suffix[0] - (glided + step + 1) * suffix[1])
+
+        return state_at
 
 
 def window_kernel(program: Windowed, module: ll.Module, name: str, register_bytes: int) -> WindowKernel:
-    glides = program.is_regular and program.has_one_vector and len(program.window.arms) == 1
+    glides = program.is_regular and program.has_one_vector and len(program.window.arms) <= _MOST_ARMS
     return (GlidingKernel if glides else WindowKernel)(program, module, name, register_bytes)

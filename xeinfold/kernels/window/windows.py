@@ -31,14 +31,16 @@ class _Field:
 class Cursor:
     """Where one arm stands. Positions count the block's own sources."""
 
-    SIZE = 10
+    SIZE = 12
 
     def __init__(self, address: Pointer) -> None:
         fields = (_Field(address + number) for number in itertools.count())
         self.start, self.end = next(fields), next(fields)  # of the window
         self.range = next(fields)  # the number of the block's range of sources that has the window
         self.origin = next(fields)  # what makes a position in that range a global one
-        self.room = next(fields)  # the next targets for which the window moves on by one source, if it is regular
+        # From target to target, an edge of a regular window moves on by 1, or by 0 where the sources' ends hold it.
+        self.start_step, self.end_step = next(fields), next(fields)
+        self.room = next(fields)  # the next targets for which those steps hold
         self.pivot = next(fields)
         self.added = next(fields)  # the end of the prefix
         self.shortest, self.longest = next(fields), next(fields)  # the lengths of the suffixes at hand
@@ -70,7 +72,9 @@ class Cursor:
         """How far a regular window can move with the pivot and the suffixes that it has."""
         origin, pivot = self.origin.get(), self.pivot.get()
         until_a_higher_pivot = pivot + ((pivot + origin) & -(pivot + origin)) - 1 - self.end.get()
-        return until_a_higher_pivot.at_most(self.suffix_row())
+        meets_one = (self.end_step.get() > 0) & (pivot + origin > 0)  # No pivot is higher than 0.
+        steps = meets_one.select(until_a_higher_pivot, self.room.get())
+        return (self.start_step.get() > 0).select(steps.at_most(self.suffix_row()), steps)
 
 
 class Windows:
@@ -80,10 +84,13 @@ class Windows:
         with self.code.at_entry():
             self.first_target = kernel.table("corner")[program.outputs.index(program.window.target)]
 
+    def unrolled_arms(self) -> list[tuple[Value, Cursor]]:
+        return [(self.code.value(n, I64), Cursor(self._cursors + n * Cursor.SIZE)) for n in range(len(self.arms))]
+
     @contextlib.contextmanager
     def each_arm(self) -> Iterator[tuple[Value, Cursor]]:
         if len(self.arms) == 1:
-            yield self.code.value(0, I64), Cursor(self._cursors)
+            yield self.unrolled_arms()[0]
             return
         with self.code.loop(0, len(self.arms)) as arm:
             yield arm, Cursor(self._cursors + arm * Cursor.SIZE)
@@ -133,12 +140,16 @@ class Windows:
         if self.program.window.is_running:
             cursor.end.set((end - self.kernel.table("ranges")[0]).at_most(self.kernel.sizes[self.kernel.last]))
             cursor.room.set(self.kernel.sizes[self.kernel.last] - cursor.end.get())
+            cursor.end_step.set(1)
             return
         first, stop, origin = self._range(cursor, start, is_global=True)
         cursor.start.set(start.at_least(first) - origin)
         cursor.end.set(end.at_most(stop) - origin)
         cursor.origin.set(origin)
-        cursor.room.set((start >= first).select(stop - end, 0))
+        cursor.start_step.set((start >= first).to(I64))
+        cursor.end_step.set((end < stop).to(I64))
+        until_start_changes = (start < first).select(first - start, stop - start - 1)
+        cursor.room.set((end < stop).select(until_start_changes.at_most(stop - end), until_start_changes))
 
     def _search(self, site: Site, arm: Arm, cursor: Cursor) -> None:
         site.prepare([arm.too_early, arm.too_late])
@@ -172,9 +183,8 @@ class Windows:
         """
         code = self.code
         room, is_cut = code.local(stop - start), code.local(False, BOOL)
-        for number, arm in enumerate(self.arms):
+        for arm, (_, cursor) in zip(self.arms, self.unrolled_arms(), strict=True):
             assert arm.offsets is not None
-            cursor = Cursor(self._cursors + number * Cursor.SIZE)
             cursor.reset()
             low, high = (start + self.first_target + self.kernel.root.at().value(offset) for offset in arm.offsets)
             first, end, _ = self._range(cursor, low, is_global=True)

@@ -19,6 +19,7 @@ from ..ranges import box_extents
 _OUTPUT_WORK = 96  # for each word of a state
 _TILE_STATE_BYTES = 2**20
 _TILE_TARGETS = 2**16
+_NARROW_WINDOW = 2**12  # sources. A wider one may leave too few stretches of a series to fill the lanes.
 _WINDOWS_A_TILE = 32  # A tile starts by adding up one window, which so many make a small part of its work.
 
 
@@ -90,7 +91,8 @@ class Windowed(Program):
         ramps = tuple(v for v, array in given if isinstance(array, Ramp) and v.dtype == I64 and v in read)
         if volume(self.lanes, sizes) >= WINDOW_VECTOR // 2:
             return replace(self, ramps=ramps, along_sources=self.sources_lie_closest(self.lanes, arrays, sizes))
-        if self.is_regular and not self.window.is_running:
+        is_too_wide = sizes[self.window.span.dims[0]] > max(_NARROW_WINDOW, sizes[self.window.target] // WINDOW_VECTOR)
+        if self.is_regular and not self.window.is_running and not is_too_wide:
             return replace(self, ramps=ramps, lanes=(), in_segments=True)
         return replace(self, ramps=ramps, lanes=())
 
@@ -108,7 +110,7 @@ class Windowed(Program):
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         lanes = volume(self.lanes, extents) + WINDOW_VECTOR - 1
         tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
-        staged = 8 * STAGED_STEPS * WINDOW_VECTOR * (len(self.inputs) + len(self.results) + 1)
+        staged = 8 * STAGED_STEPS * WINDOW_VECTOR * (4 * len(self.inputs) + len(self.results) + 1)
         return 8 * self.words * self._held_states(sizes) * lanes + tables + staged
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
