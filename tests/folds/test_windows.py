@@ -189,6 +189,30 @@ def test_a_series_has_the_bits_of_a_column_where_its_ends_cut_the_windows(aggreg
     assert_same_bits(run(x.isel(c=4).chunk(2100)).compute(), column)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int32", "uint32", "uint64"])
+def test_evenly_spaced_labels_of_any_integer_type_are_like_int64(dtype):
+    """One step before an unsigned 0 lies the type's largest number."""
+    wide = series(random(100), t=np.arange(100) + 10)
+    own = wide.assign_coords(t=wide.t.astype(dtype))
+    for kernel in xf.window("t", 30), xf.causal("t"), xf.exponential("t", 6, truncate=None), xf.gaussian("t", 5):
+        assert strategy(xf.explain.smooth, own, kernel) == strategy(xf.explain.smooth, wide, kernel)
+        np.testing.assert_array_equal(own.einfold.smooth(kernel), wide.einfold.smooth(kernel))
+
+
+def test_evenly_spaced_labels_that_span_much_of_int64():
+    step = 8 * 10**16
+    x = series(random(100), t=np.arange(-50, 50) * step)
+    for where in S("t") >= T("t"), (S("t") >= T("t") - 5 * step) & (S("t") <= T("t")):
+        check(functools.partial(xf.fold, aggregate=xf.sum(), over="t", where=where), x, {"t": 30})
+
+
+def test_float_labels_that_would_round_where_the_targets_begin():
+    x = series(random(3), t=np.float32(np.arange(3) * 1024 + 2**-10))
+    onto = {"t": np.float32(np.arange(-298, 2) * 1024)}
+    counts = x.einfold.fold(xf.count(), over="t", where=S("t") <= T("t"), onto=onto)
+    np.testing.assert_array_equal(counts, [0] * 299 + [1])
+
+
 def test_a_running_fold_from_the_end_makes_no_list_of_positions():
     x = xr.DataArray(np.ones(10**6), dims="t")
     run = functools.partial(xf.fold, x, xf.sum(), over="t", where=S("t") >= T("t"))

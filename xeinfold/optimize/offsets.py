@@ -27,7 +27,8 @@ def _drift(node: Expr, known: Mapping[Expr, float | None], pair: frozenset[Axis]
     if node.axes.isdisjoint(pair):
         return 0
     if isinstance(node, Variable):
-        return node.data.step if isinstance(node.data, Ramp) else None
+        longest = max(axis.size for axis in pair)
+        return node.data.step if isinstance(node.data, Ramp) and _can_be_extended(node.data, longest) else None
     drifts = [drift for arg in node.args if (drift := known[arg]) is not None]
     if len(drifts) < len(node.args) or isinstance(node, Pipeline):
         return None
@@ -44,6 +45,15 @@ def _drift(node: Expr, known: Mapping[Expr, float | None], pair: frozenset[Axis]
     if node.op in ("add", "subtract") and (node.dtype == I64 or number is not None):
         return drifts[0] + (drifts[1] if node.op == "add" else -drifts[1])
     return sum(drifts) * number if node.op == "multiply" and node.dtype == I64 and number is not None else None
+
+
+def _can_be_extended(ramp: Ramp, steps: int) -> bool:
+    """Offsets are tested on labels up to so many `steps` beyond the ends, which must neither overflow nor round."""
+    farthest = max(map(abs, ramp.ends)) + abs(ramp.step) * (steps - 1)
+    if ramp.dtype.kind != "f":
+        return ramp.dtype == I64 and farthest < 3 * 2**61
+    unit = float(np.spacing(ramp.dtype.type(farthest)))
+    return ramp.start % unit == 0 == ramp.step % unit
 
 
 def _fits_a_float(expr: Expr) -> bool:

@@ -9,7 +9,8 @@ from itertools import filterfalse
 
 from .. import ir
 from ..catalog.aggregates import Normalized, Takes, Weighted, aggregate_of
-from ..ir import BOOL, F32, F64, Expr, Fold, Pipeline, cast
+from ..ir import BOOL, F32, F64, I64, Expr, Fold, Pipeline, Variable, cast
+from ..ramp import Ramp
 from ..rounding import MOST_TERMS, SAFE_DECAY
 from .normal import is_number, mask_from_choices, mean_of_two_sides, mean_within_reach, targets_from_mask
 
@@ -140,10 +141,30 @@ def narrow(fold: Fold) -> Fold:
     return ir.rewritten(fold, rule, ("exp", "arc"))
 
 
+def widen_ramps(fold: Fold) -> Fold:
+    """Evenly spaced integers that are only cast or compared may as well be int64, which windows and taps can extend."""
+
+    def widened(expr: Expr) -> Expr | None:
+        if not (isinstance(expr, Variable) and isinstance(expr.data, Ramp) and expr.dtype.kind in "iu"):
+            return None
+        return Variable(replace(expr.data, dtype=I64), expr.dims, I64, expr.label)
+
+    def rule(node: Expr) -> Expr:
+        if not (node.op in ir.COMPARISONS or (node.op == "cast" and node.dtype in (I64, F64))):
+            return node
+        args = [wide for arg in node.args if arg.dtype != I64 and (wide := widened(arg)) is not None]
+        if len(args) < len(node.args):
+            return node
+        return cast(args[0], node.dtype) if node.op == "cast" else ir.call(node.op, *args)
+
+    return ir.rewritten(fold, rule, ("cast", *ir.COMPARISONS))
+
+
 Rule = Callable[[Fold], Fold]
 # These settle what a fold means (a weight that never underflows), so both engines get them.
 NORMALIZING: tuple[Rule, ...] = (mask_from_reach, weights_to_logs)
 OPTIMIZING: tuple[Rule, ...] = (
+    widen_ramps,
     mask_from_choices,
     targets_from_mask,
     mean_within_reach,
