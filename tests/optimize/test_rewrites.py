@@ -43,8 +43,16 @@ def test_each_rewrite_fires_and_keeps_the_result(rule, seed, dtype):
         assert_close(reference.run(rule(fold), data), reference.run(fold, data))
 
 
+@pytest.mark.parametrize("weights", [xf.gaussian("t", 3), S("t") < T("t"), (S("t") - T("t")) * xf.window("t", 4)])
+def test_widened_ramps_keep_the_result_and_narrow_arithmetic_still_wraps(weights):
+    ds = drawn(0, "float64").assign_coords(t=np.arange(20, dtype="uint8"))
+    folds = [fold := bound(ds, xf.mean("x", weights=weights)), rewrite.widen_ramps(fold)]
+    assert folds[0] != folds[1]
+    assert_close(*(reference.run(each, {v: v.data for v in ir.variables(*ir.exprs_in(each))}) for each in folds))
+
+
 def test_every_rewrite_is_tested():
-    tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse}
+    tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse, rewrite.widen_ramps}
     tested |= {normal.mask_from_choices, normal.mean_of_two_sides, normal.mean_within_reach}  # in test_normal.py
     assert {*rewrite.NORMALIZING, *rewrite.OPTIMIZING} == tested
 
