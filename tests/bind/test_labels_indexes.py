@@ -222,3 +222,12 @@ def test_a_repeated_dimension_is_blamed_on_its_array():
 def test_steps_onto_fewer_labels():
     with pytest.raises(ValueError, match=r"xf\.steps ignores labels.*xf\.offset"):
         count(series([1, 2], t=[0, 1]), xf.steps("t") == 0, onto={"t": [1]})
+
+
+def test_xarrays_fastpath_gives_a_sound_result_that_shares_the_labels():
+    x = xr.DataArray(np.arange(9.0), {"t": ("t", np.arange(9) * 0.5, {"units": "m"})}, name="x")
+    result = x.einfold.smooth(xf.window("t", 1))
+    xr.testing.assert_identical(result.t, x.t)  # This also checks xarray's invariants.
+    assert np.shares_memory(result.t.values, x.t.values)
+    result.t.attrs["units"] = "km"
+    assert x.t.attrs == {"units": "m"}

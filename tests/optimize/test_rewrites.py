@@ -54,6 +54,7 @@ def test_widened_ramps_keep_the_result_and_narrow_arithmetic_still_wraps(weights
 def test_every_rewrite_is_tested():
     tested = {rewrite.mask_from_reach, rewrite.weights_to_logs, rewrite.narrow, rewrite.fuse, rewrite.widen_ramps}
     tested |= {normal.mask_from_choices, normal.mean_of_two_sides, normal.mean_within_reach}  # in test_normal.py
+    tested |= {normal.targets_from_mask}  # there too
     assert {*rewrite.NORMALIZING, *rewrite.OPTIMIZING} == tested
 
 

@@ -50,9 +50,10 @@ class Bound:
         if self.restore is not None:
             array = self.restore(array)
         variable = xr.Variable(tuple(self.dims), array.reshape(tuple(self.dims.values())), dict(self.attrs))
-        result = xr.DataArray(variable, coords=self.coords)
-        result.name, result.encoding = self.name, dict(self.encoding)  # The constructor drops a Variable's encoding.
-        return result
+        variable.encoding = dict(self.encoding)
+        coords = {name: labels.copy(deep=False) for name, labels in self.coords.variables.items()}
+        # Without `fastpath`, xarray copies every label, which for a long series takes as long as the fold.
+        return xr.DataArray(variable, coords, name=self.name, indexes=dict(self.coords.xindexes), fastpath=True)
 
 
 def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs: int) -> bool:
