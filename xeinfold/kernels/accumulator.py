@@ -149,6 +149,13 @@ class Accumulator:
                     state[word] = moves.select(0 if is_top else state[word - 1], state[word])
                 steps.set(steps.get() - 1)
 
+    def make_room(self, state: State, x: Value) -> None:
+        """Raise the top as depositing `x` would, in the lanes where it is finite."""
+        ordinary = x.is_finite() & x.differs(0)
+        self.rescale(
+            state, ordinary.select(0, -np.inf, F64), ordinary.select((elementary.frexp(x)[1] + 1) >> 5, NO_TOP)
+        )
+
     def level_lanes(self, state: State) -> None:
         """Give all lanes the same top, as merging them would. They must hold parts of one sum with no scores."""
         top = functools.reduce(Value.at_least, (state.word(TOP)[lane] for lane in range(state.width)))
@@ -268,12 +275,12 @@ class Accumulator:
 class Batch:
     """Deposits that are added up in registers, without testing each against the state's top.
 
-    Call `commit` only if `fits` says that all were under it. The lanes must have one top: see `level_lanes`.
+    Call `commit` only if `fits` says that all were under it. With `one_top`, see `level_lanes`.
     """
 
-    def __init__(self, accumulator: Accumulator, state: State) -> None:
+    def __init__(self, accumulator: Accumulator, state: State, one_top: bool) -> None:
         self.accumulator, self.state, code = accumulator, state, state.address.code
-        self.limit = state.word(LIMIT).load()
+        self.limit = state.word(LIMIT).load(1 if one_top else state.width)
         self.digits = [code.local(0, I64, state.width) for _ in range(accumulator.digits)]
         self.headroom, self.terms = code.local(0, I64, state.width), code.local(0)
 

@@ -9,12 +9,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .. import ir
-from ..ir import BOOL, F32, F64, Axis, Expr, Pipeline, Variable
+from ..ir import BOOL, F64, Axis, Expr, Pipeline, Variable
 from ..rounding import RUN
 from ..stages import Total
+from ..tiling.program import Program
 from . import functions
 from .code import Code, Pointer, Value
 from .strided import Allocate, LaneSpread, Strided
+
+Step = Callable[[Mapping[Axis, Value]], None]
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,21 @@ class Site:
         return functions.emit(expr, self)
 
 
-def inner_fold(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
-    """A fused inner fold, such as a dot product, at several sites in one loop. What they share is loaded once."""
+def pairwise_folds(program: Program, exprs: Iterable[Expr]) -> list[Pipeline]:
+    """The fused inner folds that differ both across the lanes and along the sources, and lie in no other."""
+    folds = (node for node in ir.walk(*exprs) if isinstance(node, Pipeline) and program.sources[-1] in node.axes)
+    return [node for node in folds if node.axes & set(program.lanes) and node.axes.isdisjoint(program.inner_axes)]
+
+
+def inner_fold(node: Pipeline, sites: Sequence[Site], each_step: Step | None = None) -> list[Value]:
+    """A fused inner fold, such as a dot product, at several sites in one loop. What they share is loaded once.
+
+    A sum calls `each_step` inside that loop, so that the kernel can prefetch.
+    """
     if node.dtype.kind != "f" or node.kind != "sum":
         return _inner_plain(node, sites)
     code = sites[0].inputs.code
-    sums = _inner_sum(node, sites, skipna=False)
+    sums = _inner_sum(node, sites, skipna=False, each_step=each_step)
     if not node.skipna:
         return sums
     results = [code.local(total) for total in sums]
@@ -134,23 +146,28 @@ def _inner_plain(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
     return [result.get() for result in results]
 
 
-def _inner_sum(node: Pipeline, sites: Sequence[Site], skipna: bool) -> list[Value]:
+def _inner_sum(node: Pipeline, sites: Sequence[Site], skipna: bool, each_step: Step | None = None) -> list[Value]:
     """Runs along the last axis are added in the data's type, and the runs in float64."""
     inputs, body = sites[0].inputs, node.args[0]
     code, width = inputs.code, sites[0].width_of(node)
     *outer, last = node.over
     results = [code.local(0, node.dtype, width) for _ in sites]
     seen = [code.local(False, BOOL, width) for _ in sites] if skipna else []
-    totals, started = inputs.allocate(F64, len(sites) * width), code.local(False, BOOL)
+    totals = inputs.allocate(F64, len(sites) * width)
     several_runs = inputs.sizes[last] > RUN
     for axis in outer:
         several_runs = several_runs | (inputs.sizes[axis] > 1)
+    with code.when(several_runs, likely=False):
+        for number in range(len(sites)):
+            (totals + number * width).store(0, width)
     with ExitStack() as loops:
         index = {axis: loops.enter_context(code.loop(0, inputs.sizes[axis])) for axis in outer}
         start = loops.enter_context(code.loop(0, inputs.sizes[last], RUN))
         for result in results:
             result.set(0)
         with code.loop(start, (start + RUN).at_most(inputs.sizes[last])) as position:
+            if each_step:
+                each_step({**index, last: position})
             inside = [site.at({**index, last: position}) for site in sites]
             for number, (site, result) in enumerate(zip(inside, results, strict=True)):
                 if body.op == "multiply":
@@ -165,10 +182,10 @@ def _inner_sum(node: Pipeline, sites: Sequence[Site], skipna: bool) -> list[Valu
         with code.when(several_runs, likely=False):
             for number, result in enumerate(results):
                 slot = totals + number * width
-                total = started.get().select(slot.load(width), 0) + result.get().to(F64)
-                slot.store(total)
-                result.set(total.to(F32) if node.dtype == F32 else total)
-            started.set(True)
+                slot.store(slot.load(width) + result.get().to(F64))
+    with code.when(several_runs, likely=False):
+        for number, result in enumerate(results):
+            result.set((totals + number * width).load(width).to(node.dtype))
     if skipna:
         return [some.get().select(result.get(), np.nan) for some, result in zip(seen, results, strict=True)]
     return [result.get() for result in results]

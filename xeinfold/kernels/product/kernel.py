@@ -7,21 +7,20 @@ and each leaf is deposited in the tally's monoid.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from llvmlite import ir as ll
 
 from ... import ir
-from ...ir import F64, I64, Expr, Pipeline
+from ...ir import F64, I64, Axis, Expr, Pipeline
 from ...rounding import RUN
 from ...tiling.strategies.product import Product
-from ...tuning import REGISTER_ROWS
 from ..accumulator import Scaled, State, scale_of
 from ..code import Code, Local, Pointer, Value
-from ..expressions import Site, inner_fold
+from ..expressions import Site, inner_fold, pairwise_folds
 from ..skeleton import Run, Totals
-from ..strided import Line
+from ..strided import Line, Strided
 from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
 from .weights import Weights
@@ -93,7 +92,8 @@ class ProductKernel(SlabKernel):
 
     def fold_tile(self, site: Site) -> None:
         code = self.code
-        self.columns.fill(self.starts, self.stops, padding=REGISTER_ROWS - 1)
+        self.lanes.stores_dead_lanes = self.has_few_lanes
+        self.columns.fill(self.starts, self.stops, padding=self.rows - 1)
         site = self.computed_ahead(site, [self.program.mask, *self.exprs])
 
         def output(at: Value, column: Value) -> Site:
@@ -194,19 +194,18 @@ class ProductKernel(SlabKernel):
                         product.pack(site, row, column)
 
     def produce(self, span: Span) -> dict[Expr, Pointer]:
-        """Compute each fused inner fold for the span, for `REGISTER_ROWS` sources at a time."""
+        """Compute each fused inner fold for the span, for `rows` sources at a time."""
         code, tiles = self.code, dict[Expr, Pointer]()
-        for node in ir.walk(*self.exprs):
-            is_pairwise = self.last in node.axes and not node.axes.isdisjoint(self.program.lanes)
-            if isinstance(node, Pipeline) and is_pairwise and node.axes.isdisjoint(self.program.inner_axes):
-                # If the scores are the only reader of this result, it goes into their buffer and they overwrite it
-                # there. That keeps a slab's buffers in the cache.
-                (weights, *others), first = self.weights, not tiles
-                in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
-                tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
-                with code.loop(span.first, span.end, REGISTER_ROWS) as row:
+        for node in pairwise_folds(self.program, self.exprs):
+            # If the scores are the only reader of this result, it goes into their buffer and they overwrite it
+            # there. That keeps a slab's buffers in the cache.
+            (weights, *others), first = self.weights, not tiles
+            in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
+            tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
+            with code.loop(span.first, span.end, self.rows) as row:
+                if not self.has_few_lanes:
                     self.fetch_next_rows(span, row)
-                    self.in_blocks(span.end - row, functools.partial(self.produce_block, node, tiles[node], span, row))
+                self.in_blocks(span.end - row, functools.partial(self.produce_block, node, tiles[node], span, row))
         return tiles
 
     def fetch_next_rows(self, span: Span, row: Value) -> None:
@@ -214,18 +213,27 @@ class ProductKernel(SlabKernel):
 
         The slabs take a run one after another, so they share the work: slab n fetches cache line n of each source.
         """
-        for array in self.inputs:
-            if (
-                self.last in array.strides
-                and len(array.strides) > 1
-                and array.strides.keys().isdisjoint(self.program.lanes)
-            ):
-                for number in range(REGISTER_ROWS):
-                    source = array.at({**span.run.site.index, self.last: span.run.start + row + (RUN + number)})
-                    source.moved(span.at // self.slab * 64).prefetch(level=2)
+        for array in self.source_rows():
+            for number in range(self.rows):
+                source = array.at({**span.run.site.index, self.last: span.run.start + row + (RUN + number)})
+                source.moved(span.at // self.slab * 64).prefetch(level=2)
+
+    def source_rows(self) -> list[Strided]:
+        """The inputs that have several values for each source, and the same for all lanes."""
+        rows = [array for array in self.inputs if self.last in array.strides and len(array.strides) > 1]
+        return [array for array in rows if array.strides.keys().isdisjoint(self.program.lanes)]
+
+    def fetch_next_features(self, span: Span, row: Value, size: int, feature: Mapping[Axis, Value]) -> None:
+        """Prefetch `size` sources of the next run, `size` elements for each feature, as if they had no gaps."""
+        *_, last = feature
+        for array in self.source_rows():
+            if last in array.strides:
+                index = {self.last: span.run.start + row + self.run_length, last: feature[last] * size}
+                array.at({**span.run.site.index, **feature, **index}).prefetch(level=2)
 
     def produce_block(self, node: Pipeline, tile: Pointer, span: Span, row: Value, size: int) -> None:
         rows = [{self.last: span.run.start + (row + number).at_most(span.end - 1)} for number in range(size)]
         sites = [span.run.site.at(index, lanes) for index in rows for lanes in self.lanes.slab(span.at, self.slab)]
-        for number, value in enumerate(inner_fold(node, sites)):
+        fetch = functools.partial(self.fetch_next_features, span, row, size) if self.has_few_lanes else None
+        for number, value in enumerate(inner_fold(node, sites, fetch)):
             (tile + row * self.slab + number * self.width).store(value)

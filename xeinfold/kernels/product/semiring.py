@@ -17,7 +17,7 @@ from ... import ir
 from ...ir import BOOL, F32, F64, I64
 from ...rounding import RUN
 from ...tiling.strategies.product import Side, Split
-from ...tuning import COLUMNS, PADDING, REGISTER_ROWS
+from ...tuning import PADDING
 from ..code import I32, Pointer, Value
 from ..expressions import Site
 from .slabs import SlabKernel, Span
@@ -31,11 +31,12 @@ class TallyProduct:
         self.kernel, self.split, self.weights, self.side = kernel, split, weights, split.values
         program = kernel.program
         self.wide = not ir.axes_of(ir.exprs_in(self.side)).isdisjoint(program.columns)
-        self.block = REGISTER_ROWS if self.wide else 1
+        self.block = kernel.rows if self.wide else 1
         self.capacity = kernel.volume(program.columns if self.wide else [], kernel.extents, step=self.block)
         self.sums = kernel.allocate(F64, self.capacity, kernel.lane_count)
         self.is_plain = self.side == Side((), None, None)
-        self.packed = kernel.allocate(program.dtype, (COLUMNS + PADDING if self.wide else 1) * (RUN + PADDING))
+        self.row_length = program.most_columns + PADDING
+        self.packed = kernel.allocate(program.dtype, (self.row_length if self.wide else 1) * (RUN + PADDING))
         self.by_column = program.along_sources or not self.wide
         # Weights are relative to the peak, the largest score. If a column lacks the pair with that score, its other
         # weights could all underflow, so such columns keep peaks of their own.
@@ -58,7 +59,7 @@ class TallyProduct:
         return buffer + ((at & -slab) * self.capacity + (at & (slab - 1))) + (column * slab if self.wide else 0)
 
     def packed_at(self, row: Value, column: Value) -> Pointer:
-        return self.packed + (column * (RUN + PADDING) + row if self.by_column else row * (COLUMNS + PADDING) + column)
+        return self.packed + (column * (RUN + PADDING) + row if self.by_column else row * self.row_length + column)
 
     def clear(self) -> None:
         kernel, code = self.kernel, self.kernel.code
@@ -70,7 +71,7 @@ class TallyProduct:
                 self.slot(self.own_peaks, at, column).store(-np.inf, kernel.slab)
 
     def clear_padding(self) -> None:
-        """Zero the padding columns, which fill up the last group of `REGISTER_ROWS`. They must be finite."""
+        """Zero the padding columns, which fill up the last group of `kernel.rows`. They must be finite."""
         code = self.kernel.code
         with code.loop(self.columns, self.columns.rounded_up(self.block)) as column, code.loop(0, RUN) as row:
             self.packed_at(row, column).store(0)
@@ -148,10 +149,12 @@ class TallyProduct:
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
         slab, identity = kernel.slab, {"sum": 0, "min": np.inf, "max": -np.inf}[plus]
         block = [code.local(identity, weights.dtype, slab) for _ in range(size)]
-        ahead = kernel.next_run.take((span.end - span.first + 1) >> 1) if self.wide and kernel.next_run else None
+        ahead, pace = None, int(2 * self.block <= kernel.width or not kernel.has_few_lanes)  # log₂ of rows a prefetch
+        if self.wide and kernel.next_run:
+            ahead = kernel.next_run.take((span.end - span.first + pace) >> pace)
         with code.loop(span.first, span.end) as row:
             if ahead is not None:
-                code.pointer(ahead[(row - span.first) >> 1], I64).prefetch(level=2)
+                code.pointer(ahead[(row - span.first) >> pace], I64).prefetch(level=2)
             weight = (weights.tile + row * slab).load(slab)
             for number, total in enumerate(block):
                 value = self.value(span.run.site) if self.is_plain else self.packed_at(row, column + number).load()

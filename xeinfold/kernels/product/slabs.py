@@ -11,13 +11,14 @@ from llvmlite import ir as ll
 from ...ir import BOOL, I64, TRUE
 from ...rounding import RUN
 from ...tiling.strategies.product import Product
-from ...tuning import COLUMNS, MOST_LANES, PADDING, REGISTER_ROWS
+from ...tuning import MOST_LANES, PADDING, REGISTER_ROWS
 from ..code import I32, Pointer, Value
 from ..skeleton import Kernel, Run
 from ..strided import ReadAhead, Strided
 from .stored import StoredPairs
 
 _LAST_BLOCK = 4
+_NARROW_SLAB_ROWS = 8  # Fewer sums at once would each wait for their last multiply-add.
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,18 @@ class SlabKernel(Kernel):
         super().__init__(program, module, name)
         self.width = register_bytes // program.dtype.itemsize
         # The sums of a slab must fit in registers: AVX-512 has 32, and AVX2 has 16.
-        self.slab = self.width * (4 if register_bytes == 64 else 2)
+        widest = self.width * (4 if register_bytes == 64 else 2)
+        self.slab = max(self.width, min(widest, program.most_lanes))
+        self.rows = REGISTER_ROWS if self.slab == widest else _NARROW_SLAB_ROWS
+        # Few targets do little with each source, so memory sets the pace, and must be kept busy in every loop.
+        self.has_few_lanes = program.most_lanes < MOST_LANES
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.columns = self.box(program.columns, COLUMNS + PADDING)
-        # With a fused inner fold, `fetch_next_rows` does the prefetching more cheaply.
-        self.next_run = ReadAhead(self.code, self.allocate) if program.columns and not program.inner_axes else None
+        self.columns = self.box(program.columns, program.most_columns + PADDING)
+        # With a fused inner fold and many lanes, `fetch_next_rows` does the prefetching more cheaply.
+        reads_ahead = program.columns and (self.has_few_lanes or not program.inner_axes)
+        self.next_run = ReadAhead(self.code, self.allocate) if reads_ahead else None
+        with self.code.at_entry():  # After a short row, the next tile's row most likely follows.
+            self.run_length = self.sizes[self.last].at_most(RUN)
         self.firsts, self.ends = self.allocate(I64, MOST_LANES), self.allocate(I64, MOST_LANES)
         self.mask = program.tested()
         self.stored_masks = StoredPairs(self, [self.mask])
@@ -51,7 +59,7 @@ class SlabKernel(Kernel):
         if self.last in array.strides and self.next_run:
             # On a grid, a reach is short along the last axis, so the next run is most likely in the next row.
             rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
-            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * RUN))
+            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * self.run_length))
 
     def admitted(self, run: Run, at: Value, row: Value) -> Value:
         if self.mask == TRUE:
@@ -85,12 +93,12 @@ class SlabKernel(Kernel):
         return Span(run, at, first, functools.reduce(Value.at_least, (self.ends[at + within] for within in vectors)))
 
     def in_blocks(self, left: Value, block: Callable[[int], None]) -> None:
-        """Emit `block` for two sizes: `REGISTER_ROWS`, and a shorter one for when few rows are `left`.
+        """Emit `block` for two sizes: `rows`, and a shorter one for when few rows are `left`.
 
         With these two sizes, a count that is a power of two from 4 up needs no padding.
         """
         with self.code.branch(left > _LAST_BLOCK, likely=True) as (whole, short):
             with whole:
-                block(REGISTER_ROWS)
+                block(self.rows)
             with short:
                 block(_LAST_BLOCK)

@@ -22,11 +22,13 @@ from ...tuning import (
     COLUMNS,
     FEWEST_LANES,
     MANY_COLUMNS,
+    MOST_COLUMNS,
     MOST_LANES,
     PADDING,
     REACH_TILE_LANES,
     REACH_TILE_ROW,
     REGISTER_ROWS,
+    WORTH_A_KERNEL,
 )
 from ..program import Leaf, Names, Sizes, renumbered, volume
 from ..ranges import box_extents
@@ -34,6 +36,7 @@ from .pairwise import Pairwise, in_output_order
 
 Times = Literal["multiply", "add"]
 _PAIR_WORK = 16
+_VECTOR_BYTES = 64  # of the widest
 _TILE_OUTPUTS = 2**15  # so that a tile's sums stay in the cache
 
 
@@ -112,6 +115,9 @@ def _split(tally: Tally, lanes: frozenset[Axis], columns: set[Axis], common: set
 @dataclass(frozen=True)
 class Product(Pairwise):
     splits: tuple[Split, ...] = ()  # one for each tally
+    # Each block sets these, from its sizes.
+    most_lanes: int = MOST_LANES
+    most_columns: int = COLUMNS
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
@@ -160,8 +166,13 @@ class Product(Pairwise):
         shared = [c for c in self.stored_conditions() if all(c in split.weights.conditions for split in self.splits)]
         return ir.all_of([self.mask, *(c for c in shared if not any(isinstance(n, Pipeline) for n in ir.walk(c)))])
 
+    def _most_columns(self, sizes: Sizes) -> int:
+        """Each tile of columns computes the weights anew, so costly weights get wider tiles."""
+        is_costly = min(volume(self.inner_axes, sizes), volume(self.columns, sizes)) > COLUMNS
+        return MOST_COLUMNS if is_costly else COLUMNS
+
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
-        extents = dict.fromkeys(self.outputs, 1) | box_extents(self.columns, sizes, COLUMNS)
+        extents = dict.fromkeys(self.outputs, 1) | box_extents(self.columns, sizes, self._most_columns(sizes))
         columns = volume(self.columns, extents)
         if self.targets and self.has_reach:  # A small, squat tile has the fewest sources in reach.
             lanes = REACH_TILE_LANES * (2 if len(self.lanes) > 1 and columns >= MANY_COLUMNS else 1)
@@ -183,7 +194,16 @@ class Product(Pairwise):
         return tuple(extents[axis] * (RUN if axis == last else 1) for axis in self.sources)
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
-        return replace(self, along_sources=True) if self.sources_lie_closest(self.columns, arrays, sizes) else self
+        along, lanes = self.sources_lie_closest(self.columns, arrays, sizes), self._most_lanes(sizes)
+        program = replace(self, along_sources=along, most_lanes=lanes, most_columns=self._most_columns(sizes))
+        return self if program == self else program
+
+    def _most_lanes(self, sizes: Sizes) -> int:
+        """Few targets get a kernel with narrower slabs, which has fewer dead lanes."""
+        if volume((*self.outputs, *self.sources, *self.inner_axes), sizes) < WORTH_A_KERNEL:
+            return MOST_LANES
+        vector = _VECTOR_BYTES // self.dtype.itemsize
+        return next((n for n in (vector // 2, vector, 2 * vector) if volume(self.lanes, sizes) <= n), MOST_LANES)
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return self.work_at(_PAIR_WORK, sizes, share_visited)
@@ -196,10 +216,10 @@ class Product(Pairwise):
         return [*super().least_volumes(), (self.columns, COLUMNS)]
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        columns = min(volume(self.columns, sizes), COLUMNS) + REGISTER_ROWS
+        columns = min(volume(self.columns, sizes), self._most_columns(sizes)) + REGISTER_ROWS
         has_peaks = any(split.values.conditions and split.weights.score for split in self.splits)
         per_column = (8 + 8 * has_peaks) * len(self.tallies) + 8 * self.words * has_leaves
-        packed = len(self.tallies) * self.dtype.itemsize * (COLUMNS + PADDING) * (RUN + PADDING)
+        packed = len(self.tallies) * self.dtype.itemsize * (self._most_columns(sizes) + PADDING) * (RUN + PADDING)
         return self.features_bytes(sizes, extents) + self.padded_lanes(extents) * columns * per_column + packed
 
     def description(self, names: Names, leaf: Leaf | None) -> str:

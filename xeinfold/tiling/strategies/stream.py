@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...arrays import Array
-from ...ir import TRUE, Axis
+from ...ir import TRUE, Axis, Pipeline, walk
 from ...ramp import Ramp
 from ...rounding import RUN
 from ...stages import Stage
-from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REACH_TILE_ROW, REGISTER_ROWS
+from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REACH_TILE_ROW, REGISTER_ROWS, WORTH_A_KERNEL
 from ..program import Leaf, Names, Sizes, volume
 from ..ranges import box_extents
 from .pairwise import Pairwise
@@ -19,16 +19,26 @@ from .pairwise import Pairwise
 _PAIR_WORK = 64
 _TILE_STATE_BYTES = 2**19  # so that a tile's states stay in the cache
 _SHORTEST_ROW = 32  # of sources that vectors run along
+_FEWEST_SOURCES = 256  # of an output, to outweigh merging the lanes of such vectors
 _VECTOR = 8  # states in the widest one
 
 
 @dataclass(frozen=True)
 class Stream(Pairwise):
+    # Each vector of outputs takes a run of sources in turn. Each block sets this, from its sizes and strides.
+    short_rows: bool = False
+
     adds_exactly = True
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
-        return cls.across_outputs(stage)
+        program = cls.across_outputs(stage)
+        *others, last = program.sources
+        longest = max(others, key=lambda axis: axis.size, default=last)
+        # Each row is planned and begun on its own. The order changes no bit, so very short rows give way to long ones.
+        if program.limit is None and last.size < _VECTOR and longest.size >= _FEWEST_SOURCES:
+            return replace(program, sources=(*(axis for axis in program.sources if axis != longest), longest))
+        return program
 
     def _groups(self, sizes: Sizes) -> int:
         return 1 if self.grouping is None else sizes[self.grouping.axis]
@@ -47,9 +57,14 @@ class Stream(Pairwise):
         if self.targets or self.whole_in_a_tile is not None:
             return self
         is_long = sizes[self.sources[-1]] >= _SHORTEST_ROW
-        if volume(self.lanes, sizes) < 4 or (is_long and self.sources_lie_closest(self.lanes, arrays, sizes)):
+        if volume(self.lanes, sizes) < 4:
             return replace(self, along_sources=True)
-        return self
+        if not self.sources_lie_closest(self.lanes, arrays, sizes):
+            return self
+        is_large = volume((*self.outputs, *self.sources), sizes) >= WORTH_A_KERNEL
+        if is_large and not (is_long and volume(self.sources, sizes) >= _FEWEST_SOURCES):
+            return replace(self, short_rows=True)
+        return replace(self, along_sources=True) if is_long else self
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return self.work_at(_PAIR_WORK, sizes, share_visited)
@@ -59,7 +74,10 @@ class Stream(Pairwise):
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         states = self.padded_lanes(extents) * self._groups(sizes) + REGISTER_ROWS * PADDING
-        return self.features_bytes(sizes, extents) + 8 * self.words * states
+        fused = sum(isinstance(node, Pipeline) for node in walk(*self.folding_exprs()))
+        terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
+        held = terms + fused * REGISTER_ROWS * self.padded_lanes(extents)
+        return self.features_bytes(sizes, extents) + 8 * (self.words * states + held)
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
         return "; ".join([f"stream over {names(self.sources)}", *self.remarks(names)])
