@@ -110,6 +110,8 @@ class Stencil:
     """Weights by offset. The stage's tallies keep what reads no target."""
 
     targets: tuple[Axis, ...]  # one for each source axis
+    # Likewise: where each target lies among the sources. If they are a stretch, it is one number, for the first.
+    places: tuple[Variable, ...]
     offsets: tuple[Variable, ...]  # likewise: all that the mask may admit, in the order of adding, on axes of their own
     taps: tuple[Tap, ...]  # one for each tally. The last offsets' axis stands for the last source and target.
 

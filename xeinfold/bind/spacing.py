@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import F64, I64, Expr, Variable, call, cast, parameter
-from ..ramp import Ramp, stays_near
+from ..ir import F64, I64, Expr, Variable, call, cast, parameter, uncast
+from ..ramp import Ramp, as_ramp, counting_ramp, stays_near
 from .sphere import FILL
 
 
@@ -67,21 +67,39 @@ def evened(expr: Expr) -> Expr:
     return _spaced(expr, spacing_of(expr))
 
 
+def _places(target: Expr, source: Expr, spacing: Spacing) -> Variable | None:
+    """The targets' positions among the sources' even steps, if they lie on those but for rounding."""
+    labels = uncast(target)
+    if not (isinstance(labels, Variable) and labels.label and len(labels.dims) == 1 and labels.dims[0].size):
+        return None
+    steps = (labels.values.astype(F64) - spacing.start) / spacing.step
+    if not np.all(np.abs(steps) < 2**52):
+        return None
+    places, tolerance = np.rint(steps), max(rounding(target), rounding(source))
+    if not np.all(np.abs(spacing.start + spacing.step * places - labels.values) <= tolerance):
+        return None
+    return Variable(as_ramp(places.astype(I64), I64) or places.astype(I64), labels.dims, I64, label=True)
+
+
+def _times_step(places: Expr, source: Expr, step: float) -> Expr:
+    (axis,) = source.axes
+    offset = call("subtract", places, Variable(counting_ramp(axis.size), (axis,), I64, label=True))
+    return call("multiply", cast(offset, F64), parameter(step, F64))
+
+
 def even_difference(target: Expr, source: Expr) -> Expr:
-    """target − source, of the evened labels. Where both have one step, it depends on nothing but their offset."""
+    """target − source, of the evened labels. Where both have one lattice, it depends on nothing but their offset."""
     are_same = isinstance(target, Variable) and isinstance(source, Variable) and target.data is source.data
     of_source = spacing_of(source)
+    if of_source is not None and not are_same and (places := _places(target, source, of_source)) is not None:
+        return _times_step(places, source, of_source.step)
     of_target = of_source if are_same else spacing_of(target)
     if of_source is None or of_target is None or of_source.step != of_target.step:
         return call("subtract", cast(_spaced(target, of_target), F64), cast(_spaced(source, of_source), F64))
     step, shift = of_source.step, of_target.start - of_source.start
     whole_steps = round(shift / step) if abs(shift / step) < 2**52 else 0
-    positions = (
-        Variable(Ramp(first, 1, axis.size, I64), (axis,), I64, label=True)
-        for first, labels in ((whole_steps, target), (0, source))
-        for axis in labels.axes
-    )
-    difference = call("multiply", cast(call("subtract", *positions), F64), parameter(step, F64))
+    (axis,) = target.axes
+    difference = _times_step(Variable(Ramp(whole_steps, 1, axis.size, I64), (axis,), I64, label=True), source, step)
     rest = shift - whole_steps * step
     is_on_the_same_lattice = not rest or abs(rest) <= max(rounding(target), rounding(source))
     return difference if is_on_the_same_lattice else call("add", difference, parameter(rest, F64))

@@ -27,8 +27,8 @@ def _in_stored_order(stage: Stage, orders: Mapping[Axis, Order | Reversal]) -> P
 def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
     def sliding(stage: Stage) -> Stage:
         """For one pass of a box, whose targets must keep their order."""
-        found = as_windowed(stage, chunks, derived)
-        return with_taps(stage, derived) if found is None or found[1] else found[0]
+        found = as_windowed(stage, None, derived)
+        return with_taps(stage, derived) if found is None else found[0]
 
     stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
     if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:

@@ -18,11 +18,13 @@ from ..rounding import MOST_TAP_ROWS, MOST_TAPS, RUN, TAP_STRIDE
 from ..stages import Stage, Stencil, Tally, Tap
 from . import intervals, rings
 from .derived import Derived
+from .lattice import lattice_of
 from .offsets import at_offsets, depends_on_offset
 from .two_steps import distributed
 
 Pairs = Mapping[Axis, Axis]  # the target of each source axis
 Offsets = dict[Axis, Array]  # along each source axis, all that the mask may admit. Taps run along the last.
+Ends = tuple[int, int]  # the least and the greatest place of a target among the sources
 _NEAR = 2**8  # Offsets up to this are tested one by one, and those beyond in ranges.
 _PARTS = 32  # that a range of offsets is split into
 
@@ -56,17 +58,18 @@ def _offsets_along(mask: Expr, source: Axis, extents: Mapping[Axis, int]) -> Arr
         firsts, stops = finer[:, :-1][is_kept], finer[:, 1:][is_kept]
 
 
-def _offsets_on_a_grid(mask: Expr, pairs: tuple[tuple[Axis, Axis], ...]) -> Offsets | None:
+def _offsets_on_a_grid(mask: Expr, pairs: tuple[tuple[Axis, Axis], ...], ends: tuple[Ends, ...]) -> Offsets | None:
     """They are sought beyond the ends of the labels too, so that a record keeps its strategy as it grows."""
     variables = [variable for variable in ir.variables(mask) if variable.dims]
     if not all(isinstance(v.data, Ramp) and v.axes <= {axis for pair in pairs for axis in pair} for v in variables):
         return None
     periodic = ir.axes_of(node for node in ir.walk(mask) if node.op == "wrap")
+    possible = {s: (-greatest, s.size - 1 - least) for (s, _), (least, greatest) in zip(pairs, ends, strict=True)}
     extents = {}
-    for source, target in pairs:
+    for source, (low, high) in possible.items():
         ramps = (v.data for v in variables if source in v.dims and isinstance(v.data, Ramp) and v.dtype == I64)
         beyond = min([MOST_TAPS, *(2**61 // abs(int(ramp.step)) for ramp in ramps)])
-        extents[source] = max(source.size, target.size, 0 if source in periodic else beyond)
+        extents[source] = max(1 - low, high + 1, 0 if source in periodic else beyond)
     found = {}
     for source, target in pairs:
         if not depends_on_offset([mask], source, target) or (offsets := _offsets_along(mask, source, extents)) is None:
@@ -76,7 +79,7 @@ def _offsets_on_a_grid(mask: Expr, pairs: tuple[tuple[Axis, Axis], ...]) -> Offs
         found[source] = offsets
     if math.prod(map(len, [*found.values()][:-1])) > MOST_TAP_ROWS:
         return None
-    return {s: found[s][(found[s] > -target.size) & (found[s] < s.size)] for s, target in pairs}
+    return {s: found[s][(found[s] >= low) & (found[s] <= high)] for s, (low, high) in possible.items()}
 
 
 def _in_order_of_adding(offsets: Array) -> Array:
@@ -94,7 +97,7 @@ def _pairs(stage: Stage) -> Pairs | None:
 
 
 def _adds_floats(stage: Stage) -> bool:
-    if stage.grouping or stage.variances or stage.window or stage.order or stage.scattered_targets:
+    if stage.grouping or stage.variances or stage.window or stage.order:
         return False
     if not stage.targets or any(isinstance(node, Pipeline) for node in ir.walk(*ir.exprs_in(stage))):
         return False
@@ -111,22 +114,32 @@ def _side(tally: Tally, reads: Callable[[Expr], bool], dtype: DType) -> tuple[tu
 
 def _by_offset(
     mask: Expr, weights: Sequence[Expr], pairs: Pairs, derived: Derived
-) -> tuple[Offsets, Callable[[Expr], Expr]] | None:
-    """The offsets, and a function that gives a weight with those in place of the last axis of sources."""
+) -> tuple[Offsets, tuple[Variable, ...], Callable[[Expr], Expr]] | None:
+    """The offsets, the targets' places, and a function that puts offsets for the last axis of sources in a weight."""
     for source, target in pairs.items() if len(pairs) == 2 else ():
         if (ring := rings.ring_in([mask, *weights], source, target)) is not None:
             ((row, target_row),) = (pair for pair in pairs.items() if pair[0] != source)
             rows = derived(rings.rows_in_reach, mask, ring, row, target_row)
             around = _in_order_of_adding(np.arange(1 - target.size, source.size))
-            return None if rows is None else ({row: rows, source: around}, rings.at_offsets(ring, around))
+            corner = (ir.parameter(0, I64),) * 2
+            return None if rows is None else ({row: rows, source: around}, corner, rings.at_offsets(ring, around))
     *_, (source, target) = pairs.items()
+    found = [lattice_of([mask, *weights] if s == source else [mask], s, t) for s, t in pairs.items()]
+    if len(lattices := [lattice for lattice in found if lattice is not None]) < len(pairs):
+        return None
+    mask = ir.substitution({old: new for lattice in lattices for old, new in lattice.as_sources.items()})(mask)
+    as_sources = ir.substitution(lattices[-1].as_sources)
+    weights = [as_sources(weight) for weight in weights]
     ramps = [variable for variable in ir.variables(mask, *weights) if isinstance(variable.data, Ramp)]
     if any(ramp.dtype not in (I64, F32, F64) for ramp in ramps) or not depends_on_offset(weights, source, target):
         return None
-    if (offsets := derived(_offsets_on_a_grid, mask, tuple(pairs.items()))) is None:
+    ends = tuple(lattice.ends for lattice in lattices)
+    if (offsets := derived(_offsets_on_a_grid, mask, tuple(pairs.items()), ends)) is None:
         return None
     along = {source: _in_order_of_adding(offsets[source])}
-    return offsets | along, ir.substitution({ramp: at_offsets(ramp, {source: target}, along) for ramp in ramps})
+    tabled = ir.substitution({ramp: at_offsets(ramp, {source: target}, along) for ramp in ramps})
+    places = tuple(lattice.variable(axis) for lattice, axis in zip(lattices, pairs.values(), strict=True))
+    return offsets | along, places, lambda weight: tabled(as_sources(weight))
 
 
 def with_taps(stage: Stage, derived: Derived) -> Stage:
@@ -144,13 +157,14 @@ def with_taps(stage: Stage, derived: Derived) -> Stage:
     found = _by_offset(ir.all_of(mask for mask in masks if is_weight(mask)), ir.exprs_in(distinct), pairs, derived)
     if found is None or not all(map(len, found[0].values())):
         return stage
-    offsets, by_offset = found
+    offsets, places, by_offset = found
     axes = {source: Axis(source.name, "tap", len(along)) for source, along in offsets.items()}
     *_, last = sources = tuple(offsets)
     # Each distinct tap is rewritten once, since tallies share a tap only if it reads the very same tables.
     tabled = ir.renamed(ir.map_exprs(distinct, by_offset), {last: axes[last]})
     stencil = Stencil(
         tuple(pairs[source] for source in sources),
+        places,
         tuple(Variable(offsets[source], (axes[source],), I64, label=True) for source in sources),
         tuple(tabled[distinct.index(tap)] for tap in taps),
     )

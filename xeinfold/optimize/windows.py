@@ -70,7 +70,7 @@ def _as_running(stage: Stage, derived: Derived) -> Stage:
     return replace(stage, window=replace(stage.window, is_running=True), mask=TRUE, order=None)
 
 
-def _along_one_axis(stage: Stage, chunks: Chunks, derived: Derived) -> tuple[Stage, Orders] | None:
+def _along_one_axis(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[Stage, Orders] | None:
     (source,), (target,) = stage.sources, stage.targets
     if (undecayed := without_decay(stage.tallies, target)) is None:
         return None
@@ -90,7 +90,7 @@ def _along_one_axis(stage: Stage, chunks: Chunks, derived: Derived) -> tuple[Sta
         ends = refusals(_conditions(stage, target)[1], Directions(source, derived))
     orders: Orders = {}
     moved = _labels([*_conditions(stage, target)[1]], source) or sources
-    if targets is not None and moved is not None and (direction := derived(direction_of, moved)):
+    if chunks is not None and targets is not None and moved is not None and (direction := derived(direction_of, moved)):
         only_grows = ends is not None and ends[0] == FALSE != ends[1]
         if derived(direction_of, targets) == -direction:
             orders[target] = derived(Reversal)
@@ -144,8 +144,11 @@ def _as_box(stage: Stage, derived: Derived) -> Stage | None:
     )
 
 
-def as_windowed(stage: Stage, chunks: Chunks, derived: Derived) -> tuple[Stage, Orders] | None:
-    """The stage with its `window`, if it has one, and the orders that its targets were put in."""
+def as_windowed(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[Stage, Orders] | None:
+    """The stage with its `window`, if it has one, and the orders that its targets were put in.
+
+    With None for `chunks`, the targets keep their order.
+    """
     if stage.grouping is not None or not stage.targets or 0 in ir.shape_of((*stage.sources, *stage.outputs)):
         return None
     if any(tally.k > _MOST_RANKS for tally in stage.tallies) and not _only_grows(stage, derived):

@@ -5,6 +5,8 @@ of a run of 64 offsets are added in the data's type, and the runs in float64, so
 its own sources and their offsets.
 
 A *strip* is what vectors slide along: one column with a target in each lane, or a vector of columns.
+
+Targets that are no stretch of the sources are *listed*. Short stretches are added up whole, and they are picked out.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ from dataclasses import replace
 from llvmlite import ir as ll
 
 from ... import ir
-from ...ir import F32, F64, I64
+from ...ir import BOOL, F32, F64, I64
 from ...rounding import RUN, TAP_STRIDE
 from ...stages import Tap
 from ...tiling.strategies.taps import Taps
@@ -49,7 +51,7 @@ class TapsKernel(Kernel):
     def __init__(self, program: Taps, module: ll.Module, name: str, register_bytes: int) -> None:
         super().__init__(program, module, name)
         self.stencil, self.is_along = program.stencil, program.along_sources
-        self.target = self.stencil.targets[-1]
+        self.target, self.is_listed = self.stencil.targets[-1], bool(self.stencil.places[-1].dims)
         self.width = self.slab = register_bytes // program.dtype.itemsize
         self.step = 1 if self.is_along else self.width  # elements from one position in a strip to the next
         self.per_vector = self.width // self.step  # positions
@@ -104,24 +106,66 @@ class TapsKernel(Kernel):
     def fold_tile(self, site: Site) -> None:
         code, start, stop = self.code, self.starts[self.target], self.stops[self.target]
         site = replace(site, index={axis: place for axis, place in site.index.items() if axis != self.target})
-        with code.loop(0, self.sums_size * (1 + self.program.keeps_errors), self.width) as at:
-            for sums in self.sums:
-                (sums + at).store(0, self.width)
+        if not self.is_listed:
+            self.fold_stretch(site, start, stop, self.place(site, -1, start), stop - start)
+            return
+        done = code.local(start)
+        with code.loop_while(lambda: done.get() < stop):
+            first = done.get()
+            end, least, greatest = self.near_each_other(site, first, stop)
+            self.fold_stretch(site, first, end, least, greatest + 1 - least)
+            done.set(end)
+
+    def near_each_other(self, site: Site, first: Value, stop: Value) -> tuple[Value, Value, Value]:
+        """The end of the targets from `first` on that are worth one stretch, and their least and greatest place."""
+        code, end, block = self.code, self.code.local(first + 1), TAP_BLOCK * self.per_vector
+        least, greatest = (code.local(self.place(site, -1, first)) for _ in range(2))
+        is_open = code.local(True, BOOL)
+        with code.loop_while(lambda: is_open.get() & (end.get() < stop)):
+            place = self.place(site, -1, end.get())
+            low, high = least.get().at_most(place), greatest.get().at_least(place)
+            is_open.set((high - low < self.sums_length) & (high - low <= greatest.get() - least.get() + block))
+            with code.when(is_open.get()):
+                least.set(low)
+                greatest.set(high)
+                end.set(end.get() + 1)
+        return end.get(), least.get(), greatest.get()
+
+    def fold_stretch(self, site: Site, start: Value, stop: Value, origin: Value, count: Value) -> None:
+        """Add up `count` places from `origin` on, and finish the targets from `start` to `stop`, which lie there."""
+        code, length = self.code, count.rounded_up(TAP_BLOCK * self.per_vector)
+        with self.strips() as strip, code.loop(0, length, self.per_vector) as at:
+            for number, word in itertools.product(range(len(self.sums)), range(1 + self.program.keeps_errors)):
+                (self.sums_at(number, strip, at) + self.sums_size * word).store(0, self.width)
         with self.source_rows(site) as row:
             for tap, numbers in self.sharing.items():
                 table = TapTable(self, tap, self.stencil.offsets[-1])
                 table.fill(row)
-                self.add_row(row, table, numbers)
+                self.add_row(row, table, numbers, origin, count)
+
+        def total(number: int, strip: Value, position: Value) -> Value:
+            if not self.is_listed:
+                return self.total(self.sums_at(number, strip, position - start), self.width)
+            if not self.is_along:
+                return self.total(self.sums_at(number, strip, self.place(site, -1, position) - origin), self.width)
+            picked = self.allocate(F64, self.width)
+            picked.store(0, self.width)
+            with code.loop(position, (position + self.width).at_most(stop)) as target:
+                own = self.sums_at(number, strip, self.place(site, -1, target) - origin)
+                picked[target - position] = self.total(own, 1)
+            return picked.load(self.width)
 
         def finish(place: Site, strip: Value, position: Value) -> None:
-            sums = [self.total(self.sums_at(n, strip, position - start)) for n in range(len(self.sums))]
-            self.finish(place, _TapTotals(sums))
+            self.finish(place, _TapTotals([total(number, strip, position) for number in range(len(self.sums))]))
 
         with self.columns(site) as column:
             self.each_vector(column, self.target, start, stop, finish)
 
-    def global_start(self, target: ir.Axis) -> Value:
-        return self.starts[target] + self.table("corner")[self.program.outputs.index(target)]
+    def place(self, site: Site, number: int, position: Value) -> Value:
+        """Where the block's target at `position`, along the stencil's axis of this `number`, lies among all sources."""
+        target, places = self.stencil.targets[number], self.stencil.places[number]
+        given = site.at({target: position}).value(places)
+        return given if places.dims else given + position + self.table("corner")[self.program.outputs.index(target)]
 
     def range_from(self, ranges: Pointer, position: Value) -> Pointer:
         """The first range of a `range_table` that ends after `position`."""
@@ -138,17 +182,18 @@ class TapsKernel(Kernel):
             for n, source in enumerate(self.program.sources[:-1]):
                 (axis,) = (offsets := self.stencil.offsets[n]).dims
                 number = loops.enter_context(self.uncancelled(code.value(0, I64), self.sizes[axis]))
-                position = self.global_start(self.stencil.targets[n]) + site.at({axis: number}).value(offsets)
+                place = self.place(site, n, self.starts[self.stencil.targets[n]])
+                position = place + site.at({axis: number}).value(offsets)
                 held = self.range_from(code.pointer(self.table("row_ranges")[n], I64), position)
                 loops.enter_context(code.when(held[0] <= position))
                 site = site.at({source: position - held[2]})
             yield site
 
-    def add_row(self, site: Site, table: TapTable, numbers: list[int]) -> None:
+    def add_row(self, site: Site, table: TapTable, numbers: list[int], origin: Value, count: Value) -> None:
         """Add the taps in groups of runs, whose values are packed together."""
-        code, origin, done = self.code, self.global_start(self.target), self.code.local(0)
+        code, done = self.code, self.code.local(0)
         vectors = TAP_BLOCK if len(numbers) == 1 else TAP_BLOCK // 2
-        block, count = vectors * self.per_vector, self.stops[self.target] - self.starts[self.target]
+        block = vectors * self.per_vector
         with code.loop_while(lambda: done.get() < table.count.get()):
             first = done.get()
             end = table.first_from(first, run_end(table.offsets[first]) + (TAP_RUNS_PACKED - 1) * RUN)
@@ -244,11 +289,11 @@ class TapsKernel(Kernel):
             added, errors = total - before, sums + self.sums_size
             errors.store(errors.load(self.width) + ((before - (total - added)) + (run - added)))
 
-    def total(self, sums: Pointer) -> Value:
-        total = sums.load(self.width)
+    def total(self, sums: Pointer, width: int) -> Value:
+        total = sums.load(width)
         if not self.program.keeps_errors:
             return total
-        error = (sums + self.sums_size).load(self.width)
+        error = (sums + self.sums_size).load(width)
         return error.is_finite().select(total + error, total)
 
     def _is_left_out(self, number: int, weight: Value, value: Value) -> Value:
