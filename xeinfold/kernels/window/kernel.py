@@ -198,9 +198,20 @@ class WindowKernel(Kernel):
         state = self.load(sums.prefix, at)
         if row is not None:
             state = self.states.merged(self.load(sums.suffixes + row * self.row, at), state)
-        if (rate := self.windows.rate(site, arm)) is not None and self.states.needs_target:
-            return self.states.seen_from_target(state, site, rate, self.windows.lead(site, arm))
-        return state
+        rate = self.windows.rate(site, arm)
+        if rate is None or not (self.states.needs_target or len(self.window.arms) > 1):
+            return state
+        words = [self.code.local(word) for word in state]
+        # Empty arms do not count, since how many the plan lists depends on the other targets.
+        with self.code.when(self.has_several_arms() | self.states.needs_target):
+            seen = self.states.seen_from_target(state, site.at(), rate, self.windows.lead(site.at(), arm))
+            for word, value in zip(words, seen, strict=True):
+                word.set(value)
+        return [word.get() for word in words]
+
+    def has_several_arms(self) -> Value:
+        filled = [(cursor.start.get() < cursor.end.get()).to(I64) for _, cursor in self.windows.unrolled_arms()]
+        return sum(filled[1:], filled[0]) > 1
 
     def finish_target(self, site: Site, at: Value) -> None:
         code, total = self.code, [self.code.local(word) for word in self.states.empty()]

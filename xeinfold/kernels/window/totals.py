@@ -40,7 +40,7 @@ class WindowStates:
         self._edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
         readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
         # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
-        self.needs_target = len(program.window.arms) > 1 or any(
+        self.needs_target = any(
             node.reading in ("value", "log") and program.tallies[node.tallies[0]].decays for node in readings
         )
 
