@@ -6,7 +6,7 @@ from . import explain
 from .accessor import attention, fold, smooth
 from .explain.report import Plan
 from .formula.aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
-from .formula.operands import Operand, source, target, where
+from .formula.operands import Operand, source, take, target, where
 from .formula.pairs import (
     causal,
     cressman,
@@ -60,6 +60,7 @@ __all__ = [
     "std",
     "steps",
     "sum",
+    "take",
     "target",
     "tricube",
     "var",

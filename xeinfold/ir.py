@@ -207,7 +207,7 @@ PIPELINES = ("inner_sum", "inner_min", "inner_max")
 TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
 # The functions that give a boolean, whatever they take. They stand here because the catalog is built on the IR.
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
-PREDICATES = COMPARISONS | {"isnan", "isfinite", "weighs"}
+PREDICATES = COMPARISONS | {"isnan", "isfinite", "weighs", "is_at"}
 
 
 def call(op: str, *args: Expr) -> Expr:

@@ -57,7 +57,7 @@ MISTAKES = [
     (TypeError, "xf.source", lambda: series([1.0]) * S("v")),
     (TypeError, "xf.source", lambda: xr.DataArray(1.0) < S("v")),
     (TypeError, "truth value", lambda: 0 < S("v") < 1),
-    (TypeError, "np.arctan", lambda: np.arctan(S("v"))),
+    (TypeError, "np.arctanh", lambda: np.arctanh(S("v"))),
     (ValueError, "too large", lambda: functools.reduce(lambda x, _: x * x, range(50), S("v"))),
     (ValueError, "too large", lambda: functools.reduce(lambda x, _: x + 1, range(500), S("v"))),
     (ValueError, "must be positive", lambda: smooth(xf.gaussian("t", 0))),

@@ -11,7 +11,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llvmlite import ir as ll
-from scipy import stats
+from scipy import special, stats
 
 import xeinfold as xf
 from xeinfold import ir, reference
@@ -162,7 +162,7 @@ def test_the_emitter_agrees_with_the_definition(name, types, result):
 
 @pytest.mark.parametrize("name", UFUNCS)
 def test_a_ufunc_of_operands_gives_what_it_gives_of_arrays(name):
-    ufunc = FUNCTIONS[name].numpy
+    ufunc = special.erf if name == "erf" else FUNCTIONS[name].numpy
     assert (ufunc.__name__, ufunc.nin) == (name, FUNCTIONS[name].arity)
     for types, _ in signatures(name):
         args = sample_arguments(name, types)

@@ -20,10 +20,10 @@ def _without_compiling():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: np.where(x > 0, x, 0), r"np.where does not take operands; write xf.where"),
-        (lambda x: np.where(True, 0, x), r"write xf.where"),
-        (np.sinc, r"np.sinc does not take operands; exp, log"),
-        (lambda x: np.clip(x, 0, 1), r"np.clip does not take operands"),
+        (lambda x: np.where(x > 0), r"np.where of an operand takes a condition and two values"),
+        (np.cumsum, r"np.cumsum does not take operands; exp, log"),
+        (np.cosh, r"np.cosh does not take operands; exp, log"),
+        (lambda x: np.clip(x, 0, 1, out=x), r"np.clip of an operand does not take out"),
         (np.asarray, "no values to make an array of"),
         (lambda x: series([1.0]) + x, "on the left"),
     ],

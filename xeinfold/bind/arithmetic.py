@@ -112,6 +112,10 @@ def binary(op: str, left: Term | UserValue, right: Term | UserValue) -> Term:
     is_logical = op in ("bitwise_and", "bitwise_or")
     use = str(function.symbol) if is_logical else op
     number(a, use), number(b, use)
+    if op == "bitwise_xor" and (a.nullable or b.nullable):
+        for term in a, b:
+            boolean(term, "each side of ^")
+        return Term(call("absolute", call("subtract", cast(a.expr, F64), cast(b.expr, F64))), nullable=True)
     if is_logical and (a.nullable or b.nullable):
         return _three_valued(op, use, a, b)
     dtype = function.argument_type(_common_type(a, b, comparing=False))
@@ -161,6 +165,8 @@ def _time_arithmetic(op: str, left: Term | UserValue, right: Term | UserValue) -
 
     if op == "multiply" and is_factor(left):
         left, right = right, left
+    if op in ("floor_divide", "remainder") and (is_factor(left) or is_factor(right)):
+        raise TypeError(f"{functions.named(op).symbol} takes two numbers or two durations, such as '1D'")
     if op in ("multiply", "divide") and is_factor(right):
         return _scaled_duration(op, settle(left), settle(right))
     text = next((x.value for x in (left, right) if isinstance(x, UserValue) and isinstance(x.value, str)), "")
@@ -169,6 +175,13 @@ def _time_arithmetic(op: str, left: Term | UserValue, right: Term | UserValue) -
     dates, missing = (a.clock.is_date, b.clock.is_date), ir.any_of([a.missing, b.missing])
     if op == "divide" and not any(dates):
         return Term(call("divide", float_ticks(a), float_ticks(b)), weak=True)
+    if op == "floor_divide" and not any(dates):
+        count = Term(call(op, a.expr, b.expr), missing=missing)
+        return Term(count.expr if missing == FALSE else float_ticks(count), weak=True)
+    if op == "remainder" and not any(dates):
+        is_nonzero = not b.expr.axes and tick_range(b.expr) not in (None, (0, 0))
+        missing = ir.any_of([missing, FALSE if is_nonzero else equals(b, 0)])
+        return Term(call(op, a.expr, b.expr), clock=a.clock, missing=missing)
     clock = None
     if op in ("minimum", "maximum") and dates[0] == dates[1]:
         clock = _zoned(a, b).clock
@@ -188,12 +201,21 @@ def _scaled_duration(op: str, duration: Term, factor: Term) -> Term:
         raise TypeError(f"{op} cannot combine {duration.describe()} with a number")
     if op == "multiply" and factor.expr.dtype.kind != "f":
         return replace(duration, expr=call(op, duration.expr, cast(factor.expr, I64)))
-    unit = min(duration.clock.unit, "us", key=times.NANOSECONDS.__getitem__)
-    fine = in_ticks(duration, times.NANOSECONDS[unit], unit)
-    scaled = call(op, float_ticks(fine), cast(factor.expr, F64))
-    finite = call("isfinite", scaled)
-    ticks = cast(call("where", finite, scaled, Constant(0, F64)), I64)
-    return replace(fine, expr=ticks, missing=ir.negation(finite))
+    fine = in_fine_ticks(duration)
+    return with_float_ticks(fine, call(op, float_ticks(fine), cast(factor.expr, F64)))
+
+
+def in_fine_ticks(term: Term) -> Term:
+    """The same times in microseconds or finer, so that a fraction of them loses little."""
+    assert term.clock
+    unit = min(term.clock.unit, "us", key=times.NANOSECONDS.__getitem__)
+    return in_ticks(term, times.NANOSECONDS[unit], unit)
+
+
+def with_float_ticks(term: Term, ticks: Expr) -> Term:
+    """Times on the term's clock, which are missing where `ticks` is not finite."""
+    finite = call("isfinite", ticks)
+    return replace(term, expr=cast(call("where", finite, ticks, Constant(0, F64)), I64), missing=ir.negation(finite))
 
 
 def unary(op: str, term: Term) -> Term:
@@ -206,7 +228,11 @@ def unary(op: str, term: Term) -> Term:
         return replace(term, expr=call(op, term.expr))
     if term.nullable and op == "invert":
         return replace(term, expr=call("subtract", Constant(1, F64), term.expr))
+    if term.clock and not term.clock.is_date and op == "sign":
+        return Term(call(op, float_ticks(term)), weak=True)
     x = number(term, f"np.{op}")
+    if function.keeps_integers and x.dtype.kind != "f":
+        return term
     x = cast(x, function.argument_type(x.dtype))
     if x.op == "gate" and function.keeps_zero:
         return Term(call("gate", x.args[0], call(op, x.args[1])), term.weak)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,19 +15,21 @@ from ..formula.nodes import (
     FunctionNode,
     GreatCircleNode,
     InnerNode,
+    IsinNode,
     LiteralNode,
     Node,
     OffsetNode,
     PairwiseNode,
     StepsNode,
+    TakeNode,
     TaperNode,
     VariableNode,
     WindowNode,
     has_both_sides,
 )
 from ..formula.operands import Operand, node_of
-from ..ir import F64, FALSE, I64, Constant, Pipeline, Variable
-from . import arithmetic, frames, packing, relations, stored, terms, times, weights
+from ..ir import F64, Constant, Variable
+from . import arithmetic, frames, inner, packing, relations, stored, terms, times, weights
 from .reader import Reader
 from .scope import Read
 from .terms import Term, UserValue
@@ -50,7 +51,11 @@ class Binder(Reader):
             case FunctionNode():
                 return self._function(node)
             case InnerNode():
-                return self._inner(node)
+                return inner.fold(self, node)
+            case TakeNode():
+                return inner.take(self, node)
+            case IsinNode():
+                return inner.isin(self, node)
             case OffsetNode() | StepsNode() | DistanceNode() | GreatCircleNode():
                 return relations.relation(self, node)
             case CausalNode():
@@ -69,6 +74,9 @@ class Binder(Reader):
         if node.function.arity == 1:
             return arithmetic.unary(op, self.settled(args[0]))
         left, right = args
+        is_square = op == "power" and isinstance(right, LiteralNode) and right.value == 2
+        if is_square and isinstance(left, DistanceNode) and left.features:
+            return relations.squared_distance(self, left)
         if (lazily := self._compare_lazy_text(node)) is not None:
             return lazily
         if not has_both_sides(node):
@@ -138,28 +146,3 @@ class Binder(Reader):
             return None
         equal = Variable(read.array.data.map_blocks(operator.eq, texts[0], dtype=bool), read.axes, ir.BOOL)
         return Term(equal if node.function.name == "equal" else ir.negation(equal))
-
-    def _inner(self, node: InnerNode) -> Term:
-        kind, dims, skipna = node.kind, node.dims, node.skipna
-        with self.scope.inner(dims) as role:
-            term = self.settled(node.body)
-        if term.texts is not None or (term.clock and kind == "sum" and term.clock.is_date):
-            raise TypeError(f"an inner .{kind}() takes numbers; found {term.describe()}")
-        body, term = term.expr, replace(term, nullable=term.nullable and kind != "sum")
-        found = {axis.name: axis for axis in body.axes if axis.role == role}
-        for dim in dims:
-            if dim not in found:
-                others = sorted({str(axis.name) for axis in body.axes})
-                raise ValueError(f"{dim!r} is not a dimension of {node.body!r}, which has {others}")
-            if found[dim].size == 0 and kind != "sum":
-                raise ValueError(f"an inner .{kind}() over {dim!r} has nothing to take: its length is 0")
-        if kind == "sum" and body.dtype.kind != "f":
-            body = ir.cast(body, I64)
-        over = tuple(found[dim] for dim in dims)
-        skipna, missing = self.skipna if skipna is None else skipna, term.missing
-        if missing != FALSE:  # Times have no NaN, so a second inner fold finds where the result is missing.
-            neutral = Constant({"sum": 0, "min": -(times.NAT + 1), "max": times.NAT + 1}[kind], I64)
-            body = ir.call("where", missing, neutral, body)
-            everywhere = ir.call("bitwise_or", missing, ir.call("not_equal", body, body))
-            missing = Pipeline("min" if skipna else "max", everywhere, over, skipna)
-        return replace(term, expr=Pipeline(kind, body, over, skipna), missing=missing)

@@ -10,12 +10,14 @@ from ..catalog.aggregates import Takes
 from ..formula.aggregates import AggregateSpec
 from ..formula.nodes import (
     AlongNode,
+    DistanceNode,
     FunctionNode,
     GreatCircleNode,
     InnerNode,
     Name,
     Node,
     PairwiseNode,
+    TakeNode,
     TaperNode,
     VariableNode,
     WindowNode,
@@ -38,8 +40,9 @@ def _named(obj: Labelled, node: Node) -> list[Name]:
 def related_dims(obj: Labelled, kernel: Operand, where: Operand | None) -> tuple[Hashable, ...]:
     """The dimensions that the pair helpers run along, and those of labels that the kernel relates by hand."""
     listed = list(nodes(kernel, where))
+    features = {dim for node in listed if isinstance(node, DistanceNode) for dim in node.features}
     of_helpers = {
-        node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node)]
+        node: [dim for name in _named(obj, node) for dim in _dims_of(obj, name, node) if dim not in features]
         for node in listed
         if not isinstance(node, VariableNode | PairwiseNode)
     }
@@ -60,7 +63,9 @@ def related_dims(obj: Labelled, kernel: Operand, where: Operand | None) -> tuple
 
 
 def _parts(node: Node) -> tuple[Node, ...]:
-    """A node's children, less widths, which set how far a relation reaches and are none themselves."""
+    """A node's children, less tables and widths, which shape a relation and are none themselves."""
+    if isinstance(node, TakeNode):
+        return tuple(node.positions.values())
     return (node.separation,) if isinstance(node, WindowNode | TaperNode) else node.children
 
 

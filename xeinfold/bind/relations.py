@@ -20,8 +20,8 @@ from ..formula.nodes import (
     StepsNode,
 )
 from ..formula.operands import refuse_quantity
-from ..ir import F32, F64, I64, Constant, Expr, Variable, call, cast, parameter
-from . import arithmetic, frames, sphere, terms, times, units
+from ..ir import F32, F64, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from . import arithmetic, frames, inner, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
 from .spacing import even_difference, evened, rounding
@@ -139,12 +139,24 @@ def _sum_of_squares(parts: list[Expr]) -> Expr:
     return total
 
 
+def _squared_length(part: Separation, features: tuple[Axis, ...]) -> Expr:
+    """An offset's square in float64, summed over those of the `features` that it has."""
+    d = terms.number(part.term, "xf.distance")
+    if not (own := tuple(axis for axis in features if axis in d.axes)):
+        return _sum_of_squares([cast(d, F64)])
+    # Features can be many, so those in float32 are added in float32, as in any inner sum.
+    d = call("subtract", *map(ir.uncast, d.args)) if part.narrow else cast(d, F64)
+    return cast(ir.Pipeline("sum", _sum_of_squares([d]), own, skipna=False), F64)
+
+
 def _distance(reader: Reader, node: DistanceNode, even: bool) -> Separation:
-    with reader.scope.recording() as reads:
-        parts = [_offset(reader, offset, even) for offset in node.offsets]
+    with reader.scope.recording() as reads, reader.scope.inner(node.features) as role:
+        parts = [_offset(reader, offset, even and not node.features) for offset in node.offsets]
     frames.check_one_scale(reads)
-    squared = _sum_of_squares([cast(terms.number(part.term, "xf.distance"), F64) for part in parts])
-    slack = math.hypot(*(part.slack for part in parts))
+    features = inner.axes_named(node.features, role, ir.axes_of(part.term.expr for part in parts), node)
+    squared = ir.chain("add", (_squared_length(part, features) for part in parts))
+    assert squared is not None
+    slack = math.hypot(*(part.slack for part in parts)) * math.sqrt(math.prod(ir.shape_of(features)))
     return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
 
 
@@ -195,6 +207,14 @@ def relation(reader: Reader, node: Node) -> Term:
     """An offset or a distance as a value in a formula."""
     found = separation(reader, node, even=False)
     return Term(cast(found.term.expr, F32)) if found.narrow else found.term
+
+
+def squared_distance(reader: Reader, node: DistanceNode) -> Term:
+    """The sum of squares itself, with no root to take and undo."""
+    found = _distance(reader, node, even=False)
+    assert found.squared is not None
+    is_summed_narrow = found.squared.op == "cast" and found.squared.args[0].dtype == F32
+    return Term(found.squared.args[0] if is_summed_narrow else cast(found.squared, F32 if found.narrow else F64))
 
 
 def nearer_than(d: Separation, radius: Expr) -> Expr:

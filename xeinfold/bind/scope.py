@@ -263,10 +263,10 @@ class Scope:
                 self._not_indexed.setdefault(key, []).append(read)
 
     @contextlib.contextmanager
-    def inner(self, dims: tuple[Hashable, ...]) -> Iterator[str]:
+    def inner(self, dims: tuple[Hashable, ...], may_be_in_over: bool = False) -> Iterator[str]:
         """Within this, `dims` belong to an inner fold. Yields the role of their axes."""
         for dim in dims:
-            if dim in self.over:
+            if dim in self.over and not may_be_in_over:
                 raise ValueError(f"{dim!r} is in over, so it cannot also be a feature or an inner fold's dimension")
         outer = self._inner
         self.inner_count += 1

@@ -251,6 +251,6 @@ def _in_texts(term: Term, places: Array, texts: Array, ranked: bool) -> Term:
     def recode(node: Expr) -> Expr:
         if isinstance(node, Variable):
             return Variable(np.asarray(places[node.values]), node.dims, I64, node.label)
-        return call(node.op, *(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
+        return node.with_args(tuple(arg if arg.dtype == BOOL else recode(arg) for arg in node.args))
 
     return replace(term, expr=recode(term.expr), texts=texts, ranked=ranked)

@@ -57,9 +57,7 @@ def _ends(op: str, a: Bounds, b: Bounds) -> tuple[PerBox, PerBox]:
         return a.low + b.low, a.high + b.high
     if op == "subtract":
         return a.low - b.high, a.high - b.low
-    operation = {"multiply": np.multiply, "divide": np.divide}[op]
-    p, q, r, s = (operation(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
-    return np.minimum(np.minimum(p, q), np.minimum(r, s)), np.maximum(np.maximum(p, q), np.maximum(r, s))
+    return _at_corners(np.multiply if op == "multiply" else np.divide, a, b)
 
 
 def arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
@@ -72,7 +70,7 @@ def arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
     if node.dtype.kind == "f" and node.op != "divide" and np.isfinite(high - low).all():
         doubt: FlagPerBox = False  # An infinite argument would have made an end infinite, and this is the cheaper test.
     elif node.dtype.kind == "f":
-        doubt = np.isinf(a.low) | np.isinf(a.high) | np.isinf(b.low) | np.isinf(b.high)
+        doubt = _is_unbounded(a) | _is_unbounded(b)
         if node.op == "divide":
             doubt = doubt | ((b.low <= 0) & (b.high >= 0))
     else:  # Integers may have wrapped around, which the same sum in floats shows.
@@ -138,26 +136,125 @@ def endwise(function: np.ufunc, booleans_only: bool = False) -> BoundsRule:
     return rule
 
 
-def rising(
-    function: np.ufunc, start: float | None = None, stop: float | None = None, exact: bool = False
-) -> BoundsRule:
-    """The rule of a function of floats that never falls from `start` to `stop`. Beyond them nothing is known.
+def _with_margin(low: PerBox, high: PerBox, gaps: FlagPerBox, dtype: DType) -> Bounds:
+    """For a function whose last bits may differ between NumPy and the kernels."""
+    info = np.finfo(dtype)
+    low = np.minimum(low, info.max)  # An end that overflows here may just not in a kernel.
+    high = np.maximum(high, info.min)
+    low = np.minimum(low * (1 - 8 * info.eps), low * (1 + 8 * info.eps)) - info.tiny
+    return Bounds(low, np.maximum(high * (1 - 8 * info.eps), high * (1 + 8 * info.eps)) + info.tiny, gaps)
 
-    Unless it is `exact`, its last bits may differ between NumPy and the kernels, so the bounds get a margin.
+
+def rising(
+    function: Callable[[PerBox], PerBox], start: float | None = None, stop: float | None = None, exact: bool = False
+) -> BoundsRule:
+    """The rule of a function that never falls from `start` to `stop`. Beyond them nothing is known.
+
+    Unless it is `exact`, the bounds get a margin.
     """
 
     def rule(node: Expr, a: Bounds) -> Bounds:
         doubt: FlagPerBox = False if start is None else a.low < start
         if stop is not None:
             doubt = doubt | (a.high > stop)
-        low, high = function(a.low), function(a.high)
-        if not exact:
-            info = np.finfo(node.dtype)
-            low = np.minimum(low * (1 - 8 * info.eps), low * (1 + 8 * info.eps)) - info.tiny
-            high = np.maximum(high * (1 - 8 * info.eps), high * (1 + 8 * info.eps)) + info.tiny
-        return _unless(doubt, Bounds(low, high, a.gaps), node.dtype)
+        ends = Bounds(function(a.low), function(a.high), a.gaps)
+        return _unless(doubt, ends if exact else _with_margin(*ends, node.dtype), node.dtype)
 
     return rule
+
+
+def arccos(node: Expr, a: Bounds) -> Bounds:
+    ends = _with_margin(np.arccos(a.high), np.arccos(a.low), a.gaps, node.dtype)
+    return _unless((a.low < -1) | (a.high > 1), ends, node.dtype)
+
+
+def _is_unbounded(a: Bounds) -> FlagPerBox:
+    return np.isinf(a.low) | np.isinf(a.high)
+
+
+def wave(function: np.ufunc, crest: float) -> BoundsRule:
+    """The rule of the sine or the cosine, which is 1 at `crest` turns."""
+
+    def rule(node: Expr, a: Bounds) -> Bounds:
+        first, last = (_wide(end) / (2 * np.pi) - crest for end in a[:2])
+        slack = 1e-14 * (1 + np.maximum(abs(first), abs(last)))
+        has_crest, has_trough = (
+            (np.floor(last + slack - shift) >= first - slack - shift) | _is_unbounded(a) for shift in (0, 0.5)
+        )
+        ends = function(a.low), function(a.high)
+        low, high = np.where(has_trough, -1, np.minimum(*ends)), np.where(has_crest, 1, np.maximum(*ends))
+        return _with_margin(low, high, a.gaps | _is_unbounded(a), node.dtype)
+
+    return rule
+
+
+def tan(node: Expr, a: Bounds) -> Bounds:
+    low, high = np.tan(a.low), np.tan(a.high)
+    may_have_pole = (a.high - a.low > 3) | (low > high) | _is_unbounded(a)
+    return _unless(may_have_pole, _with_margin(low, high, a.gaps, node.dtype), node.dtype)
+
+
+def sinc(node: Expr, a: Bounds) -> Bounds:
+    """It falls from 0 to 1, and beyond that stays within 1 / πx."""
+    near, far, _ = absolute(node, a)
+    envelope = 1 / np.maximum(near * np.pi, 1)
+    low = np.where(far < 1, np.sinc(far), -np.minimum(envelope, 0.22))
+    high = np.where(near < 0.8, np.sinc(near), envelope)
+    return _with_margin(low, high, a.gaps | np.isinf(far * np.pi), node.dtype)
+
+
+def hypot(node: Expr, a: Bounds, b: Bounds) -> Bounds:
+    a, b = absolute(node, a), absolute(node, b)
+    ends = _with_margin(np.hypot(a.low, b.low), np.hypot(a.high, b.high), a.gaps | b.gaps, node.dtype)
+    return _unless((a.gaps & np.isinf(b.high)) | (b.gaps & np.isinf(a.high)), ends, node.dtype)  # ∞ wins over NaN.
+
+
+def _at_corners(function: np.ufunc, a: Bounds, b: Bounds) -> tuple[PerBox, PerBox]:
+    p, q, r, s = (function(x, y) for x in (a.low, a.high) for y in (b.low, b.high))
+    return np.minimum(np.minimum(p, q), np.minimum(r, s)), np.maximum(np.maximum(p, q), np.maximum(r, s))
+
+
+def arctan2(node: Expr, y: Bounds, x: Bounds) -> Bounds:
+    low, high = _at_corners(np.arctan2, y, x)
+    meets_cut = (x.low <= 0) & (y.low <= 0) & (y.high >= 0)
+    low, high = np.where(meets_cut, -np.pi, low), np.where(meets_cut, np.pi, high)
+    return _with_margin(low, high, x.gaps | y.gaps, node.dtype)
+
+
+def _quotients(node: Expr, a: Bounds, b: Bounds) -> tuple[PerBox, PerBox, FlagPerBox]:
+    """The ends of a // b, and the boxes in which they are in doubt."""
+    low, high = _at_corners(np.floor_divide, a, b)
+    doubt = (b.low <= 0) & (b.high >= 0)
+    if node.dtype.kind == "f":  # Large quotients are rounded.
+        is_exact = np.maximum(-low, high) < 2.0 ** (np.finfo(node.dtype).nmant - 3)
+        return low, high, doubt | ~is_exact
+    return low, high, doubt | ((b.low < 0) & (a.low == np.iinfo(node.dtype).min))
+
+
+def floor_divide(node: Expr, a: Bounds, b: Bounds) -> Bounds:
+    low, high, doubt = _quotients(node, a, b)
+    return _unless(doubt, Bounds(low, high, a.gaps | b.gaps), node.dtype)
+
+
+def remainder(node: Expr, a: Bounds, b: Bounds) -> Bounds:
+    first, last, doubt = _quotients(node, a, b)
+    in_one_period = (first == last) & (b.low == b.high) & np.logical_not(doubt)
+    zero, step = node.dtype.type(0), node.dtype.type(node.dtype.kind != "f")
+    low = np.where(in_one_period, a.low % b.low, np.where(b.low < 0, b.low + step, zero))
+    high = np.where(in_one_period, a.high % b.low, np.where(b.high > 0, b.high - step, zero))
+    if node.dtype.kind != "f":
+        return Bounds(low, high)
+    return Bounds(low, high, a.gaps | b.gaps | _is_unbounded(a) | ((b.low <= 0) & (b.high >= 0)))
+
+
+def bitwise_xor(node: Expr, a: Bounds, b: Bounds) -> Bounds:
+    """The leading bits that each argument's ends share are known."""
+    unknown: PerBox = (a.low ^ a.high) | (b.low ^ b.high)
+    if node.dtype.kind != "b":
+        for shift in range(node.dtype.itemsize.bit_length() + 2):
+            unknown = unknown | (unknown >> (1 << shift))
+    low = (a.low ^ b.low) & ~unknown
+    return _unless(unknown < 0, Bounds(low, low | unknown), node.dtype)
 
 
 def unchanged(node: Expr, a: Bounds) -> Bounds:
@@ -196,7 +293,7 @@ def wrap(node: Expr, a: Bounds, period: Bounds, of_size: bool = False) -> Bounds
     half = (half * (1 + 1e-9) + (node.dtype.kind != "f")).astype(node.dtype)
     whole_turn = _wide(a.high) - _wide(a.low) >= _wide(period.low) * (1 - 1e-9)
     broken = whole_turn | (low > high)
-    gaps = a.gaps | np.isinf(a.low) | np.isinf(a.high)
+    gaps = a.gaps | _is_unbounded(a)
     if not of_size:
         return Bounds(np.where(broken, -half, low), np.where(broken, half, high), gaps)
     unbroken = absolute(node, Bounds(low, high))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
@@ -35,6 +36,7 @@ class Function:
     compares: bool = False  # It takes times and text too.
     mirror_of: str | None = None  # It is bound as this function with the arguments exchanged, and needs no emitter.
     on_booleans: str | None = None  # For two booleans, it is bound as this function.
+    keeps_integers: bool = False  # Of integers and booleans, it is bound as its argument.
     takes_dtype: bool = False  # The definition has the result's type as a last argument.
 
     @property
@@ -77,11 +79,20 @@ def _no_floats(function: Function, dtype: DType) -> DType:
         return dtype
     if function.arity == 1:
         raise TypeError(f"{function.symbol or function.name} does not take {dtype}")
-    raise TypeError(f"& and | take booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
+    symbols = "^ takes" if function.symbol == "^" else "& and | take"
+    raise TypeError(f"{symbols} booleans; found {dtype}. Put each comparison in brackets: (a < b) & (b < c).")
 
 
 def _gate(inside: Array, x: Array) -> Array:
     return np.where(inside, x, x.dtype.type(0))
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
+def _sinc(x: Array) -> Array:
+    return np.sinc(x).astype(x.dtype)
 
 
 def _arc(near: Array, far: Array) -> Array:
@@ -97,6 +108,8 @@ _DECLARATIONS = (
     Function("multiply", 2, np.multiply, _any_type, bounds.arithmetic, symbol="*", sql="*",
              keeps_zero=True, finite=True, on_booleans="bitwise_and"),
     Function("divide", 2, np.divide, _floats_or_float64, bounds.arithmetic, symbol="/", sql="/"),
+    Function("floor_divide", 2, np.floor_divide, _no_booleans, bounds.floor_divide, symbol="//"),
+    Function("remainder", 2, np.remainder, _no_booleans, bounds.remainder, symbol="%"),  # SQL's has the other sign.
     Function("power", 2, np.power, _no_booleans, None, symbol="**"),
     Function("negative", 1, np.negative, _no_booleans, bounds.negative, symbol="-", keeps_zero=True, finite=True),
 
@@ -115,13 +128,37 @@ _DECLARATIONS = (
              symbol="&", keeps_zero=True, finite=True),
     Function("bitwise_or", 2, np.bitwise_or, _no_floats, bounds.endwise(np.bitwise_or, booleans_only=True),
              symbol="|", keeps_zero=True, finite=True),
+    Function("bitwise_xor", 2, np.bitwise_xor, _no_floats, bounds.bitwise_xor,
+             symbol="^", keeps_zero=True, finite=True),
     Function("invert", 1, np.invert, _no_floats, bounds.invert, symbol="~", finite=True),
 
     Function("exp", 1, np.exp, _floats, bounds.rising(np.exp), sql="exp"),
     Function("log", 1, np.log, _floats, bounds.rising(np.log, start=0), sql="ln"),
     Function("sqrt", 1, np.sqrt, _floats, bounds.rising(np.sqrt, start=0, exact=True), sql="sqrt", keeps_zero=True),
-    Function("sin", 1, np.sin, _floats, bounds.rising(np.sin, -1.57, 1.57), keeps_zero=True, finite=True),
-    Function("cos", 1, np.cos, _floats, None, finite=True),
+    Function("sin", 1, np.sin, _floats, bounds.wave(np.sin, crest=0.25), sql="sin", keeps_zero=True, finite=True),
+    Function("cos", 1, np.cos, _floats, bounds.wave(np.cos, crest=0), sql="cos", finite=True),
+    Function("tan", 1, np.tan, _floats, bounds.tan, sql="tan", keeps_zero=True, finite=True),
+    # arcsin, arccos, log2 and log10 have no SQL name: the host orders NaN by its sign, and theirs varies.
+    Function("arcsin", 1, np.arcsin, _floats, bounds.rising(np.arcsin, -1, 1), keeps_zero=True),
+    Function("arccos", 1, np.arccos, _floats, bounds.arccos),
+    Function("arctan", 1, np.arctan, _floats, bounds.rising(np.arctan), sql="atan", keeps_zero=True, finite=True),
+    Function("arctan2", 2, np.arctan2, _floats, bounds.arctan2, sql="atan2", finite=True),
+    Function("hypot", 2, np.hypot, _floats, bounds.hypot, keeps_zero=True, finite=True),
+    Function("radians", 1, np.radians, _floats, bounds.rising(np.radians), sql="radians", keeps_zero=True, finite=True),
+    Function("degrees", 1, np.degrees, _floats, bounds.rising(np.degrees), sql="degrees", keeps_zero=True, finite=True),
+    Function("sinc", 1, _sinc, _floats, bounds.sinc, ufunc=False, finite=True),
+    Function("expm1", 1, np.expm1, _floats, bounds.rising(np.expm1), keeps_zero=True),
+    Function("log1p", 1, np.log1p, _floats, bounds.rising(np.log1p, start=-1), keeps_zero=True),
+    Function("log2", 1, np.log2, _floats, bounds.rising(np.log2, start=0)),
+    Function("log10", 1, np.log10, _floats, bounds.rising(np.log10, start=0)),
+    Function("erf", 1, _erf, _floats, bounds.rising(_erf), keeps_zero=True, finite=True),  # SciPy's ufunc
+    Function("floor", 1, np.floor, _floats, bounds.rising(np.floor, exact=True), sql="floor",
+             keeps_zero=True, finite=True, keeps_integers=True),
+    Function("ceil", 1, np.ceil, _floats, bounds.rising(np.ceil, exact=True), sql="ceil",
+             keeps_zero=True, finite=True, keeps_integers=True),
+    Function("rint", 1, np.rint, _floats, bounds.rising(np.rint, exact=True), keeps_zero=True, finite=True),
+    Function("sign", 1, np.sign, _no_booleans, bounds.rising(np.sign, exact=True), sql="signum",
+             keeps_zero=True, finite=True),
     Function("tanh", 1, np.tanh, _floats, bounds.rising(np.tanh), sql="tanh", keeps_zero=True, finite=True),
     Function("minimum", 2, np.minimum, _any_type, bounds.endwise(np.minimum),
              keeps_zero=True, finite=True, on_booleans="bitwise_and"),
@@ -145,6 +182,8 @@ _DECLARATIONS = (
     Function("reach", 1, lambda inside: inside, _any_type, bounds.unchanged, ufunc=False, finite=True),
     # weighs(w) is true of a weight that is neither 0 nor NaN.
     Function("weighs", 1, lambda w: (w != 0) & (w == w), _floats, None, ufunc=False, finite=True),
+    # is_at(i, p) is i == p, where i counts along an axis of an inner fold. Kernels go straight to that position.
+    Function("is_at", 2, np.equal, _any_type, bounds.equal, ufunc=False, finite=True),
     # wrap(d, p) brings d into [−p/2, p/2), for a positive period p.
     Function("wrap", 2, bounds.wrapped, _no_booleans, bounds.wrap, ufunc=False, finite=True),
     # arc(h, g) is the angle between unit vectors a and b, from h = |a − b|²/4 and g = |a + b|²/4.

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import reprlib
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import xarray as xr
 
+from ..arrays import Array
 from ..catalog.functions import Function
 from ..catalog.tapers import Taper
 
 Name: TypeAlias = Hashable | xr.DataArray  # of a variable, or the variable itself
+InnerKind: TypeAlias = Literal["sum", "mean", "min", "max", "any", "all"]
 
 
 class Node:
@@ -99,7 +102,7 @@ class FunctionNode(Node):
 class InnerNode(Node):
     """A fold within a formula, such as `.sum("d")`."""
 
-    kind: Literal["sum", "min", "max"]
+    kind: InnerKind
     body: Node
     dims: tuple[Hashable, ...]
     skipna: bool | None  # None: as the outer fold
@@ -110,6 +113,32 @@ class InnerNode(Node):
 
     def __repr__(self) -> str:
         return f"{_bracketed(self.body)}.{self.kind}({list(self.dims)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IsinNode(Node):
+    body: Node
+    values: Array  # with one dimension
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.body,)
+
+    def __repr__(self) -> str:
+        return f"{_bracketed(self.body)}.isin({reprlib.repr(self.values.tolist())})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TakeNode(Node):
+    table: Node
+    positions: Mapping[str, Node]
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.table, *self.positions.values()
+
+    def __repr__(self) -> str:
+        return _call_text("take", self.table, **self.positions)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,13 +171,14 @@ class CausalNode(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class DistanceNode(Node):
     offsets: tuple[OffsetNode, ...]
+    features: tuple[Hashable, ...]
 
     @property
     def children(self) -> tuple[Node, ...]:
         return self.offsets
 
     def __repr__(self) -> str:
-        return _call_text("distance", *self.offsets)
+        return _call_text("distance", *self.offsets, features=list(self.features) or None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Literal, NoReturn, TypeAlias, TypeGuard
+from typing import NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 import xarray as xr
 
 from ..catalog import functions
 from ..catalog.functions import FUNCTIONS
-from .nodes import FunctionNode, InnerNode, LiteralNode, Name, Node, VariableNode
+from .nodes import FunctionNode, InnerKind, InnerNode, IsinNode, LiteralNode, Name, Node, TakeNode, VariableNode
 
 MAX_DEPTH = 100
 MAX_SIZE = 2000
 
-# The ufuncs that have no operator, for messages.
-_NAMED_UFUNCS = ", ".join(name for name, function in FUNCTIONS.items() if function.ufunc and not function.symbol)
 _LITERALS = (numbers.Real, np.generic, str, bytes, datetime.date, datetime.timedelta)
 
 Dims: TypeAlias = Hashable | Iterable[Hashable]
@@ -52,9 +51,12 @@ class Operand:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
@@ -82,15 +84,22 @@ class Operand:
             "To combine it with an array, name the array's dimensions and write xf.source(da)."
         )
 
-    def __array_function__(self, function: Callable[..., object], *_: object) -> NoReturn:
-        hint = "write xf.where(condition, a, b)" if function is np.where else f"{_NAMED_UFUNCS} do"
-        raise TypeError(f"np.{function.__name__} does not take operands; {hint}")
+    def __array_function__(
+        self, function: Callable[..., object], _: object, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> Operand:
+        if function not in (np.sinc, np.where, np.clip, np.isin):
+            raise TypeError(f"np.{function.__name__} does not take operands; {_NAMED_FUNCTIONS} do")
+        if unknown := kwargs.keys() - {"a", "a_min", "a_max", "min", "max", "element", "test_elements"}:
+            raise TypeError(f"np.{function.__name__} of an operand does not take {', '.join(sorted(unknown))}")
+        return _SPELLINGS[function.__name__](*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object) -> Operand:
-        function = FUNCTIONS.get(ufunc.__name__)
-        if method != "__call__" or kwargs or function is None or not function.ufunc:
-            raise TypeError(f"np.{ufunc.__name__} does not take operands in this way; {_NAMED_UFUNCS} do")
-        return apply(ufunc.__name__, *inputs)
+        name = ufunc.__name__
+        is_known = name in _SPELLINGS or (name in FUNCTIONS and FUNCTIONS[name].ufunc)
+        if method != "__call__" or kwargs or not is_known:
+            title = f"np.{name}" if hasattr(np, name) else name
+            raise TypeError(f"{title} does not take operands{' in this way' * is_known}; {_NAMED_FUNCTIONS} do")
+        return _SPELLINGS[name](*inputs) if name in _SPELLINGS else apply(name, *inputs)
 
     @property
     def variable(self) -> NoReturn:
@@ -125,7 +134,55 @@ class Operand:
         """
         return self._inner("max", dims, skipna)
 
-    def _inner(self, kind: Literal["sum", "min", "max"], dims: Dims, skipna: bool | None) -> Operand:
+    def mean(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """An inner mean; see `sum`.
+
+        >>> ((xf.target("x") - xf.source("x")) ** 2).mean("d")
+        ((target('x') - source('x')) ** 2).mean(['d'])
+        """
+        return self._inner("mean", dims, skipna)
+
+    def any(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """Whether a boolean holds anywhere along `dims`; see `sum`.
+
+        >>> (xf.source("x") > 0).any("d")
+        (source('x') > 0).any(['d'])
+        """
+        return self._inner("any", dims, skipna)
+
+    def all(self, dims: Dims, skipna: bool | None = None) -> Operand:
+        """Whether a boolean holds everywhere along `dims`; see `sum`.
+
+        >>> (xf.source("x") <= xf.target("x")).all("d")
+        (source('x') <= target('x')).all(['d'])
+        """
+        return self._inner("all", dims, skipna)
+
+    def isin(self, values: object) -> Operand:
+        """Whether it equals one of the numbers, times or labels in `values`. A missing value equals nothing.
+
+        >>> xf.source("time.month").isin([12, 1, 2])
+        source('time.month').isin([12, 1, 2])
+        """
+        if isinstance(values, Operand):
+            raise TypeError(".isin() takes a list or an array of values; found an operand")
+        refuse_quantity(values, ".isin()")
+        if isinstance(values, Iterable) and not isinstance(values, str | bytes) and not _is_array(values):
+            values = list(values)
+            if len({isinstance(value, str) for value in values}) > 1:  # NumPy would make text of them all.
+                values = np.array(values, object)
+        return Operand(IsinNode(self._node, np.array(values).ravel()))
+
+    def clip(self, low: object = None, high: object = None) -> Operand:
+        """The value, or the limit that it passes. Either limit may be None.
+
+        >>> xf.steps("t").clip(-16, 16)
+        minimum(maximum(steps('t'), -16), 16)
+        """
+        raised = self if low is None else apply("maximum", self, as_literal(low, ".clip()"))
+        return raised if high is None else apply("minimum", raised, as_literal(high, ".clip()"))
+
+    def _inner(self, kind: InnerKind, dims: Dims, skipna: bool | None) -> Operand:
         skipna = None if skipna is None else flag(skipna, "skipna")
         return Operand(InnerNode(kind, self._node, dim_names(dims, f"the dimensions of .{kind}()"), skipna))
 
@@ -210,6 +267,37 @@ def apply(op: str, *args: object) -> Operand:
     return Operand(FunctionNode(functions.named(op), tuple([node_of(as_literal(arg)) for arg in args])))
 
 
+def _numpy_where(*args: object) -> Operand:
+    if len(args) != 3:
+        raise TypeError("np.where of an operand takes a condition and two values")
+    return apply("where", *(as_literal(arg, "np.where") for arg in args))
+
+
+def _numpy_clip(a: object, a_min: object = None, a_max: object = None, **limits: object) -> Operand:
+    return as_literal(a, "np.clip").clip(limits.get("min", a_min), limits.get("max", a_max))
+
+
+def _numpy_isin(element: object, test_elements: object) -> Operand:
+    return as_literal(element, "np.isin").isin(test_elements)
+
+
+def _square(x: Operand) -> Operand:
+    return x**2
+
+
+# NumPy's functions that are written with others, or that are not ufuncs.
+_SPELLINGS: dict[str, Callable[..., Operand]] = {
+    "square": _square,
+    "deg2rad": functools.partial(apply, "radians"),
+    "rad2deg": functools.partial(apply, "degrees"),
+    "sinc": functools.partial(apply, "sinc"),
+    "where": _numpy_where,
+    "clip": _numpy_clip,
+    "isin": _numpy_isin,
+}
+_NAMED_FUNCTIONS = ", ".join([*(name for name, f in FUNCTIONS.items() if f.ufunc and not f.symbol), *_SPELLINGS])
+
+
 def _is_array(x: object) -> bool:
     return hasattr(x, "shape") and not isinstance(x, np.generic)
 
@@ -251,3 +339,19 @@ def where(condition: OperandLike, a: OperandLike, b: OperandLike) -> Operand:
     where(source('is_sea'), source('sst'), 0)
     """
     return apply("where", *(as_operand(x, "xf.where") for x in (condition, a, b)))
+
+
+def take(table: Operand | str | xr.DataArray, /, **positions: OperandLike) -> Operand:
+    """`table` at whole-number positions along its dimensions, as `isel` gives it. Its other dimensions broadcast.
+
+    The value is missing where a position is negative, past the end, missing or not whole.
+
+    >>> table = xr.DataArray([0.5, 2.0], dims="lag")
+    >>> weighted = xf.take(table, lag=xf.steps("t")) * xf.source("x")
+    >>> xr.Dataset({"x": ("t", [1.0, 10.0, 100.0])}).einfold.fold(xf.sum(weighted), over="t").values
+    array([ 0.5,  7. , 70. ])
+    """
+    if not positions:
+        raise TypeError("xf.take needs a position along at least one dimension, as in xf.take(table, lag=...)")
+    places = {dim: node_of(as_operand(position, "xf.take")) for dim, position in positions.items()}
+    return Operand(TakeNode(node_of(as_operand(table, "xf.take")), places))

@@ -21,7 +21,7 @@ from .nodes import (
     TaperNode,
     WindowNode,
 )
-from .operands import Operand, as_literal, flag, is_name, node_of, target, variable_name
+from .operands import Dims, Operand, as_literal, dim_names, flag, is_name, node_of, target, variable_name
 
 
 def _positive(value: object, argument: str) -> float:
@@ -72,15 +72,20 @@ def steps(dim: Hashable, periodic: bool = False) -> Operand:
     return Operand(StepsNode(dim, flag(periodic, "periodic")))
 
 
-def distance(*names: Hashable) -> Operand:
+def distance(*names: Hashable, features: Dims | None = None) -> Operand:
     """The Euclidean distance between target and source, in the named coordinates.
+
+    The squares are also summed over the dimensions `features`. The distance is NaN if any of them is.
 
     >>> xf.distance("x", "y")
     distance(offset('x'), offset('y'))
+    >>> xf.distance("position", features="d")
+    distance(offset('position'), features=['d'])
     """
     if not names:
         raise TypeError("xf.distance needs the name of at least one coordinate")
-    return Operand(DistanceNode(tuple(OffsetNode(variable_name(name, "distance"), period=False) for name in names)))
+    offsets = tuple(OffsetNode(variable_name(name, "distance"), period=False) for name in names)
+    return Operand(DistanceNode(offsets, () if features is None else dim_names(features, "features")))
 
 
 def great_circle(lat: Hashable | None = None, lon: Hashable | None = None, radius: float = 6371.0088) -> Operand:

@@ -1,9 +1,9 @@
-"""Elementary functions as polynomials in fused multiply-adds, so that they have the same bits on every CPU."""
+"""Exponentials, logarithms and their kin, as polynomials in fused multiply-adds: the same bits on every CPU."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from .code import I32, Value
 
 # Each constant is a sum of float64 parts, largest first.
 LN2 = (0.6931471805599453, 2.3190468138462996e-17, 5.707708438416212e-34)
-HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+LOG2_E = (1.4426950408889634, 2.0355273740931033e-17)
+LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
 ROUNDER = 1.5 * 2.0**52  # Adding it rounds to a whole number, and leaves that number in the low bits.
 _ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 
@@ -26,17 +27,30 @@ _EXP: dict[DType, tuple[float, ...]] = {
         0.16666666666666669, 0.5000000000000001,
     ),
 }  # fmt: skip
-# … and of (asin(√h) / √h − 1) / h on 0 ≤ h ≤ 1/2.
-_ARCSINE: dict[DType, tuple[float, ...]] = {
+# … of erf(√h) / √h − 1 on 0 ≤ h ≤ 1 …
+_ERF: dict[DType, tuple[float, ...]] = {
     F32: (
-        0.09469734959597223, -0.07972071595315332, 0.06379697638268081, 0.010435325974988746, 0.03199023922716213,
-        0.044538813973175724, 0.07500252163633334, 0.16666665678232892,
+        7.875875062685484e-05, -0.0008016864287165869, 0.005189087423433974, -0.026854212010626412,
+        0.11283594715160218, -0.37612626666720334, 0.12837916584835093,
     ),
     F64: (
-        1.0656658840535, -4.201910132386749, 7.8829450923016555, -9.158597380805825, 7.358619925497615,
-        -4.297586832199172, 1.8963187485717359, -0.6297138419141283, 0.17101146220020227, -0.025581324215004246,
-        0.013442391811587493, 0.00917160999006769, 0.011603298700993395, 0.01396156950707128, 0.017352910485470593,
-        0.02237215476552006, 0.03038194452250247, 0.04464285714211393, 0.0750000000000028, 0.16666666666666666,
+        5.957176147748909e-11, -1.1372848856791672e-09, 1.4659775274047435e-08, -1.6350312701054695e-07,
+        1.6461000484121368e-06, -1.4925595266831182e-05, 0.0001205533111164271, -0.000854832698083379,
+        0.0052239776248180145, -0.026866170645076792, 0.11283791670954879, -0.3761263890318375, 0.1283791670955126,
+    ),
+}  # fmt: skip
+# … and of erfc(x) exp(x²) on 1 ≤ x ≤ 6, as a function of (x − 2) / (x + 2).
+_ERF_TAIL: dict[DType, tuple[float, ...]] = {
+    F32: (
+        -0.0008468608866380713, -0.0008467640506489965, 0.006973542284184829, 0.00373360678012714,
+        -0.07897715079540377, 0.24165816708007645, -0.4271858701005458, 0.2553956763570171,
+    ),
+    F64: (
+        -4.215301054238321e-07, -5.322696855655786e-07, 1.1780775215625583e-06, 3.789215643758464e-06,
+        1.392621183618803e-06, -1.396807230177146e-05, -2.7579864674305787e-05, 2.7525480361206068e-05,
+        0.00017436116545392264, 4.355560219515472e-05, -0.000981977026567889, -0.0008471432509203844,
+        0.006997461739200444, 0.003732892404327764, -0.07897858101573213, 0.24165819424246646, -0.4271858474139584,
+        0.25539567631050575,
     ),
 }  # fmt: skip
 
@@ -144,6 +158,16 @@ def exp(x: Value, correction: Value | None = None) -> Value:
     return ldexp(_exp_near_zero(r.to(x.dtype)).to(F64), rounded.bits(I64) - _ROUNDER_BITS).to(x.dtype)
 
 
+def expm1(x: Value) -> Value:
+    wide, fma = x.to(F64).at_least(-50).at_most(710), x.code.fma
+    rounded = fma(wide, 1 / LN2[0], ROUNDER)
+    whole = rounded - ROUNDER
+    r = fma(whole, -LN2[1], fma(whole, -LN2[0], wide))
+    small = fma(r * r, polynomial(r, _EXP[F64]), r)
+    half = power_of_two(rounded.bits(I64) - (_ROUNDER_BITS + 1))  # The whole power of two may overflow.
+    return x.code.intrinsic("copysign", whole.equals(0).select(small, 2 * fma(half, small, half - 0.5)).to(x.dtype), x)
+
+
 def split_exp(x: Value) -> tuple[Value, Value]:
     """m and n with exp(x) = m × 2ⁿ and m < 1, for |x| < 2⁶⁰."""
     fma = x.code.fma
@@ -169,11 +193,40 @@ def _log_in_two_words(x: Value, exponent: Value | int = 0) -> tuple[Value, Value
     return two_sum(high, low + (fma(e, LN2[1], whole_error) + fma(2, s_error, series)))
 
 
+def _log_for_float32(x: Value) -> Value:
+    """In float64, but with only some 40 correct bits."""
+    bits = x.bits(I64)
+    e = (bits - int(np.float64(math.sqrt(0.5)).view(np.int64))) >> 52
+    m = (bits - (e << 52)).bits(F64)
+    s = (m - 1) / (m + 1)
+    return x.code.fma(small_to_float(e), LN2[0], s * polynomial(s * s, [2 / n for n in range(15, 0, -2)]))
+
+
+def _where_log_is_finite(x: Value, result: Value) -> Value:
+    """`result`, or else the logarithm of an `x` that is 0, negative, infinite or NaN."""
+    return ((x > 0) & (x < np.inf)).select(result, x.equals(0).select(-np.inf, (x > 0).select(x, np.nan)))
+
+
 def log(x: Value, exponent: Value | int = 0) -> Value:
     """log(x × 2^exponent)."""
     wide = x.to(F64)
-    special = wide.equals(0).select(-np.inf, (wide > 0).select(wide, np.nan))
-    return ((wide > 0) & (wide < np.inf)).select(_log_in_two_words(wide, exponent)[0], special).to(x.dtype)
+    is_plain = x.dtype == F32 and isinstance(exponent, int) and exponent == 0
+    result = _log_for_float32(wide) if is_plain else _log_in_two_words(wide, exponent)[0]
+    return _where_log_is_finite(x, result.to(x.dtype))
+
+
+def scaled_log(x: Value, factor: tuple[float, float]) -> Value:
+    """The logarithm to another base. It is precise enough to be exact at that base's powers."""
+    if x.dtype == F32:
+        return _where_log_is_finite(x, (_log_for_float32(x.to(F64)) * factor[0]).to(F32))
+    high, low = _log_in_two_words(x)
+    return _where_log_is_finite(x, x.code.fma(high, factor[0], x.code.fma(high, factor[1], low * factor[0])))
+
+
+def log1p(x: Value) -> Value:
+    total, error = two_sum(x.to(F64), x.code.value(1, F64))
+    high, low = (_log_for_float32(total), 0) if x.dtype == F32 else _log_in_two_words(total)
+    return x.code.intrinsic("copysign", _where_log_is_finite(total, high + (error / total + low)).to(x.dtype), x)
 
 
 def power(x: Value, y: Value) -> Value:
@@ -190,20 +243,6 @@ def power(x: Value, y: Value) -> Value:
     return y.equals(0).select(1, ((x < 0) & ordinary & ~whole).select(np.nan, result)).to(dtype)
 
 
-def sin(x: Value, quarter_turns: int = 0) -> Value:
-    """NaN beyond 2⁵⁰, where neighbouring numbers are a quarter of a radian apart."""
-    wide, fma = x.to(F64), x.code.fma
-    rounded = fma(wide, 1 / HALF_PI[0], ROUNDER)
-    r = wide
-    for word in HALF_PI:
-        r = fma(rounded - ROUNDER, -word, r)
-    square, quadrant = r * r, rounded.bits(I64) + quarter_turns
-    sine = fma(r * square, polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1)]), r)
-    cosine = polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(9, -1, -1)])
-    result = (quadrant & 1).equals(0).select(sine, cosine)
-    return (abs(wide) < 2.0**50).select((quadrant & 2).equals(0).select(result, -result), np.nan).to(x.dtype)
-
-
 def tanh(x: Value) -> Value:
     wide = x.to(F64)
     twice = (2 * abs(wide)).at_most(50)
@@ -212,14 +251,8 @@ def tanh(x: Value) -> Value:
     return x.code.intrinsic("copysign", grown / (grown + 2), wide).to(x.dtype)
 
 
-def _acute_arc(h: Value) -> Value:
-    root = h.code.intrinsic("sqrt", h)
-    return 2 * h.code.fma(root * h, polynomial(h, _ARCSINE[h.dtype]), root)
-
-
-def arc(near: Value, far: Callable[[], Value]) -> Value:
-    """The angle whose haversine is `near`, which equals 1 − `far`. It uses the smaller, which is the more precise."""
-    angle, obtuse = near.code.local(_acute_arc(near)), near > 0.5
-    with near.code.when(obtuse.any(), likely=False):
-        angle.set(obtuse.select(math.pi - _acute_arc(far()), angle.get()))
-    return angle.get()
+def erf(x: Value) -> Value:
+    code, size = x.code, abs(x).at_most(6)
+    near = code.fma(size, polynomial(size * size, _ERF[x.dtype]), size)
+    far = code.fma(-exp_in_range(-(size * size)), polynomial((size - 2) / (size + 2), _ERF_TAIL[x.dtype]), 1)
+    return code.intrinsic("copysign", (size < 1).select(near, far), x)

@@ -105,6 +105,8 @@ def inner_fold(node: Pipeline, sites: Sequence[Site], each_step: Step | None = N
 
     A sum calls `each_step` inside that loop, so that the kernel can prefetch.
     """
+    if (positions := _positions_taken(node)) is not None:
+        return [_entry(node, positions, site) for site in sites]
     if node.dtype.kind != "f" or node.kind != "sum":
         return _inner_plain(node, sites)
     code = sites[0].inputs.code
@@ -119,6 +121,25 @@ def inner_fold(node: Pipeline, sites: Sequence[Site], each_step: Step | None = N
         for result, total in zip(results, _inner_sum(node, sites, skipna=True), strict=True):
             result.set(total)
     return [result.get() for result in results]
+
+
+def _positions_taken(node: Pipeline) -> dict[Axis, Expr] | None:
+    """The position along each of its axes, if the inner fold only picks an entry of a table, as `xf.take` does."""
+    body = node.args[0]
+    tests = ir.conjuncts(body.args[0]) if body.op == "where" and node.kind == "max" else []
+    positions = {axis: test.args[1] for test in tests if test.op == "is_at" for axis in test.args[0].axes}
+    return positions if len(tests) == len(node.over) and positions.keys() == set(node.over) else None
+
+
+def _entry(node: Pipeline, positions: Mapping[Axis, Expr], site: Site) -> Value:
+    """A position outside the table reads its edge. The formula around the inner fold discards that."""
+    code, sizes, table = site.inputs.code, site.inputs.sizes, node.args[0].args[1]
+    index = {axis: site.value(position).at_least(0).at_most(sizes[axis] - 1) for axis, position in positions.items()}
+    width = max(position.width for position in index.values())
+    if width == 1:
+        return site.at(index).value(table)
+    places = [{axis: position.lane(lane) for axis, position in index.items()} for lane in range(width)]
+    return code.vector([site.at(place).value(table).lane(lane) for lane, place in enumerate(places)])
 
 
 def _inner_plain(node: Pipeline, sites: Sequence[Site]) -> list[Value]:

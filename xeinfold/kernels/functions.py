@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Protocol
 
 from ..ir import Expr
-from . import elementary
+from . import division, elementary, trigonometry
 from .code import Value
 
 
@@ -46,7 +47,7 @@ def _exp(node: Expr, site: Evaluator) -> Value:
 
 
 def _arc(node: Expr, site: Evaluator) -> Value:
-    return elementary.arc(site.value(node.args[0]), lambda: site.at().value(node.args[1]))
+    return trigonometry.arc(site.value(node.args[0]), lambda: site.at().value(node.args[1]))
 
 
 # Most emitters need only the values of the arguments.
@@ -55,6 +56,8 @@ _OF_VALUES: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "floor_divide": division.floor_divide,
+    "remainder": division.remainder,
     "power": _power,
     "negative": operator.neg,
     "absolute": abs,
@@ -64,20 +67,40 @@ _OF_VALUES: dict[str, Callable[..., Value]] = {
     "not_equal": Value.differs,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
     "invert": operator.invert,
     "minimum": lambda a, b: b.is_nan().select(b, a.at_most(b)),
     "maximum": lambda a, b: b.is_nan().select(b, a.at_least(b)),
     "isnan": Value.is_nan,
     "isfinite": Value.is_finite,
     "weighs": lambda w: abs(w) > 0,
+    "is_at": Value.equals,
     "where": Value.select,
     "gate": lambda inside, x: inside.select(x, 0),
     "reach": lambda inside: inside,
     "wrap": _wrap,
     "sqrt": lambda x: x.code.intrinsic("sqrt", x),
     "log": elementary.log,
-    "sin": elementary.sin,
-    "cos": lambda x: elementary.sin(x, quarter_turns=1),
+    "log2": lambda x: elementary.scaled_log(x, elementary.LOG2_E),
+    "log10": lambda x: elementary.scaled_log(x, elementary.LOG10_E),
+    "log1p": elementary.log1p,
+    "expm1": elementary.expm1,
+    "erf": elementary.erf,
+    "floor": lambda x: x.code.intrinsic("floor", x),
+    "ceil": lambda x: x.code.intrinsic("ceil", x),
+    "rint": lambda x: x.code.intrinsic("rint", x),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
+    "radians": lambda x: x * (math.pi / 180),
+    "degrees": lambda x: x * (180 / math.pi),
+    "hypot": trigonometry.hypot,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "sinc": trigonometry.sinc,
+    "arcsin": trigonometry.arcsin,
+    "arccos": trigonometry.arccos,
+    "arctan": lambda x: trigonometry.arctan2(x, x.code.value(1, x.dtype)),
+    "arctan2": trigonometry.arctan2,
     "tanh": elementary.tanh,
 }
 _OF_NODES: dict[str, Callable[[Expr, Evaluator], Value]] = {

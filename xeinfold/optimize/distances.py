@@ -144,6 +144,8 @@ def _parts(term: _Distance, stage: Stage) -> Iterator[_Distance | Coordinate | I
     if is_square or node.op == "absolute":
         inside = replace(part, node=node.args[0], weight=call("sqrt", weight) if is_square else weight)
         yield (_coordinate(inside, stage) or inside) if term.rises else None
+    elif node.op == "hypot" and term.rises:
+        yield from (replace(part, node=call("absolute", side)) for side in node.args)
     elif node.op in ("sqrt", "arc") and term.rises:
         yield replace(part, node=node.args[0], weight=call("multiply", weight, weight))
     elif is_cube and node.dtype.kind == "f":

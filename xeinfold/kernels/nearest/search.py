@@ -15,7 +15,7 @@ from ... import ir
 from ...ir import BOOL, I64, Axis, Expr
 from ...optimize.distances import Coordinate, Inexact
 from ...tuning import TREE_FAN, TREE_LEAF
-from .. import elementary, functions
+from .. import functions, trigonometry
 from ..code import Pointer, Value
 from ..expressions import Site
 from ..monoids import LAST
@@ -146,7 +146,7 @@ class TreeSearch:
             near, is_exact = site.value(node.args[0]), is_point(node, site)
             near = is_exact.select(near, near * (1 - _MARGIN * float(np.finfo(node.dtype).eps)))
             at_point = site.storing({c.source: functools.partial(boxes.lows[c].load, group) for c in placed})
-            return elementary.arc(near, lambda: is_exact.select(at_point.value(node.args[1]), 1 - near))
+            return trigonometry.arc(near, lambda: is_exact.select(at_point.value(node.args[1]), 1 - near))
 
         def loosened(inexact: Inexact, site: Site) -> Value:
             x, info = functions.emit(inexact.node, site), np.finfo(inexact.node.dtype)
