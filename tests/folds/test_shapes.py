@@ -22,7 +22,7 @@ def shaped_kernels():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_few_queries_have_the_bits_that_they_have_among_many(dtype):
     keys, values = random(2, 300, 70, dtype=dtype), random(2, 300, 11, dtype=dtype, seed=1)
-    values[0, 270, 3], values[1, 20, 9] = np.inf, np.nan
+    values[0, 270, 3], values[1, 20, 9], keys[1, 290, 5] = np.inf, np.nan, np.nan
     cache = xr.Dataset({"k": (("h", "t", "d"), keys), "v": (("h", "t", "e"), values)}, {"t": range(300)})
     queries = xr.Dataset({"q": (("h", "t", "d"), random(2, 50, 70, dtype=dtype, seed=2))}, {"t": range(250, 300)})
 
@@ -32,8 +32,10 @@ def test_a_few_queries_have_the_bits_that_they_have_among_many(dtype):
     with short_leaves():
         many = check(attend, cache)
         with shaped_kernels():
-            for few in slice(49, 50), slice(18, 22), slice(10, 27 if dtype == "float32" else 19):
+            for few in slice(49, 50), slice(18, 22), slice(3, 10), slice(10, 27 if dtype == "float32" else 19):
                 assert_same_bits(attend(cache, queries.isel(t=few)), many.isel(t=few))
+            reversed_axes = cache.map(lambda array: array.copy(data=np.asfortranarray(array)))
+            assert_same_bits(attend(reversed_axes, queries.isel(t=[7])), many.isel(t=[7]))
 
 
 def test_wide_tiles_of_columns_have_the_bits_of_narrow_ones():

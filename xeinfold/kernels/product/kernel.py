@@ -25,6 +25,8 @@ from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
 from .weights import Weights
 
+_MOST_FETCHED = 2**13  # bytes
+
 
 class _LastScale:
     """`scale_of`, which is computed again only for new peaks. Most columns have those of the column before."""
@@ -94,6 +96,8 @@ class ProductKernel(SlabKernel):
         code = self.code
         self.lanes.stores_dead_lanes = self.has_few_lanes
         self.columns.fill(self.starts, self.stops, padding=self.rows - 1)
+        if self.has_few_lanes:
+            self.fetch_next_targets(site)
         site = self.computed_ahead(site, [self.program.mask, *self.exprs])
 
         def output(at: Value, column: Value) -> Site:
@@ -128,6 +132,15 @@ class ProductKernel(SlabKernel):
                     self.finish_states(output(at, column), states)
             with one_leaf, self.vectors() as at, code.loop(0, self.columns.count) as column:
                 self.finish(output(at, column), _LeafTotals(self, at, column))
+
+    def fetch_next_targets(self, site: Site) -> None:
+        """Prefetch what follows this tile's queries and results. After a short sequence, the next tile needs it."""
+        for array in (*self.inputs, *self.results):
+            if array in self.lanes.offsets and self.last not in array.strides and len(array.strides) > 1:
+                offsets = self.lanes.offsets[array]
+                extent = (offsets[self.lanes.count - 1] - offsets[0] + offsets[1] - offsets[0]).at_most(_MOST_FETCHED)
+                with self.code.loop(extent, 2 * extent, 64) as offset:
+                    array.at(site.index).moved(offsets[0] + offset).prefetch(level=2)
 
     def merge_carried(self, other: State, at: Value, column: Value) -> None:
         for number, part in enumerate(self.split(other)):
