@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+from xeinfold.kernels import frame
 from xeinfold.run import block, memory, step
 
 
@@ -26,7 +27,7 @@ def fenced(array, at_end):
 
 @contextlib.contextmanager
 def fences(at_end):
-    prepare, scratch = block.Block.prepare, block.Block.scratch
+    prepare, scratch, range_table = block.Block.prepare, block.Block.scratch, frame.range_table
 
     def fence(arrays):
         return [fenced(array, at_end) if isinstance(array, np.ndarray) else array for array in arrays]
@@ -53,6 +54,7 @@ def fences(at_end):
     }
     with (
         mock.patch.multiple(block.Block, prepare=fenced_prepare, scratch=fenced_scratch),
+        mock.patch.object(frame, "range_table", lambda ranges: fenced(range_table(ranges), at_end)),
         mock.patch.multiple(memory, **outputs),
         mock.patch.multiple(step, **outputs),
     ):

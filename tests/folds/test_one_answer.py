@@ -8,6 +8,7 @@ import platform
 import numpy as np
 import pytest
 import xarray as xr
+from fences import fences
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llvmlite import ir as ll
@@ -48,6 +49,14 @@ def assert_each_is_as_alone(names, mask):
 
 def test_a_companion_that_reads_other_labels_changes_no_bit():
     assert_each_is_as_alone(["pairs", "steps"], xf.window("t.dayofyear", 7))
+
+
+def test_a_day_has_the_same_bits_in_every_year_though_an_arm_ran_off_the_sources():
+    for seed in range(8):
+        y = days().y.copy(data=random(1500, seed=seed))
+        with fences(True):
+            spread = y.einfold.fold(xf.std(), over="t", where=xf.window("t.dayofyear", 7)).values
+        np.testing.assert_array_equal(spread, spread[y.t.dt.dayofyear.values - 1])
 
 
 @settings(max_examples=settings.default.max_examples // 5)

@@ -158,7 +158,9 @@ class Windows:
             cursor.start.set(self._first(cursor.start.get(), lambda at: ~site.at({last: at}).value(arm.too_early)))
         cursor.end.set(self._first(cursor.end.get(), lambda at: site.at({last: at}).value(arm.too_late)))
         if not self.program.window.is_running:
-            cursor.origin.set(self._range(cursor, cursor.start.get(), is_global=False)[2])
+            # An empty window may start after the last source, where no range of the table would end the search.
+            held = cursor.start.get().at_most(self.kernel.sizes[last] - 1)
+            cursor.origin.set(self._range(cursor, held, is_global=False)[2])
 
     def _first(self, guess: Value, holds: Callable[[Value], Value]) -> Value:
         """The first source for which `holds` does, or the end. It is most often at `guess` or just after."""
