@@ -132,15 +132,26 @@ def decay(x: Value) -> Value:
     return (x < np.finfo(x.dtype).minexp * LN2[0]).select(0, exp_in_range(x))
 
 
+def is_modest(x: Value) -> Value:
+    """Whether exp(x) is surely a normal number."""
+    return abs(x) < (87 if x.dtype == F32 else 700)
+
+
+def unchecked_exp(x: Value) -> Value:
+    """The bits of `exp(x)`, where x `is_modest`."""
+    if x.dtype == F64:
+        return exp_of_modest(x, None)
+    fma, rounder, high = x.code.fma, 1.5 * 2.0**23, float(np.float32(LN2[0]))
+    rounded = fma(x, 1 / LN2[0], rounder)
+    r = fma(rounded - rounder, high - LN2[0], fma(rounded - rounder, -high, x))
+    return (_exp_near_zero(r).bits(I32) + (rounded.bits(I32) << 23)).bits(F32)
+
+
 def _exp_in_float32(x: Value) -> Value:
     """A subnormal result is made from integers, since a multiplication that gives one is slow."""
-    fma, rounder, high = x.code.fma, 1.5 * 2.0**23, float(np.float32(LN2[0]))
-    bounded = x.at_least(-104).at_most(89)
-    rounded = fma(bounded, 1 / LN2[0], rounder)
-    r = fma(rounded - rounder, high - LN2[0], fma(rounded - rounder, -high, bounded))
-    bits = _exp_near_zero(r).bits(I32) + (rounded.bits(I32) << 23)  # as if the exponent had no limits
+    bits = unchecked_exp(x.at_least(-104).at_most(89)).bits(I32)  # as if the exponent had no limits
     result = x.code.local(bits.bits(F32))
-    with x.code.when(~(abs(x) < 87).all()):
+    with x.code.when(~is_modest(x).all()):
         subnormal = ((bits + (149 << 23)).bits(F32) + 2.0**23).bits(I32) - (150 << 23)
         bits = (bits < (1 << 23)).select(subnormal, bits.at_most(255 << 23))
         result.set(x.is_nan().select(x, bits.bits(F32)))

@@ -71,14 +71,20 @@ class Weights:
                 (self.rescale + at).store(rescaling(before, peak.get()))
         if self.holds_powers:
             with code.loop(span.first, span.end) as row:
-                power = (self.tile + row * kernel.slab).load(kernel.slab)
-                weight = elementary.exp(power.is_nan().select(0, power))
-                (self.tile + row * kernel.slab).store(power.is_nan().select(-0.0, weight))
+                self._exponentiate(self.tile + row * kernel.slab)
         if self.scored and self.split.values.score is None:
             shift = finite_peak((self.peaks + span.at).load(kernel.slab))
             with code.loop(span.first, span.end) as row:
                 weight = self.weight(row, (self.scores + row * kernel.slab).load(kernel.slab) - shift)
                 (self.tile + row * kernel.slab).store(weight)
+
+    def _exponentiate(self, powers: Pointer) -> None:
+        power = powers.load(self.kernel.slab)
+        with power.code.branch(elementary.is_modest(power).all(), likely=True) as (modest, otherwise):
+            with modest:
+                powers.store(elementary.unchecked_exp(power))
+            with otherwise:
+                powers.store(power.is_nan().select(-0.0, elementary.exp(power.is_nan().select(0, power))))
 
     def _store(self, place: Value, admitted: Value, value: Value | None, score: Value | None) -> Value | None:
         code, width, split = self.kernel.code, self.kernel.width, self.split
