@@ -9,7 +9,7 @@ from .harness import random, speedup
 S, T = xf.source, xf.target
 
 
-def beside_torch(job, q, k, v, target=1):
+def beside_torch(job, q, k, v, target=1, scalar=False):
     """The arrays are by batch, head, token and feature. Queries may have several heads for each head of the keys."""
     import torch
 
@@ -19,6 +19,7 @@ def beside_torch(job, q, k, v, target=1):
     cache = xr.Dataset({"k": (("b", "h", "t", "d"), k), "v": (("b", "h", "t", "d"), v)})
     queries = xr.Dataset({"q": (("b", "h", "g", "t", "d"), q.reshape(batch, heads, -1, *q.shape[2:]))})
     queries = queries if grouped else queries.squeeze("g")
+    queries = queries.squeeze("t") if scalar else queries
     return speedup(
         job,
         lambda: cache.einfold.attention(over="t", features="d", onto=queries),
@@ -30,7 +31,8 @@ def beside_torch(job, q, k, v, target=1):
 def bench_decoding():
     k, v = random(1, 8, 32768, 128, seed=1), random(1, 8, 32768, 128, seed=2)
     yield beside_torch("One query, 8 heads × 32,768 × 128", random(1, 8, 1, 128), k, v)
-    for count in 4, 8:
+    yield beside_torch("The same with no target axis", random(1, 8, 1, 128), k, v, scalar=True)
+    for count in 2, 4, 8:
         yield beside_torch(f"{count} queries", random(1, 8, count, 128), k, v)
     yield beside_torch("One query, with 4 heads for each of the keys'", random(1, 32, 1, 128), k, v)
     k, v = (x[:, :4].astype(float) for x in (k, v))

@@ -36,6 +36,52 @@ def test_a_few_queries_have_the_bits_that_they_have_among_many(dtype):
                 assert_same_bits(attend(cache, queries.isel(t=few)), many.isel(t=few))
             reversed_axes = cache.map(lambda array: array.copy(data=np.asfortranarray(array)))
             assert_same_bits(attend(reversed_axes, queries.isel(t=[7])), many.isel(t=[7]))
+            for data in cache, cache.chunk(h=1, t=110):
+                assert_same_bits(attend(data, queries.isel(t=30)).compute(), many.isel(t=30, drop=True))
+
+
+def test_a_scalar_query_beside_its_keys_has_the_bits_that_it_has_among_many():
+    ds = xr.Dataset({name: (("h", "t", "d"), random(2, 100, 83, dtype="float32", seed=ord(name))) for name in "kv"})
+    ds["q"] = ("h", "i", "d"), random(2, 3, 83, dtype="float32")
+    ds.k[0, 5, 2] = ds.v[1, 7, 70] = np.nan
+
+    def attend(data):
+        return data.einfold.attention(over="t", features="d", skipna=True)
+
+    many = attend(ds)
+    with shaped_kernels():
+        assert_same_bits(check(attend, ds.isel(i=1)), many.isel(i=1))
+
+
+@pytest.mark.parametrize("steps", [np.ones(90), 1 + random(90) ** 2], ids=["even", "uneven"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, onto: x.einfold.smooth(xf.gaussian("t", 4), onto=onto),
+        lambda x, onto: x.einfold.fold(xf.sum(), over="t", where=xf.causal("t"), onto=onto),
+        lambda x, onto: x.einfold.fold(xf.mean(), over="t", where=abs(xf.offset("t")) < 9, onto=onto),
+    ],
+    ids=["smoother", "running", "window"],
+)
+def test_a_scalar_target_has_the_bits_that_it_has_among_many(call, steps):
+    x = xr.DataArray(random(90, 5, gaps=0.1), {"t": steps.cumsum()}, ("t", "c"))
+    targets = xr.Dataset(coords={"t": x.t[40:60]})
+    with shaped_kernels():
+        one = check(lambda data: call(data, targets.isel(t=11)), x)
+    assert_same_bits(one.drop_vars("t", errors="ignore"), call(x, targets).isel(t=11, drop=True))
+
+
+@pytest.mark.parametrize(("dtype", "beyond"), [("float32", -95), ("float64", -720)])
+def test_an_exponential_weight_has_the_same_bits_beside_one_that_underflows(dtype, beyond):
+    sources = xr.Dataset({"x": ("j", np.ones(1, dtype))})
+    powers = np.linspace(-0.9 * beyond, 0.9 * beyond, 512, dtype=dtype)
+
+    def weights(p):
+        return sources.einfold.fold(xf.sum(np.exp(T("p") * S("x"))), over="j", onto=xr.Dataset({"p": ("i", p)})).values
+
+    mixed = np.stack([powers, np.full_like(powers, beyond)], 1).ravel()
+    np.testing.assert_array_equal(weights(mixed)[::2], weights(powers))
+    np.testing.assert_allclose(weights(powers), np.exp(powers.astype(float)), rtol=4 * np.finfo(dtype).eps)
 
 
 def test_wide_tiles_of_columns_have_the_bits_of_narrow_ones():

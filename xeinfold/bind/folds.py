@@ -88,9 +88,11 @@ def _smoothed(aggregate: DeclaredAggregate, request: Request, outputs: tuple[Axi
     return aggregate
 
 
-def bind(request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand | None]]) -> dict[Hashable, Bound]:
-    """`specs` has each aggregate, and the operand to take if it names none."""
-    scope = Scope(request.obj, request.over, request.onto)
+def bind(
+    request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand | None]], is_lone: bool = False
+) -> dict[Hashable, Bound]:
+    """`specs` has each aggregate, and the operand to take if it names none. `is_lone` gives a scalar target an axis."""
+    scope = Scope(request.obj, request.over, request.onto, is_lone)
     binder = Binder(scope)
     binder.skipna = request.skipna
     with binder.planning(), scope.recording() as mask_reads:
@@ -142,11 +144,22 @@ def bind(request: Request, specs: Mapping[Hashable, tuple[AggregateSpec, Operand
             bound.restore,
             hazards.check(scope, request, fold),
         )
+        if not targets and not is_lone and _has_scalar_target(request, reads):
+            # Along an axis it runs as it does among other targets, and so has their bits. `labelled` drops the axis.
+            results[key] = replace(results[key], fold=bind(request, {key: (spec, default)}, True)[key].fold)
     if request.onto is not None and not scope.onto_was_read:
         raise ValueError(
             "nothing reads onto: mention a target by name, with xf.target or a pair helper, or leave it out"
         )
     return results
+
+
+def _has_scalar_target(request: Request, reads: list[Read]) -> bool:
+    """For a fold with no target axis: whether it reads `onto` or a query. A row's length, say, makes no target."""
+    return any(
+        read.side == "target" and (request.onto is not None or any(a.role.startswith("inner") for a in read.axes))
+        for read in reads
+    )
 
 
 def _queries(reads: list[Read]) -> frozenset[Axis]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from .signs import in_true_type
 from .times import wall_clock
 
 Labelled = xr.Dataset | xr.DataArray
+_LONE = Axis("(one target)", "shared", 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +125,9 @@ def _check_labels(name: Hashable, first: Read, second: Read) -> None:
 class Scope:
     """What one call can see. It checks that all that is read agrees in lengths and labels."""
 
-    def __init__(self, obj: Labelled, over: tuple[Hashable, ...], onto: Labelled | None) -> None:
+    def __init__(self, obj: Labelled, over: tuple[Hashable, ...], onto: Labelled | None, is_lone: bool = False) -> None:
         self.obj, self.over, self.onto = obj, over, onto
+        self._is_lone = is_lone  # The target is a scalar, and what it reads gets an axis of length 1.
         self.onto_was_read = False
         self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
         self._recordings: list[list[Read]] = []
@@ -186,7 +188,10 @@ class Scope:
         given = isinstance(name, xr.DataArray)
         key = (side, given, id(name) if given else name, *self._inner.items())
         if key not in self._found:
-            self._found[key] = self._register(self._find(name, side))
+            read = self._find(name, side)
+            if self._is_lone and side == "target":
+                read = replace(read, array=read.array.expand_dims([_LONE.name]), axes=(_LONE, *read.axes))
+            self._found[key] = self._register(read)
         return self._found[key]
 
     def positions(self, dim: Hashable, side: str) -> Read:

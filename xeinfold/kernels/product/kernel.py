@@ -21,6 +21,7 @@ from ..code import Code, Local, Pointer, Value
 from ..expressions import Site, inner_fold, pairwise_folds
 from ..skeleton import Run, Totals
 from ..strided import Line, Strided
+from .one_target import is_sum_along_one_axis, produce_along_sources
 from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
 from .weights import Weights
@@ -186,7 +187,7 @@ class ProductKernel(SlabKernel):
     def pack_values(self, span: Span) -> None:
         """Copy each column's values for the run into a buffer. Those that a condition refuses become 0 or NaN."""
         code, run = self.code, span.run
-        packing = [product for product in self.products if not product.is_plain and product.side.score is None]
+        packing = [product for product in self.products if product.is_packed]
         for product in packing:
             product.start_packing()
         for wide in (False, True):
@@ -215,6 +216,9 @@ class ProductKernel(SlabKernel):
             (weights, *others), first = self.weights, not tiles
             in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
             tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
+            if self.has_one_lane and is_sum_along_one_axis(node):
+                produce_along_sources(self, node, tiles[node], span)
+                continue
             with code.loop(span.first, span.end, self.rows) as row:
                 if not self.has_few_lanes:
                     self.fetch_next_rows(span, row)

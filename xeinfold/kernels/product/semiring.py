@@ -23,6 +23,9 @@ from ..expressions import Site
 from .slabs import SlabKernel, Span
 from .weights import Weights, finite_peak, rescaling
 
+_VECTORS_ACROSS = 4
+_IDENTITY = {"sum": 0, "min": np.inf, "max": -np.inf}
+
 
 class TallyProduct:
     """One tally: its values, packed for a run, and its sums for a leaf, by slab, column and lane."""
@@ -43,9 +46,15 @@ class TallyProduct:
         self.own_peaks = None
         if weights.scored and (self.side.conditions or self.side.score is not None):
             self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
+        # One target would fill one lane, so its vectors run across the columns instead, in the same order of adding.
+        self.run_sums = None
+        if kernel.has_one_lane and not self.by_column and split.plus == "sum" and self.side.score is None:
+            self.run_sums = kernel.allocate(program.dtype, self.row_length)
+        self.is_packed = not self.is_plain and self.side.score is None and self.run_sums is None
         # In a mean's denominator, columns differ only in where values are missing. Often they are all alike, and one
         # product serves them all.
         self.may_be_alike = self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None
+        self.may_be_alike &= self.run_sums is None
         # whether a column differs from the first, in this run
         self.differs = kernel.code.local(False, BOOL, kernel.width)
         self.in_first_column = kernel.code.local(False, BOOL)  # whether the first column's sums still stand for all
@@ -82,13 +91,16 @@ class TallyProduct:
             self.kernel.code.value(unit, self.packed.dtype) if self.side.value is None else site.value(self.side.value)
         )
 
+    def admitted_value(self, site: Site) -> Value:
+        refused = 0 if self.split.plus == "sum" and self.own_peaks is None else np.nan
+        return site.holds(self.side.conditions).select(self.value(site), refused)
+
     def start_packing(self) -> None:
         self.differs.set(False)
 
     def pack(self, site: Site, row: Value, column: Value) -> None:
         """The first column must come before the others, which are compared with it."""
-        refused = 0 if self.split.plus == "sum" and self.own_peaks is None else np.nan
-        width, value = self.kernel.width, site.holds(self.side.conditions).select(self.value(site), refused)
+        width, value = self.kernel.width, self.admitted_value(site)
         self.packed_at(row, column).store(value, width)
         if self.may_be_alike:
             first = self.packed_at(row, value.code.value(0, I64)).load(width if self.by_column else 1)
@@ -108,6 +120,8 @@ class TallyProduct:
                 self.multiply_alike(span, done.set)
             with code.when(self.in_first_column.get() & ~done.get(), likely=False):
                 self.give_each_column_its_sums()
+        if self.run_sums is not None:
+            self.multiply_across_columns(span, self.run_sums)
         with code.loop(0, done.get().select(0, self.columns), self.block) as column:
             settled = code.local(False, BOOL)
             if self.side.score is None and self.wide:
@@ -145,10 +159,30 @@ class TallyProduct:
             self.slot(self.sums, at, column).store(self.slot(self.sums, at, 0).load(kernel.slab))
         self.in_first_column.set(False)
 
-    def multiply_fast(self, span: Span, column: Value, size: int, settle: Callable[[bool], None]) -> None:
+    def multiply_across_columns(self, span: Span, run_sums: Pointer) -> None:
+        """The one target's sums for the run. Each value is used once, so it is read where it lies."""
+        kernel, code, width = self.kernel, self.kernel.code, self.kernel.width
+        whole = self.columns & -(_VECTORS_ACROSS * width)
+        for start, stop, vectors in (0, whole, _VECTORS_ACROSS), (whole, self.columns, 1):
+            with code.loop(start, stop, vectors * width) as column:
+                block = {n * width: code.local(0, run_sums.dtype, width) for n in range(vectors)}
+                with code.loop(span.first, span.end) as row:
+                    line, weight = span.run.site.at({kernel.last: span.run.start + row}), self.weights.tile[row * width]
+                    for within, total in block.items():
+                        value = self.admitted_value(line.at(spread=kernel.columns.vector(column + within)))
+                        total.set(self.step(total.get(), weight, value))
+                for within, total in block.items():
+                    (run_sums + column + within).store(total.get())
+        with code.loop(self.columns, self.columns.rounded_up(self.block)) as padding:
+            run_sums[padding] = code.value(0, run_sums.dtype)
+
+    def run_totals(self, span: Span, column: Value, size: int) -> list[Value]:
+        """The run's totals for `size` columns, by the fast product."""
+        if self.run_sums is not None:
+            return [self.run_sums[column + number].spread(self.kernel.slab) for number in range(size)]
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
-        slab, identity = kernel.slab, {"sum": 0, "min": np.inf, "max": -np.inf}[plus]
-        block = [code.local(identity, weights.dtype, slab) for _ in range(size)]
+        slab = kernel.slab
+        block = [code.local(_IDENTITY[plus], weights.dtype, slab) for _ in range(size)]
         ahead, pace = None, int(2 * self.block <= kernel.width or not kernel.has_few_lanes)  # log₂ of rows a prefetch
         if self.wide and kernel.next_run:
             ahead = kernel.next_run.take((span.end - span.first + pace) >> pace)
@@ -159,14 +193,19 @@ class TallyProduct:
             for number, total in enumerate(block):
                 value = self.value(span.run.site) if self.is_plain else self.packed_at(row, column + number).load()
                 total.set(self.step(total.get(), weight, value))
-        totals = [total.get() for total in block]
+        return [total.get() for total in block]
+
+    def multiply_fast(self, span: Span, column: Value, size: int, settle: Callable[[bool], None]) -> None:
+        kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
+        slab, totals = kernel.slab, self.run_totals(span, column, size)
         sums = [self.slot(self.sums, span.at, column + number) for number in range(size)]
         if plus == "sum":
             doubtful = ~functools.reduce(Value.__add__, totals).is_finite()
         # A total of ±inf may mean that the run had no pair. That matters only while the leaf has had none either.
         else:
             empty = [
-                total.equals(identity) & held.load(slab).is_nan() for total, held in zip(totals, sums, strict=True)
+                total.equals(_IDENTITY[plus]) & held.load(slab).is_nan()
+                for total, held in zip(totals, sums, strict=True)
             ]
             doubtful = functools.reduce(operator.or_, empty)
         if weights.scored:

@@ -43,6 +43,7 @@ class SlabKernel(Kernel):
         self.rows = REGISTER_ROWS if self.slab == widest else _NARROW_SLAB_ROWS
         # Few targets do little with each source, so memory sets the pace, and must be kept busy in every loop.
         self.has_few_lanes = program.most_lanes < MOST_LANES
+        self.has_one_lane = program.most_lanes == 1
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.columns = self.box(program.columns, program.most_columns + PADDING)
         # With a fused inner fold and many lanes, `fetch_next_rows` does the prefetching more cheaply.
@@ -59,7 +60,11 @@ class SlabKernel(Kernel):
         if self.last in array.strides and self.next_run:
             # On a grid, a reach is short along the last axis, so the next run is most likely in the next row.
             rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
-            self.next_run.note(address.moved(rows[0] if rows else array.strides[self.last] * self.run_length))
+            later = address.moved(rows[0] if rows else array.strides[self.last] * self.run_length)
+            if self.has_one_lane and not self.program.along_sources:  # Its values are read amid the arithmetic.
+                later.prefetch(level=2)
+            else:
+                self.next_run.note(later)
 
     def admitted(self, run: Run, at: Value, row: Value) -> Value:
         if self.mask == TRUE:

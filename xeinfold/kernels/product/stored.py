@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
 
 
-def _transposed(rows: list[Value]) -> list[Value]:
+def transposed(rows: list[Value]) -> list[Value]:
     """Interleaving the first half of the rows with the second, log₂ n times, transposes n rows of n lanes."""
     code, half = rows[0].code, len(rows) // 2
     picks = [[first + n // 2 + n % 2 * len(rows) for n in range(len(rows))] for first in (0, half)]
@@ -67,7 +67,7 @@ class StoredPairs:
         with code.branch(left >= width, likely=True) as (whole, short):
             with whole:
                 rows = [start.moved(offsets[lane]).load(width) for lane in range(width)]
-                for number, lanes in enumerate(_transposed(rows)):
+                for number, lanes in enumerate(transposed(rows)):
                     (copy + number * width).store(lanes)
             with short, code.loop(0, width) as place, code.loop(0, left) as row:
                 copy[row * width + place] = start.moved(offsets[place])[row]
