@@ -7,8 +7,9 @@ general one.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from llvmlite import ir as ll
 
@@ -21,13 +22,14 @@ from ..expressions import Site
 from ..strided import Line, Strided
 from .kernel import WindowKernel
 from .staging import StagedStretch, Staging
-from .states import Weight, Words
-from .totals import PlainTotals, Weights
+from .states import ExactCode, Weight, Words
+from .totals import PlainTotals, Weights, WindowStates
 from .windows import Cursor
 
 _LONGEST_GLIDE = 4096  # targets, after which the kernel asks whether the call is cancelled
 _MOST_ARMS = 2  # Each has code of its own. Windows with more mostly wrap around, and then some arms are empty.
 Added = Callable[[Words, Value], Words]  # a state, with the source at a step of those that were staged
+Sides = Callable[[Value], list[Words]]  # moves an arm on to a step of a glide, and gives its suffix and its prefix
 
 
 class GlidingKernel(WindowKernel):
@@ -44,9 +46,9 @@ class GlidingKernel(WindowKernel):
         return site.at(index, StagedStretch(self.lanes, self.code.value(0, I64), slots=slots))
 
     def _staged_weights(self, site: Site, rate: Value | None, first: Value, count: Value) -> Callable[[Value], Weights]:
-        """One series has one lane, so its exponentials are computed ahead, in vectors along the sources."""
+        """Exponentials that all lanes share are computed ahead, in vectors along the sources."""
         buffers = {}
-        if self.width == 1:
+        if not self.program.in_segments:
             with self.code.loop(0, count, WINDOW_VECTOR) as step:
                 line = site.at(spread=Line(self.last, first + step, first + count, WINDOW_VECTOR))
                 for key, weight in self.states.weights(line, rate, {}).items():
@@ -66,13 +68,20 @@ class GlidingKernel(WindowKernel):
 
         return added
 
+    @contextlib.contextmanager
+    def _prefix_in_registers(self, arm: Value) -> Iterator[Pointer]:
+        held = self.code.stack(F64, self.words * self.width)
+        self.copy_row(held, self.sums(arm).prefix)
+        yield held
+        self.copy_row(self.sums(arm).prefix, held)
+
     def extend_prefix(self, site: Site, arm: Value, start: Value, stop: Value) -> None:
-        code, prefix = self.code, self.sums(arm).prefix
+        code = self.code
         at = code.value(0, I64)
         with code.loop(start, stop, STAGED_STEPS) as first:
             count = (stop - first).at_most(STAGED_STEPS)
             added = self._staged_sources(site, arm, first, count, self._sources)
-            with code.loop(0, count) as step:
+            with self._prefix_in_registers(arm) as prefix, code.loop(0, count) as step:
                 self.store(prefix, at, added(self.load(prefix, at), step))
 
     def extend_suffixes(self, site: Site, arm: Value, end: Value, count: Value) -> None:
@@ -107,28 +116,56 @@ class GlidingKernel(WindowKernel):
         at_targets = self._staging(ir.exprs_in(self.program.results), target)
         index = {**site.index, target: first + glided}
         at_targets.read(index, count)
-        arms = [self._gliding_arm(site, *arm, glided, count) for arm in self.windows.unrolled_arms()]
-        with code.loop(0, count) as step:
-            lanes = self._lanes(site, {target: first + glided + step}, at_targets.slots(step) | results.slots(step))
-            states = [state_at(lanes, step) for state_at in arms]
-            self.finish(lanes, PlainTotals(self.states, functools.reduce(self.states.merged, states)))
+        with contextlib.ExitStack() as stack:
+            arms = [
+                stack.enter_context(self._gliding_arm(site, *arm, glided, count))
+                for arm in self.windows.unrolled_arms()
+            ]
+            if self.width == 1 and not any(isinstance(part, ExactCode) for part in self.states.parts):
+                self._finish_in_vectors(site, first + glided, count, arms)
+                return
+            with code.loop(0, count) as step:
+                slots = at_targets.slots(step) | results.slots(step)
+                lanes = self._lanes(site, {target: first + glided + step}, slots)
+                self._finish_arms(self.states, lanes, [sides_at(step) for sides_at in arms])
         results.write(index, count)
 
-    def _gliding_arm(
-        self, site: Site, arm: Value, cursor: Cursor, glided: Value, count: Value
-    ) -> Callable[[Site, Value], Words]:
-        """Stage the arm's next sources. The function that is returned moves it on a step, and gives its state."""
-        prefix, at, end_step = self.sums(arm).prefix, self.code.value(0, I64), cursor.end_step.get()
+    def _finish_arms(self, states: WindowStates, site: Site, arms: Sequence[Sequence[Words]]) -> None:
+        numbered = zip(self.windows.unrolled_arms(), arms, strict=True)
+        totals = [self.arm_state(states, site, arm, sides) for (arm, _), sides in numbered]
+        self.finish(site, PlainTotals(states, functools.reduce(states.merged, totals)))
+
+    def _finish_in_vectors(self, site: Site, first: Value, count: Value, arms: Sequence[Sides]) -> None:
+        """One lane must add its sources one by one. All that follows is done in vectors along the targets."""
+        code = self.code
+
+        def kept(word: Value, step: Value) -> Pointer:
+            buffer = self.allocate(F64, STAGED_STEPS)
+            buffer[step] = word
+            return buffer
+
+        with code.loop(0, count) as step:
+            buffers = [[[kept(word, step) for word in side] for side in sides_at(step)] for sides_at in arms]
+        with code.loop(0, count, WINDOW_VECTOR) as step:
+            line = site.at(spread=Line(self.window.target, first + step, first + count, WINDOW_VECTOR))
+            loaded = [[[(word + step).load(WINDOW_VECTOR) for word in side] for side in sides] for sides in buffers]
+            self._finish_arms(WindowStates(self, self.program, WINDOW_VECTOR), line, loaded)
+
+    @contextlib.contextmanager
+    def _gliding_arm(self, site: Site, arm: Value, cursor: Cursor, glided: Value, count: Value) -> Iterator[Sides]:
+        at, end_step = self.code.value(0, I64), cursor.end_step.get()
         staging = self._staging(self.terms, self.last)
         added = self._staged_sources(site, arm, cursor.end.get() + glided, count * end_step, staging)
-        suffix = None if self.window.is_running else (cursor.suffix_row(), cursor.start_step.get())
+        suffixes = [] if self.window.is_running else [(cursor.suffix_row(), cursor.start_step.get())]
 
-        def state_at(lanes: Site, step: Value) -> Words:
-            with self.code.when(end_step > 0, likely=True):
+        def sides_at(step: Value) -> list[Words]:
+            with contextlib.nullcontext() if self.window.is_running else self.code.when(end_step > 0, likely=True):
                 self.store(prefix, at, added(self.load(prefix, at), step))
-            return self.arm_state(lanes, at, arm, suffix and suffix[0] - (glided + step + 1) * suffix[1])
+            rows = [row - (glided + step + 1) * start_step for row, start_step in suffixes]
+            return [*(self.suffix(at, arm, row) for row in rows), self.load(prefix, at)]
 
-        return state_at
+        with self._prefix_in_registers(arm) as prefix:
+            yield sides_at
 
 
 def window_kernel(program: Windowed, module: ll.Module, name: str, register_bytes: int) -> WindowKernel:

@@ -9,6 +9,7 @@ nothing but its own sources and where they lie.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -49,7 +50,7 @@ class WindowKernel(Kernel):
         self.width = self.slab = WINDOW_VECTOR if program.lanes or program.in_segments else 1
         self.words = program.words
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.states, self.windows = WindowStates(self, program), Windows(self, program)
+        self.states, self.windows = WindowStates(self, program, self.width), Windows(self, program)
         self.terms = [*ir.exprs_in(program.tallies), *self.window.states]
         self._is_fetching = False
         with code.at_entry():
@@ -192,19 +193,19 @@ class WindowKernel(Kernel):
             cursor.shortest.set(wanted * SUFFIX_CHUNK)
             cursor.longest.set(length)
 
-    def arm_state(self, site: Site, at: Value, arm: Value, row: Value | None) -> Words:
-        """The prefix, merged with the suffix in `row` if there is one."""
-        sums = self.sums(arm)
-        state = self.load(sums.prefix, at)
-        if row is not None:
-            state = self.states.merged(self.load(sums.suffixes + row * self.row, at), state)
+    def suffix(self, at: Value, arm: Value, row: Value) -> Words:
+        return self.load(self.sums(arm).suffixes + row * self.row, at)
+
+    def arm_state(self, states: WindowStates, site: Site, arm: Value, sides: Sequence[Words]) -> Words:
+        """`sides` are the suffix, if there is one, and the prefix."""
+        state = functools.reduce(states.merged, sides)
         rate = self.windows.rate(site, arm)
         if rate is None or not (self.states.needs_target or len(self.window.arms) > 1):
             return state
         words = [self.code.local(word) for word in state]
         # Empty arms do not count, since how many the plan lists depends on the other targets.
         with self.code.when(self.has_several_arms() | self.states.needs_target):
-            seen = self.states.seen_from_target(state, site.at(), rate, self.windows.lead(site.at(), arm))
+            seen = states.seen_from_target(state, site.at(), rate, self.windows.lead(site.at(), arm))
             for word, value in zip(words, seen, strict=True):
                 word.set(value)
         return [word.get() for word in words]
@@ -219,7 +220,8 @@ class WindowKernel(Kernel):
         with self.windows.each_arm() as (arm, cursor):
             has_sources = code.value(True, BOOL) if self.window.is_running else cursor.start.get() < cursor.end.get()
             with code.when(has_sources, likely=True):
-                state = self.arm_state(site.at(), at, arm, None if self.window.is_running else cursor.suffix_row())
+                suffix = [] if self.window.is_running else [self.suffix(at, arm, cursor.suffix_row())]
+                state = self.arm_state(self.states, site.at(), arm, [*suffix, self.load(self.sums(arm).prefix, at)])
                 before = [word.get() for word in total]
                 for word, value in zip(total, state, strict=True):
                     word.set(value)

@@ -14,7 +14,7 @@ from ...tuning import STAGED_STEPS
 from ..code import I8, Pointer, Value
 from ..strided import Allocate, Stretch, Strided, TilePositions
 
-_BYTES_AHEAD = 512
+_BYTES_AHEAD, _STEPS_AHEAD = 512, 64
 
 
 def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
@@ -85,6 +85,8 @@ class Staging:
                             (row + first).store(vector, live=live)
             with strided, code.loop(0, count) as at:
                 lanes, slot = self.lanes.vector(code.value(0, at.dtype)), buffer + at * width
+                # Each step fetches for one lane, since a line of the cache holds several steps.
+                address.moved(self.lanes.offsets[array][at & (width - 1)] + (at + _STEPS_AHEAD) * stride).prefetch()
                 if reads:
                     slot.store(lanes.load(array, address.moved(at * stride)))
                 else:

@@ -13,12 +13,13 @@ from ...stages import Total
 from ...tiling.strategies.windowed import Windowed
 from .. import elementary
 from ..accumulator import Scaled
-from ..code import Value
+from ..code import Pointer, Value
 from ..expressions import Site
 from ..skeleton import ExactTotals, Kernel, Totals
 from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, Weight, Words
 from .wide import Wide
 
+_WORDS_IN_REGISTERS = 4
 Weights = dict[tuple[Expr | None, bool], Weight]  # by a tally's score, and whether it decays
 
 
@@ -31,10 +32,14 @@ def _exponent(labels: Value, rate: Value) -> Wide:
 
 
 class WindowStates:
-    def __init__(self, kernel: Kernel, program: Windowed) -> None:
-        self.kernel, self.program = kernel, program
+    def __init__(self, kernel: Kernel, program: Windowed, width: int) -> None:
+        self.kernel, self.program, self.width = kernel, program, width
+
+        def spare(words: int) -> Pointer:
+            return (kernel.code.stack if words <= _WORDS_IN_REGISTERS else kernel.allocate)(I64, 2 * words * width)
+
         self.parts = [
-            EMITTERS[plain.kind](plain, kernel.code, kernel.width, kernel.allocate(I64, 2 * plain.words * kernel.width))
+            EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words))
             for plain in plain_states(program.tallies, program.variances)
         ]
         self._edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
@@ -59,7 +64,7 @@ class WindowStates:
         found, labels = dict(known), self.program.window.decaying_labels
         for part in self.parts:
             score, decays = key = part.tally.score, part.tally.decays
-            is_at_hand = site.spread is not None or ir.axes_of([score]) <= site.index.keys()
+            is_at_hand = ir.axes_of([score]) <= {*site.index, *(site.spread.axes if site.spread else ())}
             if part.plain.has_level and key not in found and is_at_hand:
                 total = None if score is None else Wide(True, site.value(score).to(F64))
                 if decays and rate is not None:
@@ -71,7 +76,7 @@ class WindowStates:
 
     def added(self, state: Words, site: Site, weights: Weights) -> Words:
         if earlier := self.program.window.states:
-            return self.merged(state, [site.value(word).bits(F64).spread(self.kernel.width) for word in earlier])
+            return self.merged(state, [site.value(word).bits(F64).spread(self.width) for word in earlier])
         return [
             word
             for part, own in zip(self.parts, self.split(state), strict=True)

@@ -89,12 +89,14 @@ class Windowed(Program):
         read = set(ir.variables(*self.kernel_exprs()))
         given = zip(self.inputs, arrays, strict=True)
         ramps = tuple(v for v, array in given if isinstance(array, Ramp) and v.dtype == I64 and v in read)
-        if volume(self.lanes, sizes) >= WINDOW_VECTOR // 2:
-            return replace(self, ramps=ramps, along_sources=self.sources_lie_closest(self.lanes, arrays, sizes))
+        columns = volume(self.lanes, sizes)
         is_too_wide = sizes[self.window.span.dims[0]] > max(_NARROW_WINDOW, sizes[self.window.target] // WINDOW_VECTOR)
-        if self.is_regular and not self.window.is_running and not is_too_wide:
+        if columns < WINDOW_VECTOR // 2 and self.is_regular and not self.window.is_running and not is_too_wide:
             return replace(self, ramps=ramps, lanes=(), in_segments=True)
-        return replace(self, ramps=ramps, lanes=())
+        if columns < WINDOW_VECTOR // 2:
+            return replace(self, ramps=ramps, lanes=())
+        is_along = columns <= WINDOW_VECTOR or self.sources_lie_closest(self.lanes, arrays, sizes)
+        return replace(self, ramps=ramps, along_sources=is_along)
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return (
