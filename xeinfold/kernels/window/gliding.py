@@ -16,11 +16,11 @@ from llvmlite import ir as ll
 from ... import ir
 from ...ir import F64, I64, Axis, Expr
 from ...tiling.strategies.windowed import Windowed
-from ...tuning import STAGED_STEPS, WINDOW_VECTOR
+from ...tuning import HELD_STEPS, STAGED_STEPS, WINDOW_VECTOR
 from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..strided import Line, Strided
-from .kernel import WindowKernel
+from .kernel import SEGMENT, WindowKernel
 from .staging import StagedStretch, Staging
 from .states import ExactCode, Weight, Words
 from .totals import PlainTotals, Weights, WindowStates
@@ -38,9 +38,29 @@ class GlidingKernel(WindowKernel):
         given = zip(self.program.inputs, self.inputs, strict=True)
         return Staging(self.lanes, [array for v, array in given if v in read and v.axes <= axes], axis, self.allocate)
 
-    @functools.cached_property
-    def _sources(self) -> Staging:
-        return self._staging(self.terms, self.last)
+    def sweep(self, site: Site, start: Value, stop: Value) -> None:
+        unranked = [array for result, array in zip(self.program.results, self.results, strict=True) if not result.ranks]
+        self._results = Staging(self.lanes, unranked, self.window.target, self.allocate)
+        self._sources = [self._staging(self.terms, self.last) for _ in self.window.arms]
+        for staging in self._results, *self._sources:
+            staging.restart(start)
+        super().sweep(site, start, stop)
+        with self.code.when(self.goes_on()):
+            self._results.write(site.index, stop)
+
+    def finish_targets(self, site: Site) -> None:
+        position = site.index[self.window.target]
+        self._results.make_room(site.index, position, position + 1)
+        self.finish_target(self._lanes(site, {}, self._results.slots(position)), self.code.value(0, I64))
+
+    def _stage(self, site: Site, staging: Staging, first: Value, end: Value) -> None:
+        """A narrow window soon needs the sources on both sides of those that it asks for, so they are read too."""
+        with self.code.when(staging.lacks(first, end), likely=False):
+            is_narrow, size = self.widest <= STAGED_STEPS, self.sizes[self.last]
+            if self.program.in_segments:
+                size = size - self.lanes.indices[SEGMENT][self.width - 1]
+            start = is_narrow.select((first - self.widest).at_least(0), first)
+            staging.read(site.index, start, is_narrow.select((start + HELD_STEPS).at_most(size), end))
 
     def _lanes(self, site: Site, index: Mapping[Axis, Value], slots: Mapping[Strided, Pointer]) -> Site:
         return site.at(index, StagedStretch(self.lanes, self.code.value(0, I64), slots=slots))
@@ -57,13 +77,20 @@ class GlidingKernel(WindowKernel):
                     (factors + step).store(weight.factor, WINDOW_VECTOR)
         return lambda step: {key: Weight(levels[step], factors[step]) for key, (levels, factors) in buffers.items()}
 
-    def _staged_sources(self, site: Site, arm: Value, first: Value, count: Value, staging: Staging) -> Added:
+    def _staged_sources(self, site: Site, arm: Value, first: Value, count: Value) -> Added:
         rate = self.windows.rate(site, arm)
-        staging.read({**site.index, self.last: first}, count)
+        slots: dict[Strided, Pointer] = {}
+        for number, staging in enumerate(self._sources):
+            with self.code.when(arm.equals(number)):
+                self._stage(site, staging, first, first + count)
+            for array, slot in staging.slots(first).items():
+                address = arm.equals(number).select(slot.as_number(), slots.get(array, slot).as_number())
+                slots[array] = self.code.pointer(address, slot.dtype)
         weights_at = self._staged_weights(site, rate, first, count)
 
         def added(state: Words, step: Value) -> Words:
-            lanes = self._lanes(site, {self.last: first + step}, staging.slots(step))
+            moved = {array: slot + step * self.width for array, slot in slots.items()}
+            lanes = self._lanes(site, {self.last: first + step}, moved)
             return self.states.added(state, lanes, self.states.weights(lanes, rate, weights_at(step)))
 
         return added
@@ -80,7 +107,7 @@ class GlidingKernel(WindowKernel):
         at = code.value(0, I64)
         with code.loop(start, stop, STAGED_STEPS) as first:
             count = (stop - first).at_most(STAGED_STEPS)
-            added = self._staged_sources(site, arm, first, count, self._sources)
+            added = self._staged_sources(site, arm, first, count)
             with self._prefix_in_registers(arm) as prefix, code.loop(0, count) as step:
                 self.store(prefix, at, added(self.load(prefix, at), step))
 
@@ -90,7 +117,7 @@ class GlidingKernel(WindowKernel):
         self.copy_row(held, rows)
         with code.loop(0, count, STAGED_STEPS) as done:
             steps = (count - done).at_most(STAGED_STEPS)
-            added = self._staged_sources(site, arm, end - done - steps, steps, self._sources)
+            added = self._staged_sources(site, arm, end - done - steps, steps)
             with code.loop(0, steps) as number:
                 self.store(held, at, added(self.load(held, at), steps - 1 - number))
                 self.copy_row(rows + (done + number + 1) * self.row, held)
@@ -111,24 +138,21 @@ class GlidingKernel(WindowKernel):
     def _glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
         """Finish `count` targets, after the `glided` from `first` on."""
         code, target = self.code, self.window.target
-        unranked = [array for result, array in zip(self.program.results, self.results, strict=True) if not result.ranks]
-        results = Staging(self.lanes, unranked, target, self.allocate)
-        at_targets = self._staging(ir.exprs_in(self.program.results), target)
-        index = {**site.index, target: first + glided}
-        at_targets.read(index, count)
+        at_targets, start = self._staging(ir.exprs_in(self.program.results), target), first + glided
+        at_targets.read(site.index, start, start + count)
+        self._results.make_room(site.index, start, start + count)
         with contextlib.ExitStack() as stack:
             arms = [
                 stack.enter_context(self._gliding_arm(site, *arm, glided, count))
                 for arm in self.windows.unrolled_arms()
             ]
             if self.width == 1 and not any(isinstance(part, ExactCode) for part in self.states.parts):
-                self._finish_in_vectors(site, first + glided, count, arms)
+                self._finish_in_vectors(site, start, count, arms)
                 return
             with code.loop(0, count) as step:
-                slots = at_targets.slots(step) | results.slots(step)
-                lanes = self._lanes(site, {target: first + glided + step}, slots)
+                slots = at_targets.slots(start + step) | self._results.slots(start + step)
+                lanes = self._lanes(site, {target: start + step}, slots)
                 self._finish_arms(self.states, lanes, [sides_at(step) for sides_at in arms])
-        results.write(index, count)
 
     def _finish_arms(self, states: WindowStates, site: Site, arms: Sequence[Sequence[Words]]) -> None:
         numbered = zip(self.windows.unrolled_arms(), arms, strict=True)
@@ -154,8 +178,7 @@ class GlidingKernel(WindowKernel):
     @contextlib.contextmanager
     def _gliding_arm(self, site: Site, arm: Value, cursor: Cursor, glided: Value, count: Value) -> Iterator[Sides]:
         at, end_step = self.code.value(0, I64), cursor.end_step.get()
-        staging = self._staging(self.terms, self.last)
-        added = self._staged_sources(site, arm, cursor.end.get() + glided, count * end_step, staging)
+        added = self._staged_sources(site, arm, cursor.end.get() + glided, count * end_step)
         suffixes = [] if self.window.is_running else [(cursor.suffix_row(), cursor.start_step.get())]
 
         def sides_at(step: Value) -> list[Words]:

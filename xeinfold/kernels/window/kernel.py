@@ -131,11 +131,14 @@ class WindowKernel(Kernel):
                 self.windows.locate(target, position, arm, cursor)
                 with code.when(cursor.start.get() < cursor.end.get()):
                     self.advance(site, arm, cursor)
-            self.each_vector(lambda at: self.finish_target(target.at(spread=self.lanes.vector(at)), at))
+            self.finish_targets(target)
             done.set(position + 1)
             self.after_target(site, done, stop)
         if self.window.is_running:
             self.export_prefix(site)
+
+    def finish_targets(self, site: Site) -> None:
+        self.each_vector(lambda at: self.finish_target(site.at(spread=self.lanes.vector(at)), at))
 
     def after_target(self, site: Site, done: Local, stop: Value) -> None:
         """A subclass may finish more targets here."""

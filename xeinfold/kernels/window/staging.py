@@ -6,12 +6,13 @@ transposed, which costs far less than loading each value alone.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...ir import BOOL, Axis
-from ...tuning import STAGED_STEPS
-from ..code import I8, Pointer, Value
+from ...ir import BOOL, I64, Axis
+from ...tuning import HELD_STEPS
+from ..code import I8, Code, Local, Pointer, Value
 from ..strided import Allocate, Stretch, Strided, TilePositions
 
 _BYTES_AHEAD, _STEPS_AHEAD = 512, 64
@@ -47,47 +48,84 @@ class StagedStretch(Stretch):
 
 
 class Staging:
-    """Buffers for `arrays`, which move along `axis`. A buffer has a vector for each step."""
+    """Buffers for `arrays`, which move along `axis`. A buffer has a vector for each position that it holds."""
 
     def __init__(self, lanes: TilePositions, arrays: Sequence[Strided], axis: Axis, allocate: Allocate) -> None:
         self.lanes, self.axis, self.code, self.width = lanes, axis, lanes.code, lanes.width
         staged = [array for array in arrays if axis in array.strides and array in lanes.offsets and self.width > 1]
-        self.buffers = {array: allocate(array.address.dtype, STAGED_STEPS * self.width) for array in staged}
+        self.buffers = {array: allocate(array.address.dtype, HELD_STEPS * self.width) for array in staged}
+        self._first, self._end = (Local(self.code.value(0, I64), from_entry=True) for _ in range(2))
 
-    def slots(self, step: Value) -> dict[Strided, Pointer]:
-        return {array: buffer + step * self.width for array, buffer in self.buffers.items()}
+    def restart(self, position: Value) -> None:
+        """Hold nothing."""
+        self._first.set(position)
+        self._end.set(position)
 
-    def read(self, index: Mapping[Axis, Value], count: Value) -> None:
-        """Fill the buffers with `count` steps from `index` on."""
+    def slots(self, position: Value) -> dict[Strided, Pointer]:
+        return {array: buffer + (position - self._first.get()) * self.width for array, buffer in self.buffers.items()}
+
+    def lacks(self, first: Value, end: Value) -> Value:
+        return (first < end) & ((first < self._first.get()) | (end > self._end.get()))
+
+    def read(self, index: Mapping[Axis, Value], first: Value, end: Value) -> None:
+        self._first.set(first)
+        self._end.set(end)
         for array in self.buffers:
-            self._copy(array, array.at(index), count, reads=True)
+            self._copy(array, array.at({**index, self.axis: first}), end - first, reads=True)
 
-    def write(self, index: Mapping[Axis, Value], count: Value) -> None:
+    def write(self, index: Mapping[Axis, Value], end: Value) -> None:
+        """Write out the positions before `end`, and go on from there."""
+        first = self._first.get()
         for array in self.buffers:
-            self._copy(array, array.at(index), count, reads=False)
+            self._copy(array, array.at({**index, self.axis: first}), end - first, reads=False)
+        self.restart(end)
+
+    def make_room(self, index: Mapping[Axis, Value], first: Value, end: Value) -> None:
+        """For results from `first` to `end`, which follow those that are held."""
+        with self.code.when(end - self._first.get() > HELD_STEPS, likely=False):
+            self.write(index, first)
 
     def _copy(self, array: Strided, address: Pointer, count: Value, reads: bool) -> None:
-        code, width, stride, buffer = self.code, self.width, array.strides[self.axis], self.buffers[array]
-        with code.branch(stride.equals(address.dtype.itemsize), likely=True) as (contiguous, strided):
-            with contiguous:
-                dtype = I8 if address.dtype == BOOL else address.dtype
-                rows = [address.of(dtype).moved(self.lanes.offsets[array][lane]) for lane in range(width)]
-                with code.loop(0, count, width) as first:
-                    live, square = code.first_lanes(count - first, width), buffer.of(dtype) + first * width
-                    for row in rows:  # The CPU's own prefetching does not keep up with so many streams.
-                        (row + first).moved(_BYTES_AHEAD).prefetch()
-                    if reads:
-                        for step, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
-                            (square + step * width).store(vector)
-                    else:
-                        vectors = _transposed([(square + step * width).load(width) for step in range(width)])
-                        for row, vector in zip(rows, vectors, strict=True):
-                            (row + first).store(vector, live=live)
-            with strided, code.loop(0, count) as at:
-                lanes, slot = self.lanes.vector(code.value(0, at.dtype)), buffer + at * width
-                # Each step fetches for one lane, since a line of the cache holds several steps.
-                address.moved(self.lanes.offsets[array][at & (width - 1)] + (at + _STEPS_AHEAD) * stride).prefetch()
-                if reads:
-                    slot.store(lanes.load(array, address.moved(at * stride)))
-                else:
-                    lanes.store(array, address.moved(at * stride), slot.load(width))
+        dtype = I8 if address.dtype == BOOL else address.dtype
+        buffer, offsets = self.buffers[array].of(dtype), self.lanes.offsets[array]
+        arguments = address.of(dtype), array.strides[self.axis], offsets, self.lanes.dense[array][0], buffer, count
+        self.code.outlined(("stage", dtype, self.width, reads), functools.partial(_copy, self.width, reads), *arguments)
+
+
+def _copy(
+    width: int,
+    reads: bool,
+    code: Code,
+    address: Pointer,
+    stride: Value,
+    offsets: Pointer,
+    is_dense: Value,
+    buffer: Pointer,
+    count: Value,
+) -> None:
+    """Copy `count` steps of each lane, to the buffer or from it."""
+    rows = [address.moved(offsets[lane]) for lane in range(width)]
+    with code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
+        with contiguous, code.loop(0, count, width) as first:
+            live, square = code.first_lanes(count - first, width), buffer + first * width
+            for row in rows:  # The CPU's own prefetching does not keep up with so many streams.
+                (row + first).moved(_BYTES_AHEAD).prefetch()
+            if reads:
+                for step, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
+                    (square + step * width).store(vector)
+            else:
+                vectors = _transposed([(square + step * width).load(width) for step in range(width)])
+                for row, vector in zip(rows, vectors, strict=True):
+                    (row + first).store(vector, live=live)
+        with strided, code.loop(0, count) as step:
+            places, slot = [row.moved(step * stride) for row in rows], buffer + step * width
+            # Each step fetches for one lane, since a line of the cache holds several steps.
+            address.moved(offsets[step & (width - 1)] + (step + _STEPS_AHEAD) * stride).prefetch()
+            with code.branch(is_dense) as (together, apart):
+                with together:
+                    to, of = (slot, places[0]) if reads else (places[0], slot)
+                    to.store(of.load(width))
+                with apart:
+                    for lane, place in enumerate(places):
+                        to, of = (slot + lane, place) if reads else (place, slot + lane)
+                        to.store(of.load())

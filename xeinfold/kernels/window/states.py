@@ -20,6 +20,7 @@ from ..expressions import Site
 from ..monoids import monoid
 from .wide import Wide
 
+_NO_WEIGHT = -750  # The exponential of anything less is 0.
 Words = list[Value]  # float64, whatever their bits mean
 
 
@@ -40,7 +41,8 @@ def _lowered(sums: Words, level: Value, top: Value) -> Words:
     """Sums that are relative to exp(`level`), relative to exp(`top`), which is no less."""
     code, fall = level.code, level - top
     is_far = (fall < -LEVEL_STEP) & level.differs(-np.inf)
-    factor = code.local(level.equals(top).select(1, math.exp(-LEVEL_STEP), F64))
+    factor = code.local(level.equals(top).select(1, is_far.select(0, math.exp(-LEVEL_STEP), F64)))
+    is_far = is_far & (fall > _NO_WEIGHT)
     with code.when(is_far.any(), likely=False):
         factor.set(is_far.select(elementary.decay(fall), factor.get()))
     # A weight that underflowed is still not 0 to an infinite value.

@@ -12,7 +12,7 @@ from ...catalog.plain import plain_words
 from ...ir import I64, Axis, Expr
 from ...ramp import Ramp
 from ...stages import Stage, Variance, Window, variances_in
-from ...tuning import FEWEST_LANES, MOST_LANES, STAGED_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
+from ...tuning import FEWEST_LANES, HELD_STEPS, MOST_LANES, STAGED_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
 from ..program import Leaf, Names, Program, Sizes, volume
 from ..ranges import box_extents
 
@@ -112,7 +112,8 @@ class Windowed(Program):
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         lanes = volume(self.lanes, extents) + WINDOW_VECTOR - 1
         tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
-        staged = 8 * STAGED_STEPS * WINDOW_VECTOR * (4 * len(self.inputs) + len(self.results) + 1)
+        staged = 8 * HELD_STEPS * WINDOW_VECTOR * (3 * len(self.inputs) + len(self.results))
+        staged += 8 * STAGED_STEPS * 12 * self.words
         return 8 * self.words * self._held_states(sizes) * lanes + tables + staged
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
