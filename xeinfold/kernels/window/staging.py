@@ -16,6 +16,7 @@ from ..code import I8, Code, Local, Pointer, Value
 from ..strided import Allocate, Stretch, Strided, TilePositions
 
 _BYTES_AHEAD, _STEPS_AHEAD = 512, 64
+_STEPS_IN_A_LINE = 4  # of the cache, roughly, where a few columns alternate
 
 
 def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
@@ -88,7 +89,7 @@ class Staging:
     def _copy(self, array: Strided, address: Pointer, count: Value, reads: bool) -> None:
         dtype = I8 if address.dtype == BOOL else address.dtype
         buffer, offsets = self.buffers[array].of(dtype), self.lanes.offsets[array]
-        arguments = address.of(dtype), array.strides[self.axis], offsets, self.lanes.dense[array][0], buffer, count
+        arguments = address.of(dtype), array.strides[self.axis], offsets, self.lanes.count, buffer, count
         self.code.outlined(("stage", dtype, self.width, reads), functools.partial(_copy, self.width, reads), *arguments)
 
 
@@ -99,12 +100,14 @@ def _copy(
     address: Pointer,
     stride: Value,
     offsets: Pointer,
-    is_dense: Value,
+    lanes: Value,
     buffer: Pointer,
     count: Value,
 ) -> None:
     """Copy `count` steps of each lane, to the buffer or from it."""
     rows = [address.moved(offsets[lane]) for lane in range(width)]
+    in_a_row = offsets[0] + code.iota(width).at_most(lanes - 1) * address.dtype.itemsize
+    is_row = offsets.load(width).equals(in_a_row).all()
     with code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
         with contiguous, code.loop(0, count, width) as first:
             live, square = code.first_lanes(count - first, width), buffer + first * width
@@ -117,15 +120,21 @@ def _copy(
                 vectors = _transposed([(square + step * width).load(width) for step in range(width)])
                 for row, vector in zip(rows, vectors, strict=True):
                     (row + first).store(vector, live=live)
-        with strided, code.loop(0, count) as step:
-            places, slot = [row.moved(step * stride) for row in rows], buffer + step * width
-            # Each step fetches for one lane, since a line of the cache holds several steps.
-            address.moved(offsets[step & (width - 1)] + (step + _STEPS_AHEAD) * stride).prefetch()
-            with code.branch(is_dense) as (together, apart):
-                with together:
-                    to, of = (slot, places[0]) if reads else (places[0], slot)
-                    to.store(of.load(width))
-                with apart:
+        with strided, code.branch(is_row) as (together, apart):
+            with together:
+                live, last = code.first_lanes(lanes, width), rows[-1]
+                with code.loop(0, count) as step:
+                    place, slot = rows[0].moved(step * stride), buffer + step * width
+                    place.moved(_STEPS_AHEAD * stride).prefetch()
+                    if reads:  # Dead lanes repeat the last.
+                        slot.store(live.select(place.load(width, live), last.moved(step * stride).load()))
+                    else:
+                        place.store(slot.load(width), live=live)
+            with apart, code.loop(0, count, _STEPS_IN_A_LINE) as first:
+                for row in rows:
+                    row.moved((first + _STEPS_AHEAD) * stride).prefetch()
+                with code.loop(first, (first + _STEPS_IN_A_LINE).at_most(count)) as step:
+                    places, slot = [row.moved(step * stride) for row in rows], buffer + step * width
                     for lane, place in enumerate(places):
                         to, of = (slot + lane, place) if reads else (place, slot + lane)
                         to.store(of.load())

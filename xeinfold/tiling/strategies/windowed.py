@@ -77,6 +77,9 @@ class Windowed(Program):
         target, widest = self.window.target, sizes[self.window.span.dims[0]]
         wanted = max(_TILE_TARGETS, _WINDOWS_A_TILE * widest if self.is_regular else sizes[target] // 8)
         length = sizes[target] if self.window.is_running else -(-sizes[target] // max(1, sizes[target] // wanted))
+        if self.in_segments:  # The same for each lane: an odd number of the periods in which pivots repeat.
+            a_period_each = WINDOW_VECTOR << widest.bit_length()
+            length = min(sizes[target], (wanted // a_period_each | 1) * a_period_each)
         fitting = _TILE_STATE_BYTES // (8 * self.words * self._held_states(sizes)) // WINDOW_VECTOR * WINDOW_VECTOR
         lanes = WINDOW_VECTOR if self.along_sources else max(WINDOW_VECTOR, min(fitting, MOST_LANES))
         return dict.fromkeys(self.outputs, 1) | {target: max(1, length)} | box_extents(self.lanes, sizes, lanes)
