@@ -97,6 +97,42 @@ def bench_series_kin():
     )
 
 
+def bench_few_columns():
+    for count in 2, 3, 4, 7:
+        x = xr.DataArray(series().values[: 2_000_000 // count * count].reshape(-1, count), dims=("t", "c"), name="x")
+        yield against_bottleneck(f"{count} columns", x, "mean", 31, 0.5)
+        yield against_numbagg(f"{count} columns", x, 0.5)
+    last = xr.DataArray(series().values.reshape(5, -1), dims=("c", "t"), name="x")
+    yield against_bottleneck("5 columns with time last", last, "mean", 31, 0.5)
+
+
+def bench_series_integers():
+    x = (series().fillna(0) * 1000).astype("int64")
+    yield against_bottleneck("Series of integers", x, "sum", 31, 0.5)
+    yield checked(
+        "Series of integers: running sum, against xarray",
+        lambda: x.einfold.fold(xf.sum(), over="t", where=xf.causal("t")),
+        lambda: x.cumsum("t"),
+        0.5,
+    )
+
+
+def bench_series_hole():
+    x = series()
+
+    def without_centre():
+        valid = np.isfinite(x.values)
+        sums = (np.where(valid, x.values, 0), valid.astype("float64"))
+        return np.divide(*(ndimage.uniform_filter1d(a, 31, mode="constant") * 31 - a for a in sums))
+
+    yield checked(
+        "Series: mean of 15 neighbours on each side, against ndimage",
+        lambda: x.einfold.fold(xf.mean(), over="t", where=xf.window(xf.steps("t"), 15) & (S("t") != T("t"))),
+        without_centre,
+        0.5,
+    )
+
+
 def bench_series_memory():
     """An array of positions would be as large as the output."""
     x = series()

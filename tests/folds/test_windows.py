@@ -173,6 +173,28 @@ def test_bits_depend_on_neither_companions_nor_layout_nor_the_future(aggregate, 
 
 
 @pytest.mark.parametrize(
+    ("aggregate", "where", "dtype"),
+    [
+        (xf.mean(), xf.window("t", before=4), "float64"),
+        (xf.mean(), xf.window("t", before=63), "float64"),
+        (xf.mean(), xf.window("t", 15) & (S("t") != T("t")), "float64"),
+        (xf.sum(), xf.window("t", 40), "int32"),
+        (xf.sum(), xf.causal("t"), "int32"),
+        (xf.mean(weights=xf.exponential("t", 7.0, truncate=None)), None, "float64"),
+    ],
+    ids=repr,
+)
+def test_a_few_columns_have_the_bits_of_many(aggregate, where, dtype):
+    x = xr.DataArray((random(20_003, 17, gaps=0.05 * (dtype == "float64")) * 1000).astype(dtype), dims=("t", "c"))
+    run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=where)
+    whole = run(x)
+    for columns in slice(1), slice(2), slice(5), slice(0, 10, 2), slice(8):
+        few = x.isel(c=columns)
+        for values in few.values, np.ascontiguousarray(few), np.asfortranarray(few):
+            assert_same_bits(run(few.copy(data=values)), whole.isel(c=columns))
+
+
+@pytest.mark.parametrize(
     "aggregate, where",
     [
         (xf.mean(), xf.window("t", before=5000, after=2500)),

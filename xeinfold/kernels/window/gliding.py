@@ -141,6 +141,7 @@ class GlidingKernel(WindowKernel):
         at_targets, start = self._staging(ir.exprs_in(self.program.results), target), first + glided
         at_targets.read(site.index, start, start + count)
         self._results.make_room(site.index, start, start + count)
+        newest = self.windows.unrolled_arms()[-1][1].end.get() + glided
         with contextlib.ExitStack() as stack:
             arms = [
                 stack.enter_context(self._gliding_arm(site, *arm, glided, count))
@@ -150,6 +151,8 @@ class GlidingKernel(WindowKernel):
                 self._finish_in_vectors(site, start, count, arms)
                 return
             with code.loop(0, count) as step:
+                self._results.fetch_ahead(site.index, start + step)
+                self._sources[-1].fetch_ahead(site.index, newest + step)
                 slots = at_targets.slots(start + step) | self._results.slots(start + step)
                 lanes = self._lanes(site, {target: start + step}, slots)
                 self._finish_arms(self.states, lanes, [sides_at(step) for sides_at in arms])

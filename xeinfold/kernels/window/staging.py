@@ -65,6 +65,12 @@ class Staging:
     def slots(self, position: Value) -> dict[Strided, Pointer]:
         return {array: buffer + (position - self._first.get()) * self.width for array, buffer in self.buffers.items()}
 
+    def fetch_ahead(self, index: Mapping[Axis, Value], position: Value) -> None:
+        """Fetch a later stretch amid arithmetic, for one lane at each position. The CPU cannot follow so many."""
+        for array in self.buffers:
+            lane = self.lanes.offsets[array][position & (self.width - 1)]
+            array.at({**index, self.axis: position + HELD_STEPS}).moved(lane).prefetch(2)
+
     def lacks(self, first: Value, end: Value) -> Value:
         return (first < end) & ((first < self._first.get()) | (end > self._end.get()))
 
@@ -111,7 +117,7 @@ def _copy(
     with code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
         with contiguous, code.loop(0, count, width) as first:
             live, square = code.first_lanes(count - first, width), buffer + first * width
-            for row in rows:  # The CPU's own prefetching does not keep up with so many streams.
+            for row in rows:
                 (row + first).moved(_BYTES_AHEAD).prefetch()
             if reads:
                 for step, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):

@@ -20,6 +20,8 @@ _OUTPUT_WORK = 96  # for each word of a state
 _TILE_STATE_BYTES = 2**20
 _TILE_TARGETS = 2**16
 _NARROW_WINDOW = 2**12  # sources. A wider one may leave too few stretches of a series to fill the lanes.
+_WINDOWS_IN_SEGMENTS = 256  # The ends of a series leave lanes empty. In one so many windows long, that matters little.
+_FEWEST_COLUMNS = 2  # in a vector
 _WINDOWS_A_TILE = 32  # A tile starts by adding up one window, which so many make a small part of its work.
 
 
@@ -92,14 +94,16 @@ class Windowed(Program):
         read = set(ir.variables(*self.kernel_exprs()))
         given = zip(self.inputs, arrays, strict=True)
         ramps = tuple(v for v, array in given if isinstance(array, Ramp) and v.dtype == I64 and v in read)
-        columns = volume(self.lanes, sizes)
-        is_too_wide = sizes[self.window.span.dims[0]] > max(_NARROW_WINDOW, sizes[self.window.target] // WINDOW_VECTOR)
-        if columns < WINDOW_VECTOR // 2 and self.is_regular and not self.window.is_running and not is_too_wide:
-            return replace(self, ramps=ramps, lanes=(), in_segments=True)
-        if columns < WINDOW_VECTOR // 2:
+        columns, length = volume(self.lanes, sizes), sizes[self.window.target]
+        widest, is_along = sizes[self.window.span.dims[0]], self.sources_lie_closest(self.lanes, arrays, sizes)
+        if self.is_regular and not self.window.is_running:
+            is_too_wide = widest > max(_NARROW_WINDOW, length // WINDOW_VECTOR)
+            fills_more_lanes = is_along and columns < 2 * WINDOW_VECTOR and length > _WINDOWS_IN_SEGMENTS * widest
+            if fills_more_lanes or (columns < WINDOW_VECTOR // 2 and not is_too_wide):
+                return replace(self, ramps=ramps, lanes=(), in_segments=True)
+        if columns < _FEWEST_COLUMNS:
             return replace(self, ramps=ramps, lanes=())
-        is_along = columns <= WINDOW_VECTOR or self.sources_lie_closest(self.lanes, arrays, sizes)
-        return replace(self, ramps=ramps, along_sources=is_along)
+        return replace(self, ramps=ramps, along_sources=is_along or columns <= WINDOW_VECTOR)
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return (
