@@ -120,8 +120,8 @@ def _copy(
             for row in rows:
                 (row + first).moved(_BYTES_AHEAD).prefetch()
             if reads:
-                for step, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
-                    (square + step * width).store(vector)
+                for n, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
+                    (square + n * width).store(vector)
             else:
                 vectors = _transposed([(square + step * width).load(width) for step in range(width)])
                 for row, vector in zip(rows, vectors, strict=True):
