@@ -3,6 +3,7 @@
 from .everyday_filters import *  # noqa: F403
 from .everyday_neighbours import *  # noqa: F403
 from .everyday_operands import *  # noqa: F403
+from .everyday_repeats import *  # noqa: F403
 from .everyday_shapes import *  # noqa: F403
 from .everyday_spellings import *  # noqa: F403
 from .everyday_stored import *  # noqa: F403

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import xeinfold as xf
 from xeinfold import calls, rounding
+from xeinfold.bind import repeats
 from xeinfold.run import recent
 from xeinfold.schedule import blocks, pieces, tasks, threads
 
@@ -85,11 +86,21 @@ def many_tasks():
 
 
 @contextlib.contextmanager
+def nothing_kept():
+    """Each call is bound and planned anew, so that it sees patched constants and leaves no plan made with them."""
+    with (
+        mock.patch.object(recent, "kept", recent.kept.__wrapped__),
+        mock.patch.object(repeats, "history", repeats.history.__wrapped__),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def short_leaves():
     with (
         mock.patch.dict(rounding.LEAF_RUNS, {4: 2, 8: 2}),
         mock.patch.dict(rounding.LOCAL_RUNS, {4: 2, 8: 2}),
-        mock.patch.object(recent, "_MOST_VALUES", -1),
+        nothing_kept(),
     ):
         yield
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import xarray as xr
 from xarray.groupers import TimeResampler
 
-from .bind import attributes, datasets
+from .bind import attributes, datasets, repeats
 from .bind.folds import Bound, bind
 from .bind.groups import resampling_hint
 from .bind.request import Request, Smoothing
@@ -67,14 +67,22 @@ class Call:
                 )
         return bind(request, {name: (spec, itself) for name, spec in specs.items()})
 
-    def run(self) -> Labelled:
-        bounds, results = self._bind(), dict[Hashable, xr.DataArray]()
+    def _bind_for_running(self) -> dict[Hashable, Bound]:
+        bounds = self._bind()
         if not isinstance(self.aggregate, Aggregate) or self._takes_each_variable:
             _check_one_dataset(bounds)
+        return bounds
+
+    def _results(self) -> dict[Hashable, xr.DataArray]:
+        bounds, results = self._bind_for_running(), dict[Hashable, xr.DataArray]()
         for names in _by_chunks(bounds):
             arrays = engine.compute([bounds[name].fold for name in names], bounds[names[0]].chunks)
             results |= {name: bounds[name].labelled(array) for name, array in zip(names, arrays, strict=True)}
-        results = {name: results[name] for name in bounds}
+        return {name: results[name] for name in bounds}
+
+    def run(self) -> Labelled:
+        repeated = repeats.results(self.request, self.aggregate, lambda *call: Call(*call)._bind_for_running())
+        results = repeated or self._results()
         if isinstance(self.aggregate, Aggregate) and not self._takes_each_variable:
             return attributes.tidy_array(self.request, results[None])
         ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
@@ -90,11 +98,11 @@ class Call:
 def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
     sizes: dict[Hashable, int] = {}
     for bound in bounds.values():
-        for name in bounds.keys() & {*bound.dims, *bound.coords}:
+        for name in bounds.keys() & {*bound.labelling.dims, *bound.labelling.coords}:
             raise ValueError(
                 f"the result {name!r} would have the name of a dimension or coordinate; rename one of them"
             )
-        for dim, size in bound.dims.items():
+        for dim, size in bound.labelling.dims.items():
             if sizes.setdefault(dim, size) != size:
                 raise ValueError(
                     f"the results differ in the length of {dim!r}, {sizes[dim]} and {size}; give each its own dim"

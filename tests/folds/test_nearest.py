@@ -9,12 +9,11 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import cKDTree
-from support import S, T, assert_same_bits, check, chunkings, many_tasks, no_computing, random, watched
+from support import S, T, assert_same_bits, check, chunkings, many_tasks, no_computing, nothing_kept, random, watched
 
 import xeinfold as xf
 from benchmarks import peaks
 from benchmarks.everyday_neighbours import unit_vectors
-from xeinfold.run import recent
 from xeinfold.run.block import Block
 from xeinfold.schedule import blocks
 from xeinfold.tiling.strategies import nearest
@@ -31,7 +30,7 @@ def searches(obj, **arguments):
 
 @contextlib.contextmanager
 def every_pair():
-    with mock.patch.object(nearest, "FEWEST_POINTS", np.inf), mock.patch.object(recent, "_MOST_VALUES", -1):
+    with mock.patch.object(nearest, "FEWEST_POINTS", np.inf), nothing_kept():
         yield
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from fences import fences
-from support import SPECIALS, S, T, assert_same_bits, check, random, short_leaves
+from support import SPECIALS, S, T, assert_same_bits, check, nothing_kept, random, short_leaves
 
 import xeinfold as xf
 from xeinfold.tiling.strategies import product, stream
@@ -15,7 +15,12 @@ from xeinfold.tiling.strategies import product, stream
 
 @contextlib.contextmanager
 def shaped_kernels():
-    with mock.patch.object(product, "WORTH_A_KERNEL", 0), mock.patch.object(stream, "WORTH_A_KERNEL", 0), fences(True):
+    with (
+        nothing_kept(),
+        mock.patch.object(product, "WORTH_A_KERNEL", 0),
+        mock.patch.object(stream, "WORTH_A_KERNEL", 0),
+        fences(True),
+    ):
         yield
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support import series
+from support import nothing_kept, series
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
@@ -74,6 +74,7 @@ def test_the_cache_is_shared_reused_and_disposable(tmp_path):
 def test_a_cache_that_cannot_be_written(fault, tmp_path, monkeypatch):
     monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
     with (
+        nothing_kept(),
         mock.patch.dict(compiler._loaded, clear=True),
         mock.patch.object(Path, "write_bytes", side_effect=OSError(fault, "")),
     ):
@@ -87,7 +88,7 @@ def test_entries_of_another_version_setting_or_cpu_are_not_read(tmp_path, monkey
     other_cpu = mock.patch.object(compiler.JITCPUCodegen, "magic_tuple", lambda _: ("other", "cpu", "+avx2"))
     unoptimized = mock.patch.object(compiler.numba.config, "OPT", type(compiler.numba.config.OPT)(0))
     for count, change in enumerate([contextlib.nullcontext(), *versions, other_cpu, unoptimized], 1):
-        with change, mock.patch.dict(compiler._loaded, clear=True):
+        with change, nothing_kept(), mock.patch.dict(compiler._loaded, clear=True):
             with mock.patch.object(compiler, "_toolchain", compiler._toolchain.__wrapped__):
                 assert series([1, 2]).einfold.fold(xf.count(), over="t") == 2
         assert len(list(tmp_path.iterdir())) == count

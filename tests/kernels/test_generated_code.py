@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import xarray as xr
-from support import S, many_tasks, random
+from support import S, many_tasks, nothing_kept, random
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
@@ -23,7 +23,7 @@ def ds():
 
 def test_names_never_reach_generated_code():
     name = "a\"\n<b>'); %x"
-    with mock.patch.object(compiler, "compiled", wraps=compiler.compiled) as compiled:
+    with nothing_kept(), mock.patch.object(compiler, "compiled", wraps=compiler.compiled) as compiled:
         ds = xr.Dataset({name + "x": (name, [1.0, 3.0]), name + "k": (name, [name, "b"])})
         result = ds.einfold.fold(xf.mean(name + "x"), over=name, where=S(name + "k") == name)
     assert result == 1

@@ -7,12 +7,11 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import S, T, assert_close, bound, random
+from support import S, T, assert_close, bound, nothing_kept, random
 
 import xeinfold as xf
 from xeinfold import ir, reference
 from xeinfold.optimize import normal, rewrite
-from xeinfold.run import recent
 
 WEIGHTS = [
     xf.gaussian("t", 3) * S("w"),
@@ -62,7 +61,7 @@ def test_every_rewrite_is_tested():
 def test_fusion_saves_a_pass_and_keeps_the_result(seed, dtype):
     # The reference engine ignores fusion, so the kernels run the fold both ways.
     call = drawn(seed, dtype), xf.mean("x", weights=WEIGHTS[-1])
-    with mock.patch.object(recent, "_MOST_VALUES", -1):
+    with nothing_kept():
         fused, passes = xf.fold(*call, over="t"), xf.explain.fold(*call, over="t").tasks
         with mock.patch.object(rewrite, "OPTIMIZING", ()):
             assert xf.explain.fold(*call, over="t").tasks == passes + 1

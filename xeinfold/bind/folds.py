@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from .. import ir, reference
-from ..catalog.aggregates import DeclaredAggregate, Mean, Restore
+from ..catalog.aggregates import DeclaredAggregate, Mean
 from ..formula.aggregates import AggregateSpec
 from ..formula.nodes import VariableNode
 from ..formula.operands import Operand, node_of
@@ -22,6 +22,7 @@ from . import attributes, hazards, layout, terms
 from .aggregates import AggregateBinder, Setting
 from .binder import Binder
 from .groups import Groups, bind_groups
+from .labelling import Labelling
 from .request import Request
 from .scope import Read, Scope
 
@@ -36,24 +37,13 @@ class Bound:
     fold: Fold
     formula: str
     chunks: dict[Axis, tuple[int, ...]] | None  # None for data in memory
-    dims: dict[Hashable, int]
-    coords: xr.Coordinates
-    name: Hashable
-    attrs: attributes.Attrs
-    encoding: attributes.Attrs
-    restore: Restore | None
+    labelling: Labelling
     guards: list[hazards.Guard]
 
     def labelled(self, array: AnyArray) -> xr.DataArray:
         for guard in self.guards:
             array = guard.on(array)
-        if self.restore is not None:
-            array = self.restore(array)
-        variable = xr.Variable(tuple(self.dims), array.reshape(tuple(self.dims.values())), dict(self.attrs))
-        variable.encoding = dict(self.encoding)
-        coords = {name: labels.copy(deep=False) for name, labels in self.coords.variables.items()}
-        # Without `fastpath`, xarray copies every label, which for a long series takes as long as the fold.
-        return xr.DataArray(variable, coords, name=self.name, indexes=dict(self.coords.xindexes), fastpath=True)
+        return self.labelling.on(array)
 
 
 def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs: int) -> bool:
@@ -132,16 +122,12 @@ def bind(
             if bare is None or not isinstance(node, VariableNode)
             else attributes.of_value(request, spec.declared, node.name, bare, dims, coords)
         )
+        name = None if bare is None else bare.name
         results[key] = Bound(
             fold,
             _formula(request, spec, operand),
             layout.chunks_of(request, reads, fold),
-            dims,
-            coords,
-            None if bare is None else bare.name,
-            attrs,
-            encoding,
-            bound.restore,
+            Labelling(dims, dict(coords.variables), dict(coords.xindexes), name, attrs, encoding, bound.restore),
             hazards.check(scope, request, fold),
         )
         if not targets and not is_lone and _has_scalar_target(request, reads):

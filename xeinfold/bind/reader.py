@@ -14,6 +14,7 @@ from dask.base import is_dask_collection
 from .. import ir
 from ..formula.nodes import Node
 from ..ramp import counting_ramp
+from ..run.recent import Sealed
 from . import packing, terms
 from .scope import Read, Scope
 from .terms import Term, UserValue
@@ -99,6 +100,8 @@ def _as_term(read: Read, label: bool) -> Term:
     if read.is_position:
         return Term(ir.Variable(counting_ramp(array.size), read.axes, ir.I64, label=True))
     data = array.variable.data
+    if isinstance(data, Sealed) and not label and data.dtype.kind in "biuf":
+        return terms.from_array(data, read.axes, label, read.title)
     if isinstance(data, pd.api.extensions.ExtensionArray) and array.ndim == 1:
         return terms.from_pandas(data, read.axes, label, read.title)
     if is_dask_collection(data):

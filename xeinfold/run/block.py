@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +15,14 @@ from ..ir import I64
 from ..kernels import frame
 from ..ramp import Ramp
 from ..tiling.passes import Recipe
-from ..tiling.program import Program
+from ..tiling.program import Program, Sizes
 from ..tiling.ranges import Box, Part, extents, length
 from ..tiling.tiles import Tiling
+
+if TYPE_CHECKING:
+    from ..kernels.compiler import Compiled
+
+_MOST_LAYOUTS = 8  # of one pass
 
 
 def result_arrays(program: Program, shape: tuple[int, ...]) -> list[Array]:
@@ -26,35 +34,71 @@ def state_array(recipe: Recipe, shape: tuple[int, ...]) -> Array:
     return np.empty((recipe.program.words, *(sizes[axis] for axis in recipe.program.state_axes)), I64)
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What follows from a block's bounds and its arrays' strides. It holds none of the data."""
+
+    program: Program
+    sizes: Sizes
+    tiling: Tiling
+    loaded: tuple[bool, ...]  # for each input, whether the kernel loads it. Only then does a ramp become an array.
+    no_results: list[Array]  # empty arrays, for a kernel that writes none
+    no_state: Array
+
+    @functools.cached_property
+    def kernel(self) -> Compiled:
+        from ..kernels.compiler import compiled  # Numba loads on first use.
+
+        return compiled(self.program)
+
+
+def _layout(recipe: Recipe, box: Box, part: Part, arrays: Sequence[Array | Ramp], whole: Tiling | None) -> Layout:
+    program = recipe.program
+    sizes = dict(zip(program.outputs, extents(box), strict=True))
+    sizes |= dict(zip(program.sources, map(length, part), strict=True))
+    for variable, array in zip(program.inputs, arrays, strict=True):
+        sizes = dict(zip(variable.dims, array.shape, strict=True)) | sizes
+    program = program.for_layout(arrays, sizes)
+    if whole is None or (whole.program is not program and whole.extents != program.tile_extents(sizes)):
+        labels = dict(zip(program.inputs, arrays, strict=True))
+        ranges = dict(zip(program.sources, part, strict=True))
+        whole = Tiling(program, sizes, ranges, labels, None if whole is None else whole.mask)
+    read = set(program.inputs if program.visits_tiles else ir.variables(*program.kernel_exprs()))
+    loaded = tuple(variable in read and variable not in program.ramps for variable in program.inputs)
+    nothing = (0,) * len(program.outputs)
+    return Layout(program, sizes, whole, loaded, result_arrays(program, nothing), state_array(recipe, nothing))
+
+
 class Block:
-    """`arrays` hold the inputs for the outputs in `box` and the sources in `part`."""
+    """`arrays` hold the inputs for the outputs in `box` and the sources in `part`.
+
+    `layouts` are those of the pass's earlier blocks, if it keeps them. The block adds its own.
+    """
 
     def __init__(
-        self, recipe: Recipe, box: Box, part: Part, arrays: Sequence[Array | Ramp], whole: Tiling | None = None
+        self,
+        recipe: Recipe,
+        box: Box,
+        part: Part,
+        arrays: Sequence[Array | Ramp],
+        whole: Tiling | None = None,
+        layouts: dict[Hashable, Layout] | None = None,
     ) -> None:
-        program = recipe.program
         self.recipe, self.box, self.part = recipe, box, part
         self.arrays = [
             array if isinstance(array, Ramp) else np.asarray(array, variable.dtype)
-            for variable, array in zip(program.inputs, arrays, strict=True)
+            for variable, array in zip(recipe.program.inputs, arrays, strict=True)
         ]
-        self.sizes = dict(zip(program.outputs, extents(box), strict=True))
-        self.sizes |= dict(zip(program.sources, map(length, part), strict=True))
-        for variable, array in zip(program.inputs, self.arrays, strict=True):
-            self.sizes = dict(zip(variable.dims, array.shape, strict=True)) | self.sizes
-        self.program = program.for_layout(self.arrays, self.sizes)
-        if whole is None or (
-            whole.program is not self.program and whole.extents != self.program.tile_extents(self.sizes)
-        ):
-            labels = dict(zip(program.inputs, self.arrays, strict=True))
-            ranges = dict(zip(program.sources, part, strict=True))
-            whole = Tiling(self.program, self.sizes, ranges, labels, None if whole is None else whole.mask)
-        self.tiling = whole
+        layouts = {} if layouts is None else layouts
+        key = box, part, *[isinstance(array, Ramp) or array.strides for array in self.arrays]
+        if (layout := layouts.get(key)) is None:
+            layout = _layout(recipe, box, part, self.arrays, whole)
+            if len(layouts) < _MOST_LAYOUTS:
+                layouts[key] = layout
+        self._layout, self.program, self.sizes, self.tiling = layout, layout.program, layout.sizes, layout.tiling
 
     def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array | None = None) -> None:
         """Say where to write `results` and `state`, if anywhere, and which states, of equal strides, to start from."""
-        from ..kernels.compiler import compiled  # Numba loads on first use.
-
         program, tiling, leaf = self.program, self.tiling, self.recipe.leaf
         header, plan_strides = dict.fromkeys(frame.HEADER, 0), {}
         tables = {"carried": np.array([frame.address(each) for each in carried], I64)}
@@ -72,37 +116,30 @@ class Block:
         header |= {name: frame.address(table) for name, table in tables.items()}
         header |= {"origin": self._origin(), "carried_count": len(carried)}
         header |= {"exports": state is not None, "finishes": bool(results)}
-        nothing = (0,) * len(program.outputs)
-        strided = state if state is not None else carried[0] if carried else state_array(self.recipe, nothing)
-        arrays = [*self._kernel_inputs(), *(results or result_arrays(program, nothing)), strided]
+        layout = self._layout
+        inputs = [np.asarray(x) if is_loaded else x for x, is_loaded in zip(self.arrays, layout.loaded, strict=True)]
+        strided = state if state is not None else carried[0] if carried else layout.no_state
+        arrays = [*inputs, *(results or layout.no_results), strided]
         self._frame = frame.pack(program, header, self.sizes, tiling.extents, plan_strides, arrays)
+        self._address = frame.address(self._frame)
         self._kept_alive = tables, rows, carried, arrays
-        self._kernel = compiled(program)
-
-    def _kernel_inputs(self) -> list[Array | Ramp]:
-        """A ramp becomes an array only if the kernel loads it."""
-        program = self.program
-        loaded = set(program.inputs if program.visits_tiles else ir.variables(*program.kernel_exprs()))
-        loaded.difference_update(program.ramps)
-        return [
-            np.asarray(array) if v in loaded else array for v, array in zip(program.inputs, self.arrays, strict=True)
-        ]
+        self._kernel = layout.kernel
 
     def _origin(self) -> int:
         """The global position of the block's first group or, where states are carried, of its first source."""
         program = self.program
         if program.grouping is not None:
             return self.box[program.outputs.index(program.grouping.axis)][0]
-        return self.part[0][0][0] if self.part[0] else np.iinfo(I64).max
+        return self.part[0][0][0] if self.part[0] else 2**63 - 1
 
     def scratch(self) -> Array:
-        scratch = np.empty(self._kernel(frame.address(self._frame), 0, 0, 0) + 64, np.uint8)
+        scratch = np.empty(self._kernel(self._address, 0, 0, 0) + 64, np.uint8)
         scratch[:128] = 0  # A kernel may note in its first word what it has left there for its next call.
         return scratch
 
     def run(self, first_tile: int, end_tile: int, scratch: Array) -> None:
         aligned = -(-frame.address(scratch) // 64) * 64
-        if self._kernel(frame.address(self._frame), aligned, first_tile, end_tile):
+        if self._kernel(self._address, aligned, first_tile, end_tile):
             raise OverflowError("an integer sum does not fit in int64; convert the values to float first")
 
     def cancel(self) -> None:

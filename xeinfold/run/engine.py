@@ -43,7 +43,7 @@ def _by_reference(fold: Fold) -> AnyArray:
 
 
 def _run(
-    work: Planned, chunks: Chunks | None, arguments: Sequence[Array] = ()
+    work: Planned, chunks: Chunks | None, arguments: Sequence[Data] = ()
 ) -> tuple[list[AnyArray], list[list[Schedule]]]:
     """The pending arrays, and the schedules of each pass on dask. Results are freed after their last reader."""
     made: dict[int, Sequence[AnyArray]] = {}
@@ -70,11 +70,11 @@ def _run(
     return [_array(data, made, arguments) for data in work.pending], schedules
 
 
-def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequence[Array]) -> AnyArray:
+def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequence[Data]) -> AnyArray:
     if isinstance(data, Taken):
         return taken(_array(data.data, made, arguments), data.axis, data.order)
     if isinstance(data, recent.Argument):
-        return arguments[data.number]
+        data = arguments[data.number]
     if isinstance(data, Produced):
         return made[id(data.stage)][data.number]
     assert not isinstance(data, Pending | int), data
@@ -84,6 +84,12 @@ def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequen
 def run_pending(pending: Sequence[Data], chunks: Chunks | None) -> list[AnyArray]:
     """The arrays that `pending` stands for. Each stage behind them runs once."""
     return _run(planned(pending), chunks)[0]
+
+
+def run_ready(plan: recent.Ready, arrays: Sequence[Array]) -> list[AnyArray]:
+    """The results, with `arrays` in place of those that were sealed."""
+    arguments = [arrays[data.number] if isinstance(data, recent.Sealed) else data for data in plan.arguments]
+    return _run(plan.work, None, arguments)[0]
 
 
 def scheduled_passes(pending: Sequence[Data], chunks: Chunks | None) -> list[tuple[Pass, Sequence[Schedule]]]:

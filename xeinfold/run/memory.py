@@ -6,7 +6,8 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,13 +18,14 @@ from ..ramp import Ramp
 from ..schedule.threads import PIECE_WORK, source_parts, threads_and_pieces
 from ..tiling.passes import Pass
 from ..tiling.ranges import Box, Part, between, boxes, input_view, regular_edges
-from .block import Block, result_arrays, state_array
+from .block import Block, Layout, result_arrays, state_array
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 Returned = TypeVar("Returned")
 PATIENCE = 0.5  # seconds before a progress bar shows
 _RUNNING_TERMS = 2**23  # in one tile
+_layouts = weakref.WeakKeyDictionary[Pass, dict[Hashable, Layout]]()  # They last as long as a plan is kept.
 
 
 @contextlib.contextmanager
@@ -47,6 +49,8 @@ def _share(
 
     This thread is one of them, unless items are so long that it must listen for Ctrl-C and `cancel` them.
     """
+    if len(items) == 1 and not cancel and not OPTIONS["progress"]:
+        return [work(iter(items))]
     queue, stopped = iter(items), threading.Event()
 
     def take() -> Iterator[Item]:
@@ -94,7 +98,7 @@ def _run_tiles(block: Block) -> None:
 class _InMemory:
     def __init__(self, pass_: Pass, arrays: Sequence[Array | Ramp]) -> None:
         self.pass_, self.program, self.arrays = pass_, pass_.program, arrays
-        self.shape = pass_.shape
+        self.shape, self.layouts = pass_.shape, _layouts.setdefault(pass_, {})
         self.box = tuple((0, size) for size in self.shape)
         self.results = result_arrays(self.program, self.shape)
 
@@ -107,7 +111,7 @@ class _InMemory:
             input_view(array, (slice(*bounds.get(axis, (None,))) for axis in variable.dims))
             for variable, array in zip(self.program.inputs, self.arrays, strict=True)
         ]
-        return Block(self.pass_.recipe, box, part, views)
+        return Block(self.pass_.recipe, box, part, views, layouts=self.layouts)
 
     def run_carrying(self, axis: Axis) -> None:
         program, carried = self.program, list[Array]()
@@ -125,9 +129,9 @@ class _InMemory:
 
     def run(self) -> None:
         pass_ = self.pass_
-        whole = Block(
-            pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, pass_.tiling_for(self.arrays)
-        )
+        tiling = pass_.tiling_for(self.arrays)
+        layouts = self.layouts if tiling is pass_.tiling else None  # Any other tiling follows from this call's values.
+        whole = Block(pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, tiling, layouts)
         parts = source_parts(pass_, whole.tiling)
         if len(parts) == 1:
             whole.prepare(self.results)

@@ -3,20 +3,52 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
 from .. import ir
-from ..arrays import Array
-from ..ir import Expr, Fold, Pending, Variable
+from ..arrays import DType
+from ..ir import Data, Expr, Fold, Pending, Variable
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp
 from ..stages import Taken
 from ..tiling.passes import Planned, planned
 
 _MOST_VALUES = 2**14  # in a variable
+MOST_KEPT = 64
+
+
+def are_few(values: int) -> bool:
+    """Whether an array of so many may be kept, or be part of a key."""
+    return values <= _MOST_VALUES
+
+
+@dataclass(frozen=True, eq=False)
+class Sealed(Pending):
+    """A call's `number`th array, as xarray and binding may see it: with a shape and a type, and no values to read."""
+
+    number: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        # Not a TypeError, which xarray's `equals` would take for an answer.
+        raise RuntimeError("the values of a sealed array cannot be read")
+
+    __array__ = __array_function__ = __array_ufunc__ = __getitem__ = __eq__ = __ne__ = _refuse
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +63,7 @@ class _Signature:
 
     def __init__(self) -> None:
         self.parts: list[object] = []
-        self.arrays: dict[int, tuple[int, Array]] = {}
+        self.arrays: dict[int, tuple[int, Data]] = {}
         self._nodes: dict[Expr, int] = {}
 
     def add(self, item: object) -> None:
@@ -49,9 +81,9 @@ class _Signature:
         for node in ir.children_first(expr, self._nodes):
             detail = node.detail
             if isinstance(node, Variable) and not isinstance(node.data, Ramp):
-                data, dims, is_label = node.values, node.dims, node.label
+                data, dims, is_label = node.data, node.dims, node.label
                 place = self.arrays.setdefault(id(data), (len(self.arrays), data))[0]
-                detail = place, dims, is_label and (data.dtype, data.tobytes())
+                detail = place, dims, is_label and (node.values.dtype, node.values.tobytes())
             elif node.op == "constant":
                 detail = repr(detail)
             self.parts.append((node.op, node.dtype, detail, *[self._nodes[arg] for arg in node.args]))
@@ -59,7 +91,7 @@ class _Signature:
         return self._nodes[expr]
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=MOST_KEPT)
 def kept(signature: Hashable) -> list[Planned]:
     """Empty until the first call fills it."""
     return []
@@ -76,16 +108,20 @@ def _grows_with_the_data(plan: Planned) -> bool:
     )
 
 
-def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
+def _large(folds: Sequence[Fold]) -> list[Variable]:
+    return [v for v in ir.variables(*ir.exprs_in(tuple(folds))) if not are_few(math.prod(ir.shape_of(v.dims)))]
+
+
+def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Data]]:
     """The folds' plans, and the arrays that the `Argument`s in them stand for."""
-    variables = ir.variables(*ir.exprs_in(tuple(folds)))
-    large = [variable for variable in variables if variable.at_hand.size > _MOST_VALUES]
+    large = _large(folds)
     if any(variable.label and not isinstance(variable.data, Ramp) for variable in large):
         return planned(pending_results(folds, None)), []
     signature = _Signature()
     signature.add(tuple(folds))
     if not (plans := kept(tuple(signature.parts))):
         arguments = {key: Argument(number) for key, (number, _) in signature.arrays.items()}
+        variables = ir.variables(*ir.exprs_in(tuple(folds)))
         copies = {id(v.data): v.data.copy() for v in variables if v.label and isinstance(v.data, np.ndarray)}
 
         def detached(node: Expr) -> Expr:
@@ -99,3 +135,22 @@ def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Array]]:
         plans = [] if large and _grows_with_the_data(plan) else plans
         plans.append(plan)
     return plans[0], [array for _, array in signature.arrays.values()]
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A plan for folds of sealed arrays. Its `Argument`s stand for those, and for small arrays made from labels."""
+
+    work: Planned
+    arguments: Sequence[Data]
+
+
+def ready(folds: Sequence[Fold]) -> Ready | None:
+    """None if it would hold too much to be kept."""
+    large = _large(folds)
+    if not all(isinstance(variable.data, Ramp | Sealed) for variable in large):
+        return None
+    work, arguments = in_memory(folds)
+    if large and _grows_with_the_data(work):
+        return None
+    return Ready(work, [data.copy() if isinstance(data, np.ndarray) else data for data in arguments])
