@@ -37,7 +37,8 @@ def test_a_few_queries_have_the_bits_that_they_have_among_many(dtype):
     with short_leaves():
         many = check(attend, cache)
         with shaped_kernels():
-            for few in slice(49, 50), slice(18, 22), slice(3, 10), slice(10, 27 if dtype == "float32" else 19):
+            most = slice(10, 27 if dtype == "float32" else 19)
+            for few in slice(49, 50), slice(19, 21), slice(18, 22), slice(3, 10), most:
                 assert_same_bits(attend(cache, queries.isel(t=few)), many.isel(t=few))
             reversed_axes = cache.map(lambda array: array.copy(data=np.asfortranarray(array)))
             assert_same_bits(attend(reversed_axes, queries.isel(t=[7])), many.isel(t=[7]))

@@ -21,7 +21,7 @@ from ..code import Code, Local, Pointer, Value
 from ..expressions import Site, inner_fold, pairwise_folds
 from ..skeleton import Run, Totals
 from ..strided import Line, Strided
-from .one_target import is_sum_along_one_axis, produce_along_sources
+from .along_sources import is_sum_along_one_axis, produce_along_sources
 from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
 from .weights import Weights
@@ -216,7 +216,7 @@ class ProductKernel(SlabKernel):
             (weights, *others), first = self.weights, not tiles
             in_place = first and not others and weights.scored and weights.scores.dtype == node.dtype
             tiles[node] = weights.scores if in_place else self.allocate(node.dtype, weights.size)
-            if self.has_one_lane and is_sum_along_one_axis(node):
+            if self.single_targets and is_sum_along_one_axis(node):
                 produce_along_sources(self, node, tiles[node], span)
                 continue
             with code.loop(span.first, span.end, self.rows) as row:

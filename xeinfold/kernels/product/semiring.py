@@ -46,15 +46,14 @@ class TallyProduct:
         self.own_peaks = None
         if weights.scored and (self.side.conditions or self.side.score is not None):
             self.own_peaks = kernel.allocate(weights.peaks.dtype, self.capacity, kernel.lane_count)
-        # One target would fill one lane, so its vectors run across the columns instead, in the same order of adding.
-        self.run_sums = None
-        if kernel.has_one_lane and not self.by_column and split.plus == "sum" and self.side.score is None:
-            self.run_sums = kernel.allocate(program.dtype, self.row_length)
-        self.is_packed = not self.is_plain and self.side.score is None and self.run_sums is None
+        # For single targets, vectors run across the columns, in the same order of adding.
+        is_across = not self.by_column and split.plus == "sum" and self.side.score is None
+        self.run_sums = [kernel.allocate(program.dtype, self.row_length) for _ in kernel.single_targets if is_across]
+        self.is_packed = not self.is_plain and self.side.score is None and not self.run_sums
         # In a mean's denominator, columns differ only in where values are missing. Often they are all alike, and one
         # product serves them all.
         self.may_be_alike = self.wide and split.plus == "sum" and self.side.value is None and self.own_peaks is None
-        self.may_be_alike &= self.run_sums is None
+        self.may_be_alike &= not self.run_sums
         # whether a column differs from the first, in this run
         self.differs = kernel.code.local(False, BOOL, kernel.width)
         self.in_first_column = kernel.code.local(False, BOOL)  # whether the first column's sums still stand for all
@@ -120,8 +119,8 @@ class TallyProduct:
                 self.multiply_alike(span, done.set)
             with code.when(self.in_first_column.get() & ~done.get(), likely=False):
                 self.give_each_column_its_sums()
-        if self.run_sums is not None:
-            self.multiply_across_columns(span, self.run_sums)
+        if self.run_sums:
+            self.multiply_across_columns(span)
         with code.loop(0, done.get().select(0, self.columns), self.block) as column:
             settled = code.local(False, BOOL)
             if self.side.score is None and self.wide:
@@ -159,27 +158,31 @@ class TallyProduct:
             self.slot(self.sums, at, column).store(self.slot(self.sums, at, 0).load(kernel.slab))
         self.in_first_column.set(False)
 
-    def multiply_across_columns(self, span: Span, run_sums: Pointer) -> None:
-        """The one target's sums for the run. Each value is used once, so it is read where it lies."""
-        kernel, code, width = self.kernel, self.kernel.code, self.kernel.width
+    def multiply_across_columns(self, span: Span) -> None:
+        """Each single target's sums for the run. A value is needed only once, so it is read where it lies."""
+        kernel, code, width, dtype = self.kernel, self.kernel.code, self.kernel.width, self.weights.dtype
         whole = self.columns & -(_VECTORS_ACROSS * width)
         for start, stop, vectors in (0, whole, _VECTORS_ACROSS), (whole, self.columns, 1):
             with code.loop(start, stop, vectors * width) as column:
-                block = {n * width: code.local(0, run_sums.dtype, width) for n in range(vectors)}
+                block = {n * width: [code.local(0, dtype, width) for _ in self.run_sums] for n in range(vectors)}
                 with code.loop(span.first, span.end) as row:
-                    line, weight = span.run.site.at({kernel.last: span.run.start + row}), self.weights.tile[row * width]
-                    for within, total in block.items():
+                    line = span.run.site.at({kernel.last: span.run.start + row})
+                    weights = [self.weights.tile[row * width + target] for target in kernel.single_targets]
+                    for within, totals in block.items():
                         value = self.admitted_value(line.at(spread=kernel.columns.vector(column + within)))
-                        total.set(self.step(total.get(), weight, value))
-                for within, total in block.items():
-                    (run_sums + column + within).store(total.get())
+                        for total, weight in zip(totals, weights, strict=True):
+                            total.set(self.step(total.get(), weight, value))
+                for within, totals in block.items():
+                    for total, sums in zip(totals, self.run_sums, strict=True):
+                        (sums + column + within).store(total.get())
         with code.loop(self.columns, self.columns.rounded_up(self.block)) as padding:
-            run_sums[padding] = code.value(0, run_sums.dtype)
+            for sums in self.run_sums:
+                sums[padding] = code.value(0, dtype)
 
     def run_totals(self, span: Span, column: Value, size: int) -> list[Value]:
         """The run's totals for `size` columns, by the fast product."""
-        if self.run_sums is not None:
-            return [self.run_sums[column + number].spread(self.kernel.slab) for number in range(size)]
+        if self.run_sums:
+            return [self.kernel.across_lanes([sums[column + n] for sums in self.run_sums]) for n in range(size)]
         kernel, code, weights, plus = self.kernel, self.kernel.code, self.weights, self.split.plus
         slab = kernel.slab
         block = [code.local(_IDENTITY[plus], weights.dtype, slab) for _ in range(size)]

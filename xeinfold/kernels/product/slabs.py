@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from llvmlite import ir as ll
@@ -43,7 +43,8 @@ class SlabKernel(Kernel):
         self.rows = REGISTER_ROWS if self.slab == widest else _NARROW_SLAB_ROWS
         # Few targets do little with each source, so memory sets the pace, and must be kept busy in every loop.
         self.has_few_lanes = program.most_lanes < MOST_LANES
-        self.has_one_lane = program.most_lanes == 1
+        # One or two targets would leave most lanes dead, so they are taken one by one, with vectors along other axes.
+        self.single_targets = range(program.most_lanes if program.most_lanes <= 2 else 0)
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.columns = self.box(program.columns, program.most_columns + PADDING)
         # With a fused inner fold and many lanes, `fetch_next_rows` does the prefetching more cheaply.
@@ -61,10 +62,14 @@ class SlabKernel(Kernel):
             # On a grid, a reach is short along the last axis, so the next run is most likely in the next row.
             rows = [array.strides[axis] for axis in self.program.sources[-2:-1] if axis in array.strides]
             later = address.moved(rows[0] if rows else array.strides[self.last] * self.run_length)
-            if self.has_one_lane and not self.program.along_sources:  # Its values are read amid the arithmetic.
+            if self.single_targets and not self.program.along_sources:  # Their values are read amid the arithmetic.
                 later.prefetch(level=2)
             else:
                 self.next_run.note(later)
+
+    def across_lanes(self, values: Sequence[Value]) -> Value:
+        """A vector of one value for each single target. Dead lanes repeat the last."""
+        return self.code.iota(self.width, I32).equals(0).select(values[0], values[-1])
 
     def admitted(self, run: Run, at: Value, row: Value) -> Value:
         if self.mask == TRUE:

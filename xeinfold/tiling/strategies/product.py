@@ -199,11 +199,12 @@ class Product(Pairwise):
         return self if program == self else program
 
     def _most_lanes(self, sizes: Sizes) -> int:
-        """Few targets get a kernel with narrower slabs, which has fewer dead lanes. One target has its own."""
+        """Few targets get a kernel with narrower slabs, which has fewer dead lanes. One or two get their own."""
         if volume((*self.outputs, *self.sources, *self.inner_axes), sizes) < WORTH_A_KERNEL:
             return MOST_LANES
         vector = _VECTOR_BYTES // self.dtype.itemsize
-        return next((n for n in (1, vector // 2, vector, 2 * vector) if volume(self.lanes, sizes) <= n), MOST_LANES)
+        counts = 1, 2, vector // 2, vector, 2 * vector
+        return next((n for n in counts if volume(self.lanes, sizes) <= n), MOST_LANES)
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return self.work_at(_PAIR_WORK, sizes, share_visited)

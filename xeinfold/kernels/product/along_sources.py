@@ -1,4 +1,4 @@
-"""Inner folds for one target, such as a query's scores. Vectors run along the sources, so that no lane is dead."""
+"""Inner folds for one or two targets, such as a query's scores, with vectors along the sources."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ def is_sum_along_one_axis(node: Pipeline) -> bool:
 
 
 def produce_along_sources(kernel: SlabKernel, node: Pipeline, tile: Pointer, span: Span) -> None:
-    """Fill `tile` as the other kernels do, with each source's result in all lanes."""
     code, width, (feature,) = kernel.code, kernel.width, node.over
-    inner = set(kernel.program.inner_axes)
-    keys = [v for v in ir.variables(node) if kernel.last in v.axes and v.axes & inner == {feature}]
+    others = {*kernel.program.inner_axes, *kernel.program.lanes} - {feature}
+    keys = [v for v in ir.variables(node) if {kernel.last, feature} <= v.axes and v.axes.isdisjoint(others)]
     padded = kernel.volume([feature], kernel.sizes, step=width)
     copies: dict[Expr, Pointer]
     copies = {v: kernel.allocate(v.dtype, padded, _VECTORS * width) for v in keys if v.dtype.kind == "f"}
-    results, stop = kernel.allocate(node.dtype, _VECTORS * width), span.run.start + span.end
+    results = [kernel.allocate(node.dtype, _VECTORS * width) for _ in kernel.single_targets]
     # What was computed ahead lies across the targets' lanes, so it is of no use here.
-    target = replace(span.run.site.at(kernel.lanes.index(span.at)), stored={})
+    run, stop = replace(span.run.site, stored={}), span.run.start + span.end
+    targets = [kernel.lanes.index(span.at + target) for target in kernel.single_targets]
 
     def copied(copy: Pointer, site: Site) -> Value:
         return (copy + site.index[feature] * (_VECTORS * width)).load(width)
@@ -39,19 +39,20 @@ def produce_along_sources(kernel: SlabKernel, node: Pipeline, tile: Pointer, spa
 
         def sources(within: Value | int) -> Site:
             """A vector that would lie past the span repeats its last source."""
-            return target.at(spread=Line(kernel.last, (span.run.start + row + within).at_most(stop - 1), stop, width))
+            return run.at(spread=Line(kernel.last, (span.run.start + row + within).at_most(stop - 1), stop, width))
 
         with code.loop(0, _VECTORS * width, width) as place:
             for variable, copy in copies.items():
                 _copy_by_feature(kernel, variable, feature, sources(place), copy + place)
-        sites = []
+        sites, places = list[Site](), list[Pointer]()
         for within in range(0, _VECTORS * width, width):
             readers = {v: functools.partial(copied, copy + within) for v, copy in copies.items()}
-            sites.append(sources(within).storing(readers))
-        for number, value in enumerate(inner_fold(node, sites)):
-            (results + number * width).store(value)
+            sites += [sources(within).storing(readers).at(target) for target in targets]
+            places += [own + within for own in results]
+        for result, value in zip(places, inner_fold(node, sites), strict=True):
+            result.store(value)
         with code.loop(row, (row + _VECTORS * width).at_most(span.end)) as source:
-            (tile + source * width).store(results[source - row], width)
+            (tile + source * width).store(kernel.across_lanes([own[source - row] for own in results]))
 
 
 def _copy_by_feature(kernel: SlabKernel, variable: Expr, feature: Axis, site: Site, copy: Pointer) -> None:
