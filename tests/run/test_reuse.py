@@ -59,9 +59,9 @@ def stations(seed=0, size=40):
     return xr.Dataset(data, coords | {"place": ["a", "b", "c"]}, {"title": "stations"})
 
 
-def refilled(ds, seed):
+def refilled(ds, seed, deep=True):
     """The same labels, and new values in another layout."""
-    return ds.copy(deep=False, data={name: np.asfortranarray(v) for name, v in stations(seed, ds.t.size).items()})
+    return ds.copy(deep, {name: np.asfortranarray(v) for name, v in stations(seed, ds.t.size).items()})
 
 
 def moving_mean(ds):
@@ -186,7 +186,7 @@ def test_long_labels_are_known_by_their_index_and_not_kept_alive():
     ds = stations(size=2**15)
     assert_as_if_new(moving_mean, ds)
     with never_bound():
-        assert np.shares_memory(moving_mean(refilled(ds, 1)).at.values, ds.at.values)
+        assert np.shares_memory(moving_mean(refilled(ds, 1, deep=False)).at.values, ds.at.values)
     labels = ds.t.values.copy()
     labels[77] -= 0.25
     assert not np.array_equal(assert_as_if_new(moving_mean, ds.assign_coords(t=labels)), moving_mean(ds))

@@ -187,7 +187,8 @@ def _methods_along(cell_methods: object, names: Set[Hashable]) -> set[str]:
 
 def tidy_array(request: Request, result: xr.DataArray) -> xr.DataArray:
     """`result`, without links to variables that lay along cells that it no longer has."""
-    changed = _changed_dims(request, result.dims)
+    if not (changed := _changed_dims(request, result.dims)):
+        return result
     gone = {name for name, v in _variables(request.obj).items() if not changed.isdisjoint(v.dims)}
     return _unlinked(result, gone.difference(result.coords))
 

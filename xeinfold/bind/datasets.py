@@ -110,7 +110,9 @@ def _identity(node: VariableNode) -> Hashable:
 
 
 def _dims_of(obj: Labelled, name: Hashable | xr.DataArray, node: Node) -> tuple[Hashable, ...]:
-    if not isinstance(name, xr.DataArray) and name in obj.dims and name not in obj.coords:
+    if not isinstance(name, xr.DataArray) and name in obj.coords:  # This is much faster than making a DataArray.
+        return (obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables)[name].dims
+    if not isinstance(name, xr.DataArray) and name in obj.dims:
         return (name,)
     array = name if isinstance(name, xr.DataArray) else look_up(obj, name)
     if array is None:

@@ -187,6 +187,8 @@ def _has_few_bytes(array: Array | np.generic) -> bool:
 def _key_of_index(index: pd.Index) -> Hashable:
     if isinstance(index, pd.RangeIndex):
         return index.start, index.stop, index.step
+    if index.dtype.kind == "O" and recent.are_few(index.size) and index.inferred_type == "string":
+        return tuple(index.tolist())
     if not isinstance(index.dtype, np.dtype) or index.dtype.kind == "O":
         return _SameIndex(index)
     if _has_few_bytes(labels := np.asarray(index)):

@@ -32,7 +32,7 @@ HEADER = (
 
 
 def address(array: Array | None) -> int:
-    return 0 if array is None else int(array.__array_interface__["data"][0])
+    return 0 if array is None else array.ctypes.data
 
 
 def range_table(ranges: Ranges) -> Array:

@@ -49,7 +49,8 @@ def _run(
     made: dict[int, Sequence[AnyArray]] = {}
     schedules: list[list[Schedule]] = []
     bands: list[Schedule]
-    readers = Counter(map(id, makers([*work.pending, *(v.data for each in work.passes for v in each.variables)])))
+    later = (v.data for each in work.passes[1:] for v in each.variables)  # The first pass reads no result.
+    readers = Counter(map(id, makers([*work.pending, *later])))
     for pass_ in work.passes:
         results: Sequence[AnyArray]
         if chunks is None:
@@ -65,8 +66,9 @@ def _run(
         schedules.append(bands)
         for stage in pass_.stages:
             made[id(stage)], results = results[: len(stage.results)], results[len(stage.results) :]
-        readers.subtract(map(id, makers([v.data for v in pass_.variables])))
-        made = {key: arrays for key, arrays in made.items() if readers[key]}
+        if pass_ is not work.passes[-1]:
+            readers.subtract(map(id, makers([v.data for v in pass_.variables])))
+            made = {key: arrays for key, arrays in made.items() if readers[key]}
     return [_array(data, made, arguments) for data in work.pending], schedules
 
 
