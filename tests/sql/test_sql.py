@@ -303,6 +303,27 @@ def test_extremes_of_a_computed_nan(extreme):
     assert assert_fused({"q": ds, "k": ds}, f"SELECT {extreme} FROM q, k")
 
 
+@pytest.mark.parametrize("extreme", ["MIN", "MAX"])
+@pytest.mark.parametrize(
+    ("operand", "fused"),
+    [
+        ("ln(q.x - k.x) + k.x", True),
+        ("ln((q.x - k.x)::float)", True),
+        ("-ln(q.x - k.x)", True),
+        ("-((q.x - k.x) / (q.x - k.x)) + k.x", True),
+        ("k.x * abs(ln(q.x - k.x))", False),
+        ("abs(ln(q.x - k.x))", True),
+        ("signum((q.x - k.x) / (q.x - k.x))", True),
+        ("exp(-((q.x - k.x) / (q.x - k.x)) / 2)", True),
+    ],
+)
+def test_the_sign_of_a_computed_nan(extreme, operand, fused):
+    ds = xr.Dataset({"x": ("t", [1.0, 2.5, 3.0])})
+    (ours, host), query = contexts({"q": ds, "k": ds}), f"SELECT {extreme}({operand}) FROM q, k"
+    assert bool(ours.explain_folds(query).folds) == fused
+    assert_same_rows(ours, host, query)
+
+
 def test_a_group_key_shown_twice_with_nulls():
     datasets = clean(16)
     datasets["q"].x[3], datasets["v"].x[5, 1] = np.nan, np.nan

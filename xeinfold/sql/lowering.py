@@ -20,7 +20,7 @@ from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp, as_ramp
-from . import means
+from . import means, nan_signs
 from .alignment import Alignment
 from .declined import Declined
 from .inputs import Traits
@@ -58,20 +58,6 @@ class Deferred(ir.Pending):
 
     fold: Fold
     pending: ir.Pending | None = None
-
-
-def _nan_is_negative(value: SqlValue) -> bool:
-    """The sign of a NaN that arithmetic makes: the CPU's own, unless the formula changes it on the way out."""
-    if value.op == "absolute":
-        return False
-    if value.op in ("negative", "cast", "multiply", "divide") and (inner := [arg for arg in value.args if arg.free]):
-        return _nan_is_negative(inner[0]) != (value.op == "negative")
-    return math.copysign(1, float("inf") - float("inf")) < 0
-
-
-def _skips_nan(kind: FoldKind, value: SqlValue) -> bool:
-    """Outside GROUP BY the host orders NaN by its sign, below or above every number."""
-    return issubclass(kind, Extreme) and not value.folding.finite and _nan_is_negative(value.args[0]) == kind.greatest
 
 
 def _machine_type(dtype: DType) -> DType:
@@ -254,7 +240,7 @@ class SqlLowering:
     def _fold(self, value: SqlValue, kind: FoldKind, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
         over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
         self.check_size(outputs)
-        nan_wins = issubclass(kind, Extreme) and not _skips_nan(kind, value) and not self._is_finite(x)
+        nan_wins = issubclass(kind, Extreme) and not self._is_finite(x) and nan_signs.wins(value, kind.greatest)
         aggregate = kind.for_sql(x, nan_wins)
         beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
         return Fold(aggregate, over, outputs, frozenset(outputs) - beside_sources, mask)
