@@ -92,6 +92,17 @@ def test_a_mean_of_a_product_skips_what_is_missing_and_zero_times_infinity(aggre
     xr.testing.assert_identical(run(), xf.fold(ds.chunk(t=40, i=6), aggregate, over="t").compute())
 
 
+@pytest.mark.parametrize("weight", [np.inf, 1e20])
+@pytest.mark.parametrize("other", [0, 1, np.inf])
+def test_a_mean_of_a_product_with_a_huge_weight_on_a_zero(weight, other):
+    (a, b), w = random(2, 150, 17), abs(random(150, seed=1))
+    a[3], b[3], w[3] = 0, other, weight
+    a[:, 0], b[:, 0], a[::3, 0], b[::3, 0] = 0, np.inf, np.inf, 0
+    ds = xr.Dataset({"a": (("t", "i"), a), "b": (("t", "j"), b), "w": ("t", w)})
+    run = functools.partial(xf.fold, ds, xf.mean(S("a") * S("b"), weights="w"), over="t")
+    assert_close(run(), by_reference(run))
+
+
 def test_means_over_many_masks_are_a_matrix_product():
     x = xr.DataArray(random(18, 9, 20, gaps=0.1), dims=("time", "lat", "lon"))
     masks = xr.DataArray((random(16, 9, 20, seed=1) > 0) * 1.0, dims=("region", "lat", "lon"))

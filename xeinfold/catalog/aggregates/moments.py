@@ -40,10 +40,16 @@ class Mean(Normalized):
             number = self.weighted_sum(tallies, [*self.has_weight(), *conditions])
             return cast(Total("value", (number,), I64 if self.is_unweighted else F64), F64)
 
-        total = weight_of(*map(ir.present, self.sides or [self.value]))
-        for zero, infinite in [self.sides, self.sides[::-1]] if self.sides else []:
-            is_infinite = call("equal", call("absolute", infinite), Constant(np.inf, infinite.dtype))
-            total = call("subtract", total, weight_of(call("equal", zero, Constant(0, zero.dtype)), is_infinite))
+        if self.sides is None:
+            total = weight_of(ir.present(self.value))
+        else:
+            # The three cases are added. Taking the weight of 0 × ∞ from that of all pairs would leave its rounding.
+            (size, other), zero = (call("absolute", side) for side in self.sides), Constant(0, self.value.dtype)
+            infinity = Constant(np.inf, self.value.dtype)
+            ordinary = weight_of(call("less", zero, size), call("less", size, infinity), ir.present(other))
+            zeros = weight_of(call("equal", size, zero), call("less", other, infinity))
+            infinities = weight_of(call("equal", size, infinity), call("less", zero, other))
+            total = call("add", call("add", ordinary, zeros), infinities)
         return total if self.all_pairs is None else call("add", total, call("subtract", self.all_pairs, weight_of()))
 
     def _as_plain_sum(self, tallies: Tallies) -> Expr:
@@ -54,7 +60,10 @@ class Mean(Normalized):
         term = ir.chain("multiply", (cast(factor, dtype) for factor in factors))
         assert term is not None
         values = Total("value", (tallies.real(self.has_weight(), term, dtype=dtype, skip_nan=True),), F64)
-        mean = cast(call("divide", values, total), self.dtype)
+        # An infinite weight leaves no mean, even if its term is skipped for being ∞ × 0.
+        mean = cast(
+            call("where", call("isfinite", total), call("divide", values, total), Constant(np.nan, F64)), self.dtype
+        )
         return call("where", call("not_equal", total, Constant(0, F64)), mean, self.fill)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
