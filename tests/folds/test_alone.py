@@ -79,3 +79,21 @@ def test_part_of_a_map(kernel):
     x = xr.DataArray(random(40, 50), {"y": np.arange(40), "x": np.arange(50)})
     part = {"y": [30, 7, 8], "x": np.arange(49, 0, -3)}
     assert_same_bits(xf.smooth(x, kernel, onto=part), xf.smooth(x, kernel).sel(part))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"lat": slice(3, 20), "lon": slice(5, 40)},
+        {"lat": slice(None, None, -3), "lon": slice(1, None, 7)},
+        {"lat": [30, 2, 2, 35, 0], "lon": [80, 3, 44, 3]},
+        {"lat": [4], "lon": [9]},
+    ],
+    ids=str,
+)
+def test_part_of_a_sphere(part):
+    x = xr.DataArray(random(36, 90, gaps=0.1), {"lat": np.arange(-87.5, 90, 5), "lon": np.arange(0, 360, 4.0)})
+    smooth = functools.partial(xf.smooth, kernel=xf.gaussian(xf.great_circle(), 400), fill_missing=True)
+    expected = smooth(x).isel(part)
+    for data in x, x.chunk(lat=13, lon=50):
+        assert_same_bits(smooth(data, onto={dim: expected[dim].values for dim in part}).compute(), expected)

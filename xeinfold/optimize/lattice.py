@@ -23,6 +23,10 @@ class Lattice:
     places: Ramp | Array
     as_sources: dict[Expr, Expr]  # for the targets' labels, those of the first sources
 
+    @classmethod
+    def at(cls, places: Array) -> Lattice:
+        return cls(Ramp(int(places[0]), 1, 1, I64) if places.size == 1 else as_ramp(places, I64) or places, {})
+
     @property
     def ends(self) -> tuple[int, int]:
         least, greatest = self.places.ends if isinstance(self.places, Ramp) else (self.places.min(), self.places.max())
@@ -66,7 +70,7 @@ def _places(labels: Expr, ramp: Ramp, target: Axis) -> Ramp | Array | None:
     places = np.rint(steps).astype(I64)
     if not np.array_equal(ramp.at(places), values):
         return None
-    return Ramp(int(places[0]), 1, 1, I64) if target.size == 1 else as_ramp(places, I64) or places
+    return Lattice.at(places).places
 
 
 def lattice_of(exprs: Sequence[Expr], source: Axis, target: Axis) -> Lattice | None:

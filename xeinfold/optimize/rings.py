@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir, reference
 from ..arrays import Array
-from ..ir import F64, I64, Axis, Expr, Variable
+from ..ir import F64, Axis, Expr, Variable
 from ..rounding import MOST_TAP_ROWS, RING_TOLERANCE
 
 _BATCH = 2**15  # pairs of rings that are tested at once
@@ -46,8 +46,8 @@ def _chord(node: Expr, source: Axis, target: Axis) -> Ring | None:
 
 
 def _is_even(ring: Ring) -> bool:
-    target_cos, cos, target_sin, sin = (table.values for table in ring)
-    if len(cos) < 2 or not (np.array_equal(cos, target_cos) and np.array_equal(sin, target_sin)):
+    cos, sin = ring.source_cos.values, ring.source_sin.values
+    if len(cos) < 2:
         return False
     for step in (0, *(2**n for n in range((len(cos) - 1).bit_length()))):
         behind = slice(len(cos) - step)
@@ -66,9 +66,24 @@ def ring_in(exprs: Sequence[Expr], source: Axis, target: Axis) -> Ring | None:
     return ring if _is_even(ring := found.pop()) else None
 
 
+def places_around(ring: Ring) -> Array | None:
+    """For each target, the source that has its angle. None if one lies between sources."""
+    targets, sources = (cos.values + 1j * sin.values for cos, sin in (ring[::2], ring[1::2]))
+    if np.array_equal(targets, sources):
+        return np.arange(len(sources))
+    order = np.argsort(sources, kind="stable")
+    places = order.take(np.searchsorted(sources, targets, sorter=order), mode="clip")
+    return places if np.array_equal(sources[places], targets) else None
+
+
+def _at_first_point(ring: Ring) -> dict[Expr, Expr]:
+    firsts = ring.source_cos, ring.source_cos, ring.source_sin, ring.source_sin
+    return {table: ir.parameter(first.values[0], F64) for table, first in zip(ring, firsts, strict=True)}
+
+
 def at_offsets(ring: Ring, offsets: Array) -> Callable[[Expr], Expr]:
     """A function that puts the target at the ring's first point, and a table of `offsets` in place of the sources."""
-    tables: dict[Expr, Expr] = {v: ir.parameter(v.values[0], F64) for v in (ring.target_cos, ring.target_sin)}
+    tables = _at_first_point(ring)
     for v in ring.source_cos, ring.source_sin:
         tables[v] = Variable(v.values.take(np.abs(offsets)), v.dims, F64, label=True)
     return ir.substitution(tables)
@@ -84,20 +99,31 @@ def _is_a_cap(condition: Expr, source: Axis, target: Axis) -> bool:
     return all(node.op == "add" for node in parts) and all(c.args[0].args[0].op == "subtract" for c in chords)
 
 
-def rows_in_reach(mask: Expr, ring: Ring, row: Axis, target_row: Axis) -> Array | None:
-    """The offsets between rings at which the mask admits a pair. The nearest points of two rings have one angle."""
+def rows_in_reach(mask: Expr, ring: Ring, row: Axis, target_row: Axis) -> tuple[Array, Array] | None:
+    """For each ring of targets a place among the rings of sources, and the offsets from there that the mask admits.
+
+    The nearest points of two rings have one angle.
+    """
     (source,), (target,) = ring.source_cos.dims, ring.target_cos.dims
     around = [condition for condition in ir.conjuncts(mask) if condition.axes & {source, target}]
     if not around or not all(_is_a_cap(condition, source, target) for condition in around):
         return None
-    if mask.axes != {source, target, row, target_row} or row.size != target_row.size:
+    if mask.axes != {source, target, row, target_row}:
         return None
-    nearest = ir.substitution({table: ir.parameter(table.values[0], F64) for table in ring})(mask)
+    nearest = ir.substitution(_at_first_point(ring))(mask)
     labels, step = {v: v.values for v in ir.variables(nearest)}, max(1, _BATCH // row.size)
-    offsets = np.zeros(0, I64)
-    for first in range(0, row.size, step):
-        rows = np.arange(first, min(first + step, row.size))
+    pairs = []
+    for first in range(0, target_row.size, step):
+        rows = np.arange(first, min(first + step, target_row.size))
         batch = {v: x.take(rows, v.dims.index(target_row)) if target_row in v.dims else x for v, x in labels.items()}
         targets, sources = np.nonzero(reference.evaluate(nearest, (target_row, row), batch))
-        offsets = np.union1d(offsets, sources - targets - first)
-    return offsets if len(offsets) <= MOST_TAP_ROWS else None
+        if np.bincount(targets).max(initial=0) > MOST_TAP_ROWS:
+            return None
+        pairs.append((targets + first, sources))
+    targets, sources = np.concatenate(pairs, axis=1)
+    # Rings are added in their own order, so the places decide only how many offsets there are.
+    firsts = np.full(target_row.size, row.size - 1)
+    np.minimum.at(firsts, targets, sources)
+    own, from_firsts = (np.unique(sources - places[targets]) for places in (np.arange(target_row.size), firsts))
+    places, offsets = (np.arange(target_row.size), own) if len(own) <= len(from_firsts) else (firsts, from_firsts)
+    return (places, offsets) if len(offsets) <= MOST_TAP_ROWS else None

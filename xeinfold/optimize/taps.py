@@ -18,7 +18,7 @@ from ..rounding import MOST_TAP_ROWS, MOST_TAPS, RUN, TAP_STRIDE
 from ..stages import Stage, Stencil, Tally, Tap
 from . import intervals, rings
 from .derived import Derived
-from .lattice import lattice_of
+from .lattice import Lattice, lattice_of
 from .offsets import at_offsets, depends_on_offset
 from .two_steps import distributed
 
@@ -119,10 +119,13 @@ def _by_offset(
     for source, target in pairs.items() if len(pairs) == 2 else ():
         if (ring := rings.ring_in([mask, *weights], source, target)) is not None:
             ((row, target_row),) = (pair for pair in pairs.items() if pair[0] != source)
-            rows = derived(rings.rows_in_reach, mask, ring, row, target_row)
-            around = _in_order_of_adding(np.arange(1 - target.size, source.size))
-            corner = (ir.parameter(0, I64),) * 2
-            return None if rows is None else ({row: rows, source: around}, corner, rings.at_offsets(ring, around))
+            if (angles := rings.places_around(ring)) is None:
+                return None
+            if (rows := derived(rings.rows_in_reach, mask, ring, row, target_row)) is None:
+                return None
+            around = _in_order_of_adding(np.arange(-angles.max(), source.size - angles.min()))
+            places = Lattice.at(rows[0]).variable(target_row), Lattice.at(angles).variable(target)
+            return {row: rows[1], source: around}, places, rings.at_offsets(ring, around)
     *_, (source, target) = pairs.items()
     found = [lattice_of([mask, *weights] if s == source else [mask], s, t) for s, t in pairs.items()]
     if len(lattices := [lattice for lattice in found if lattice is not None]) < len(pairs):
@@ -138,8 +141,8 @@ def _by_offset(
         return None
     along = {source: _in_order_of_adding(offsets[source])}
     tabled = ir.substitution({ramp: at_offsets(ramp, {source: target}, along) for ramp in ramps})
-    places = tuple(lattice.variable(axis) for lattice, axis in zip(lattices, pairs.values(), strict=True))
-    return offsets | along, places, lambda weight: tabled(as_sources(weight))
+    placed = tuple(lattice.variable(axis) for lattice, axis in zip(lattices, pairs.values(), strict=True))
+    return offsets | along, placed, lambda weight: tabled(as_sources(weight))
 
 
 def with_taps(stage: Stage, derived: Derived) -> Stage:
