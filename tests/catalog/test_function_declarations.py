@@ -1,15 +1,12 @@
 """Every declared function and taper keeps what its declaration says. A new declaration is tested here, or fails."""
 
 import ctypes
-import functools
 import inspect
 import pickle
 
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from llvmlite import ir as ll
 from scipy import special, stats
 
@@ -190,32 +187,45 @@ def test_promises_about_zero_and_finite_results(name, types, result):
         assert np.isfinite(defined(name, args, result)[np.all(np.isfinite(args), axis=0)]).all()
 
 
-@functools.cache
-def few_numbers(dtype):
+def drawn_numbers(dtype, rng, count):
+    """`count` sets of four: special values, ordinary ones, any at all, and sets that are narrow or one number."""
+    shape = (count, 4)
     if dtype == BOOL:
-        anything = st.booleans()
-    elif dtype.kind == "f":
-        anything = st.floats(width=8 * dtype.itemsize) | st.floats(-4, 4, width=8 * dtype.itemsize)
+        return rng.random(shape) < rng.integers(0, 3, (count, 1)) / 2
+    anything = rng.integers(0, 256, (count, 4 * dtype.itemsize), "uint8").view(dtype)
+    if dtype.kind == "f":
+        limits = np.finfo(dtype)
+        edges = [limits.max, limits.tiny, limits.smallest_subnormal, 1 + limits.eps, 1 - limits.epsneg, np.pi / 2, 1]
+        ordinary = [rng.uniform(-4, 4, shape), rng.normal(size=shape) * 10 ** rng.uniform(-9, 18, shape)]
     else:
-        anything = st.integers(-(2**63), 2**63 - 1) | st.integers(-40, 40)
-    return st.lists(anything | st.sampled_from(SAMPLES[dtype.kind]), min_size=1, max_size=4)
+        edges = [2**63 - 1, 2**62, 2**53 + 1, 2**32, 2**31]
+        ordinary = [rng.integers(-40, 41, shape), anything >> rng.integers(0, 64, shape)]
+    least = -(2**63) if dtype.kind == "i" else -np.inf
+    special = np.array([*SAMPLES[dtype.kind], *edges, *(-edge for edge in edges), least], dtype)
+    kinds = [rng.choice(special, shape), anything, *(numbers.astype(dtype) for numbers in ordinary)]
+    numbers = np.choose(
+        np.where(rng.random((count, 1)) < 0.5, rng.integers(0, 4, (count, 1)), rng.integers(0, 4, shape)), kinds
+    )
+    steps = rng.integers(0, 4, shape) * rng.integers(0, 2, (count, 1))
+    neighbours = (numbers[:, :1].view(f"i{dtype.itemsize}") + steps.astype(f"i{dtype.itemsize}")).view(dtype)
+    numbers = np.where(rng.random((count, 1)) < 0.3, neighbours, numbers)
+    return np.where(numbers == numbers, numbers, special[len(SAMPLES[dtype.kind]) - 1])  # A NaN is a quiet one.
 
 
 @cases([name for name in IN_THE_IR if FUNCTIONS[name].bounds])
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(data=st.data())
-def test_the_bounds_hold_every_result(name, types, result, data):
-    grids = np.meshgrid(*(np.array(data.draw(few_numbers(dtype)), dtype) for dtype in types))
-    args = in_domain(name, [grid.ravel() for grid in grids])
+def test_the_bounds_hold_every_result(name, types, result):
+    rng, count, node = np.random.default_rng(0), 2000, node_for(name, types, result)
+    combinations = np.indices([4] * len(types)).reshape(len(types), -1)
+    args = in_domain(name, [drawn_numbers(t, rng, count)[:, at] for t, at in zip(types, combinations, strict=True)])
     if name == "wrap":  # It takes differences of labels, which are nowhere near the limits of their type.
         args[0] = np.where(np.isinf(args[0]), args[0], np.clip(args[0], -(10**6), 10**6))
-    node = node_for(name, types, result)
-    boxes = [Bounds(np.fmin.reduce(arg), np.fmax.reduce(arg), np.any(arg != arg)) for arg in args]
-    low, high, gaps = intervals.bounds(node, dict(zip(node.args, boxes, strict=True)))
-    values = defined(name, args, result)
-    numbers = values[values == values]
-    assert np.all((low <= numbers) & (numbers <= high))
-    assert gaps or numbers.size == values.size
+    boxes = [(np.fmin.reduce(arg, 1), np.fmax.reduce(arg, 1), np.any(arg != arg, 1)) for arg in args]
+    values = defined(name, args, result).T
+    for which in slice(None), *range(60):  # Plans bound many boxes at once, and also single ones.
+        known = {arg: Bounds(*(part[which] for part in box)) for arg, box in zip(node.args, boxes, strict=True)}
+        (low, high, gaps), found = intervals.bounds(node, known), values[:, which]
+        wrong = ~np.where(found == found, (low <= found) & (found <= high), gaps)
+        assert not wrong.any(), [arg.T[:, which][..., wrong.any(0)].T[:3] for arg in args]
 
 
 def gaspari_cohn(u):
