@@ -1,6 +1,7 @@
 """What the tests share."""
 
 import contextlib
+import inspect
 from unittest import mock
 
 import dask
@@ -14,6 +15,7 @@ from xeinfold import calls, rounding
 from xeinfold.bind import repeats
 from xeinfold.run import recent
 from xeinfold.schedule import blocks, pieces, tasks, threads
+from xeinfold.tiling.strategies import product, stream
 
 S, T = xf.source, xf.target
 TOLERANCE = {"float32": 2e-6, "float64": 1e-14}
@@ -89,8 +91,8 @@ def many_tasks():
 def nothing_kept():
     """Each call is bound and planned anew, so that it sees patched constants and leaves no plan made with them."""
     with (
-        mock.patch.object(recent, "kept", recent.kept.__wrapped__),
-        mock.patch.object(repeats, "history", repeats.history.__wrapped__),
+        mock.patch.object(recent, "kept", inspect.unwrap(recent.kept)),
+        mock.patch.object(repeats, "history", inspect.unwrap(repeats.history)),
     ):
         yield
 
@@ -100,6 +102,17 @@ def short_leaves():
     with (
         mock.patch.dict(rounding.LEAF_RUNS, {4: 2, 8: 2}),
         mock.patch.dict(rounding.LOCAL_RUNS, {4: 2, 8: 2}),
+        nothing_kept(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def shaped_kernels():
+    """Give small data the kernels for few targets and for short rows, which only large data is worth."""
+    with (
+        mock.patch.object(product, "WORTH_A_KERNEL", 0),
+        mock.patch.object(stream, "WORTH_A_KERNEL", 0),
         nothing_kept(),
     ):
         yield

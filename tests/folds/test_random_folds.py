@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, T, check, chunkings, random, short_leaves
+from support import S, T, assert_same_bits, check, chunkings, random, shaped_kernels, short_leaves
 
 import xeinfold as xf
 from xeinfold.catalog.aggregates import AGGREGATES, Takes
 
+PAIRS, LOOKED_UP = xf.pairwise("pairs", t="u"), xf.take("table", lag=xf.steps("t").clip(-3, 4) + 3)
 # Operands that round alike in both engines, so that ties and comparisons agree.
 VALUES = [
     S("x"),
@@ -20,6 +21,10 @@ VALUES = [
     S("n"),
     S("x") * S("n"),
     xf.where(S("m"), "x", 2),
+    S("x") * PAIRS,
+    S("x") % 0.75 + (T("t") - S("n")) // 4,
+    np.floor(S("x")).clip(-1, T("y")) * np.sign(S("y")),
+    xf.take("table", lag=S("n") + 2) * S("x"),
 ]
 WEIGHTS = [
     abs(S("y")),
@@ -28,8 +33,17 @@ WEIGHTS = [
     xf.gaussian("t", 2.0, truncate=None) * abs(S("y")),
     xf.epanechnikov("t", 11.0) * S("m"),
     abs(T("y") * S("y")),
+    abs(PAIRS),
+    np.square(LOOKED_UP),
 ]
-SCORES = [S("y"), (T("f") * S("f")).sum("d"), -abs(T("f") - S("f")).max("d"), (S("f") ** 2).sum("d") / 4]
+SCORES = [
+    S("y"),
+    (T("f") * S("f")).sum("d"),
+    -abs(T("f") - S("f")).max("d"),
+    (S("f") ** 2).sum("d") / 4,
+    (T("f") * S("f")).mean("d") + PAIRS,
+    LOOKED_UP - xf.distance("f", features="d"),
+]
 MASKS = [
     None,
     xf.causal("t"),
@@ -41,6 +55,12 @@ MASKS = [
     xf.causal("t") & S("m"),
     (T("x") < S("x")) | (xf.steps("t") == 0),
     ~xf.window("t", 30),
+    xf.pairwise("allowed", t="u"),
+    xf.causal("t") & (LOOKED_UP > 0),
+    T("t") // 16 == S("t") // 16,
+    T("document") == S("document"),
+    (xf.steps("t") % 5).isin([0, 3]) ^ S("m"),
+    (T("f") < S("f")).any("d"),
 ]
 
 
@@ -83,8 +103,13 @@ def datasets(draw, dtype):
         "n": (("t", "row"), rng.integers(-5, 5, (count, rows), "int16")),
         "m": ("t", rng.random(count) < 0.7),
         "length": ("row", rng.integers(0, count + 1, rows)),
+        "pairs": (("u", "t"), random(count, count, dtype=dtype, seed=seed + 3, gaps=gaps / 2)),
+        "allowed": (("t", "u"), rng.random((count, count)) < 0.3),
+        "table": ("lag", random(7, dtype=dtype, seed=seed + 4, gaps=gaps / 2)),
+        "document": ("t", rng.integers(0, 5, count)),
     }
-    return xr.Dataset(variables, coords={"t": labels, "kind": ("t", rng.integers(0, 4, count))})
+    ds = xr.Dataset(variables, coords={"t": labels, "kind": ("t", rng.integers(0, 4, count))})
+    return ds.assign(x=ds.x.T.copy(data=x.T.copy())) if draw(st.booleans()) else ds
 
 
 @settings(max_examples=settings.default.max_examples * 3 // 2)
@@ -104,4 +129,6 @@ def test_tiled_equals_reference(aggregate, mask, dtype, skipna, by, data):
             chunks = data.draw(chunkings(ds.sizes))
             # Sums cancel, so errors go with the size of the terms. Float32 scores limit even a float64 result.
             run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=mask, skipna=skipna, by=by)
-            check(run, ds, chunks, scale=4, precision=dtype if "log_weights" in repr(aggregate) else None)
+            result = check(run, ds, chunks, scale=4, precision=dtype if "log_weights" in repr(aggregate) else None)
+    with short_leaves(), shaped_kernels():
+        assert_same_bits(run(ds), result)

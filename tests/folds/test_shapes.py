@@ -1,27 +1,12 @@
 """Kernels for a block's shape (few targets, many features, short rows) give the bits of the general ones."""
 
-import contextlib
-from unittest import mock
-
 import numpy as np
 import pytest
 import xarray as xr
 from fences import fences
-from support import SPECIALS, S, T, assert_same_bits, check, nothing_kept, random, short_leaves
+from support import SPECIALS, S, T, assert_same_bits, check, random, shaped_kernels, short_leaves
 
 import xeinfold as xf
-from xeinfold.tiling.strategies import product, stream
-
-
-@contextlib.contextmanager
-def shaped_kernels():
-    with (
-        nothing_kept(),
-        mock.patch.object(product, "WORTH_A_KERNEL", 0),
-        mock.patch.object(stream, "WORTH_A_KERNEL", 0),
-        fences(True),
-    ):
-        yield
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -36,7 +21,7 @@ def test_a_few_queries_have_the_bits_that_they_have_among_many(dtype):
 
     with short_leaves():
         many = check(attend, cache)
-        with shaped_kernels():
+        with shaped_kernels(), fences(True):
             most = slice(10, 27 if dtype == "float32" else 19)
             for few in slice(49, 50), slice(19, 21), slice(18, 22), slice(3, 10), most:
                 assert_same_bits(attend(cache, queries.isel(t=few)), many.isel(t=few))
@@ -55,7 +40,7 @@ def test_a_scalar_query_beside_its_keys_has_the_bits_that_it_has_among_many():
         return data.einfold.attention(over="t", features="d", skipna=True)
 
     many = attend(ds)
-    with shaped_kernels():
+    with shaped_kernels(), fences(True):
         assert_same_bits(check(attend, ds.isel(i=1)), many.isel(i=1))
 
 
@@ -72,7 +57,7 @@ def test_a_scalar_query_beside_its_keys_has_the_bits_that_it_has_among_many():
 def test_a_scalar_target_has_the_bits_that_it_has_among_many(call, steps):
     x = xr.DataArray(random(90, 5, gaps=0.1), {"t": steps.cumsum()}, ("t", "c"))
     targets = xr.Dataset(coords={"t": x.t[40:60]})
-    with shaped_kernels():
+    with shaped_kernels(), fences(True):
         one = check(lambda data: call(data, targets.isel(t=11)), x)
     assert_same_bits(one.drop_vars("t", errors="ignore"), call(x, targets).isel(t=11, drop=True))
 
@@ -109,7 +94,7 @@ def test_short_rows_have_the_bits_of_another_layout(aggregate, where):
     columns_first = ds.map(lambda array: array.copy(data=np.asfortranarray(array)))
     for length in 3, 70:
         expected = columns_first.isel(c=slice(length)).einfold.fold(aggregate, over="c", where=where)
-        with shaped_kernels():
+        with shaped_kernels(), fences(True):
             assert_same_bits(ds.isel(c=slice(length)).einfold.fold(aggregate, over="c", where=where), expected)
 
 

@@ -35,6 +35,25 @@ for count, dtype in (300, "f4"), (4300, "f8"):
 """
 
 
+# One kernel computes every function of floats, each in a row of its own.
+EVERY_FUNCTION = """
+from scipy import special
+from xeinfold.catalog.functions import FUNCTIONS
+ufuncs = [special.erf if f.name == "erf" else f.numpy for f in FUNCTIONS.values() if f.ufunc and not f.is_predicate]
+x, y, rng = xf.source("x"), xf.source("y"), np.random.default_rng(0)
+terms = [np.sinc(x), *(ufunc(*[x, y][: ufunc.nin]) for ufunc in ufuncs if "d" in "".join(ufunc.types))]
+term = 0
+for row, own in enumerate(terms):
+    term = xf.where(xf.source("row") == row, own, term)
+for dtype in "f4", "f8":
+    anything = rng.integers(0, 256, 4000 * int(dtype[1]), "uint8").view(dtype)
+    ordinary = rng.uniform(-1, 1, 12000) * np.repeat([1, 7, 750, 1e7], 3000)
+    numbers = np.concatenate([anything, ordinary, [0, -0.0, 1, -1, np.inf, -np.inf, np.nan] * 99], dtype=dtype)
+    ds = xr.Dataset({name: (("one", "i"), rng.permutation(numbers)[None]) for name in "xy"}, {"row": range(len(terms))})
+    show(ds.einfold.fold(xf.max(term), over="one"))
+"""
+
+
 def start(script, **env):
     command = [sys.executable, "-c", PRELUDE + script]
     return subprocess.Popen(
@@ -54,6 +73,13 @@ def test_the_same_bits_at_every_vector_width():
     avx2 = start(MANY, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")
     sse2 = start(MANY, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     assert output(own) == output(avx2) == output(sse2) != b""
+
+
+@pytest.mark.skipif(compiler.register_bytes() < 64, reason="compares AVX-512 with AVX2")
+def test_every_function_has_the_same_bits_with_narrower_vectors():
+    own = start(EVERY_FUNCTION)
+    avx2 = start(EVERY_FUNCTION, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")
+    assert output(own) == output(avx2) != b""
 
 
 def test_the_cache_is_shared_reused_and_disposable(tmp_path):
