@@ -43,13 +43,22 @@ class Mean(Normalized):
         if self.sides is None:
             total = weight_of(ir.present(self.value))
         else:
-            # The three cases are added. Taking the weight of 0 × ∞ from that of all pairs would leave its rounding.
-            (size, other), zero = (call("absolute", side) for side in self.sides), Constant(0, self.value.dtype)
-            infinity = Constant(np.inf, self.value.dtype)
-            ordinary = weight_of(call("less", zero, size), call("less", size, infinity), ir.present(other))
-            zeros = weight_of(call("equal", size, zero), call("less", other, infinity))
-            infinities = weight_of(call("equal", size, infinity), call("less", zero, other))
-            total = call("add", call("add", ordinary, zeros), infinities)
+            size, other = (call("absolute", side) for side in self.sides)
+            zero, infinity = Constant(0, size.dtype), Constant(np.inf, size.dtype)
+            is_zero, is_infinite = call("equal", size, zero), call("equal", size, infinity)
+            if self.is_unweighted:  # Counts subtract exactly, and those of rare pairs cost little.
+                rare = (
+                    weight_of(is_zero, call("equal", other, infinity)),
+                    weight_of(is_infinite, call("equal", other, zero)),
+                )
+                total = call("subtract", weight_of(*map(ir.present, self.sides)), call("add", *rare))
+            else:
+                ordinary = weight_of(call("less", zero, size), call("less", size, infinity), ir.present(other))
+                rare = (
+                    weight_of(is_zero, call("less", other, infinity)),
+                    weight_of(is_infinite, call("less", zero, other)),
+                )
+                total = call("add", ordinary, call("add", *rare))
         return total if self.all_pairs is None else call("add", total, call("subtract", self.all_pairs, weight_of()))
 
     def _as_plain_sum(self, tallies: Tallies) -> Expr:
