@@ -33,3 +33,12 @@ def test_names_stay_text_in_html():
     plan = series([1.0], name).einfold.explain.fold(xf.sum(), over=name)
     assert "<script>" not in plan._repr_html_()
     assert "&lt;script&gt;" in plan._repr_html_()
+
+
+def test_shuffled_labels_in_a_variable_are_named_with_their_remedy():
+    ds = xr.Dataset({"x": ("t", np.ones(3000)), "basin": ("t", np.arange(3000) % 50)})
+    same = xf.source("basin") == xf.target("basin")
+    plans = [
+        xf.explain.fold(d, xf.sum("x"), over="t", where=same) for d in (ds, ds.set_coords("basin"), ds.sortby("basin"))
+    ]
+    assert ["as a coordinate" in str(plan) for plan in plans] == [True, False, False]

@@ -14,6 +14,8 @@ from ..schedule.tasks import Schedule
 from ..tiling.passes import Pass
 from . import costs, picture
 
+_FEW_TILES = 16  # So few may all be needed in any order.
+
 
 @dataclass(frozen=True)
 class _Summary:
@@ -34,11 +36,19 @@ def _strategy(pass_: Pass) -> str:
     return pass_.program.description(names, pass_.recipe.leaf)
 
 
+def _relates_two_axes(condition: Expr) -> bool:
+    return len(condition.axes) == 2 and all(len(side.axes) == 1 for side in condition.args)
+
+
 def _unplanned(pass_: Pass) -> list[str]:
     def names(condition: Expr) -> str:
         return ", ".join(str(real) for axis, real in pass_.axes.items() if axis in condition.axes) or "no dimension"
 
-    return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in pass_.unplanned.items()]
+    reasons = pass_.unplanned
+    if pass_.tiling.tiles_visited == pass_.tiling.tiles_total > _FEW_TILES:
+        matches = (c for c in pass_.program.stored_conditions() if c.op == "equal" and _relates_two_axes(c))
+        reasons = dict.fromkeys(matches, "equal values lie apart; as a coordinate they would be sorted") | reasons
+    return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in reasons.items()]
 
 
 def _summary(pass_: Pass, bands: Sequence[Schedule]) -> _Summary:
