@@ -97,3 +97,12 @@ def test_part_of_a_sphere(part):
     expected = smooth(x).isel(part)
     for data in x, x.chunk(lat=13, lon=50):
         assert_same_bits(smooth(data, onto={dim: expected[dim].values for dim in part}).compute(), expected)
+
+
+@pytest.mark.parametrize("labels", [np.arange(300) * 0.1, np.sort(random(300)) * 9], ids=["even", "uneven"])
+def test_two_scattered_targets_are_not_taken_for_a_grid(labels):
+    x, targets = xr.DataArray(random(300), {"t": labels}), random(12, seed=1, dtype="float32") * 3 + 5
+    smooth = functools.partial(xf.smooth, x, xf.gaussian("t", 1.5))
+    for first in range(0, 12, 2):
+        pair = slice(first, first + 2)
+        assert_same_bits(smooth(onto={"t": targets[pair]}), smooth(onto={"t": targets}).isel(t=pair))

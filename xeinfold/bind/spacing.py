@@ -95,7 +95,8 @@ def even_difference(target: Expr, source: Expr) -> Expr:
         return _times_step(places, source, of_source.step)
     of_target = of_source if are_same else spacing_of(target)
     if of_source is None or of_target is None or of_source.step != of_target.step:
-        return call("subtract", cast(_spaced(target, of_target), F64), cast(_spaced(source, of_source), F64))
+        # Evening these targets would gain nothing, and would make each depend on the others.
+        return call("subtract", cast(target, F64), cast(_spaced(source, of_source), F64))
     step, shift = of_source.step, of_target.start - of_source.start
     whole_steps = round(shift / step) if abs(shift / step) < 2**52 else 0
     (axis,) = target.axes
