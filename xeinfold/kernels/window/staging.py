@@ -115,17 +115,25 @@ def _copy(
     in_a_row = offsets[0] + code.iota(width).at_most(lanes - 1) * address.dtype.itemsize
     is_row = offsets.load(width).equals(in_a_row).all()
     with code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
-        with contiguous, code.loop(0, count, width) as first:
-            live, square = code.first_lanes(count - first, width), buffer + first * width
-            for row in rows:
-                (row + first).moved(_BYTES_AHEAD).prefetch()
-            if reads:
-                for n, vector in enumerate(_transposed([(row + first).load(width, live) for row in rows])):
-                    (square + n * width).store(vector)
-            else:
-                vectors = _transposed([(square + step * width).load(width) for step in range(width)])
-                for row, vector in zip(rows, vectors, strict=True):
-                    (row + first).store(vector, live=live)
+        with contiguous:
+
+            def copy_square(first: Value, live: Value | None) -> None:
+                slots = [buffer + (first + n) * width for n in range(width)]
+                for row in rows:
+                    (row + first).moved(_BYTES_AHEAD).prefetch()
+                if reads:
+                    vectors = _transposed([(row + first).load(width, live) for row in rows])
+                    for slot, vector in zip(slots, vectors, strict=True):
+                        slot.store(vector)
+                else:
+                    for row, vector in zip(rows, _transposed([slot.load(width) for slot in slots]), strict=True):
+                        (row + first).store(vector, live=live)
+
+            whole = count & -width
+            with code.loop(0, whole, width) as first:
+                copy_square(first, None)
+            with code.when(whole < count):
+                copy_square(whole, code.first_lanes(count - whole, width))
         with strided, code.branch(is_row) as (together, apart):
             with together:
                 live, last = code.first_lanes(lanes, width), rows[-1]

@@ -21,7 +21,7 @@ _TILE_STATE_BYTES = 2**20
 _TILE_TARGETS = 2**16
 _NARROW_WINDOW = 2**12  # sources. A wider one may leave too few stretches of a series to fill the lanes.
 _WINDOWS_IN_SEGMENTS = 256  # The ends of a series leave lanes empty. In one so many windows long, that matters little.
-_FEWEST_COLUMNS = 2  # in a vector
+_PERIODS_A_LANE = 16  # In segments, each lane of a tile starts by adding up one window.
 _WINDOWS_A_TILE = 32  # A tile starts by adding up one window, which so many make a small part of its work.
 
 
@@ -81,7 +81,8 @@ class Windowed(Program):
         length = sizes[target] if self.window.is_running else -(-sizes[target] // max(1, sizes[target] // wanted))
         if self.in_segments:  # The same for each lane: an odd number of the periods in which pivots repeat.
             a_period_each = WINDOW_VECTOR << widest.bit_length()
-            length = min(sizes[target], (wanted // a_period_each | 1) * a_period_each)
+            periods = max(wanted // a_period_each, _PERIODS_A_LANE) | 1
+            length = min(sizes[target], periods * a_period_each)
         fitting = _TILE_STATE_BYTES // (8 * self.words * self._held_states(sizes)) // WINDOW_VECTOR * WINDOW_VECTOR
         lanes = WINDOW_VECTOR if self.along_sources else max(WINDOW_VECTOR, min(fitting, MOST_LANES))
         return dict.fromkeys(self.outputs, 1) | {target: max(1, length)} | box_extents(self.lanes, sizes, lanes)
@@ -101,7 +102,8 @@ class Windowed(Program):
             fills_more_lanes = is_along and columns < 2 * WINDOW_VECTOR and length > _WINDOWS_IN_SEGMENTS * widest
             if fills_more_lanes or (columns < WINDOW_VECTOR // 2 and not is_too_wide):
                 return replace(self, ramps=ramps, lanes=(), in_segments=True)
-        if columns < _FEWEST_COLUMNS:
+        # One lane still finishes a regular window in vectors, which under decay is most of the work.
+        if columns <= (2 if self.is_regular and self.window.decaying_labels else 1):
             return replace(self, ramps=ramps, lanes=())
         return replace(self, ramps=ramps, along_sources=is_along or columns <= WINDOW_VECTOR)
 
