@@ -21,7 +21,7 @@ from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..strided import Line, Strided
 from .kernel import SEGMENT, WindowKernel
-from .staging import StagedStretch, Staging
+from .staging import LongLine, StagedStretch, Staging
 from .states import ExactCode, Weight, Words
 from .totals import PlainTotals, Weights, WindowStates
 from .windows import Cursor
@@ -174,7 +174,7 @@ class GlidingKernel(WindowKernel):
         with code.loop(0, count) as step:
             buffers = [[[kept(word, step) for word in side] for side in sides_at(step)] for sides_at in arms]
         with code.loop(0, count, WINDOW_VECTOR) as step:
-            line = site.at(spread=Line(self.window.target, first + step, first + count, WINDOW_VECTOR))
+            line = site.at(spread=LongLine(self.window.target, first + step, first + count, WINDOW_VECTOR))
             loaded = [[[(word + step).load(WINDOW_VECTOR) for word in side] for side in sides] for sides in buffers]
             self._finish_arms(WindowStates(self, self.program, WINDOW_VECTOR), line, loaded)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ...ir import BOOL, I64, Axis
 from ...tuning import HELD_STEPS
 from ..code import I8, Code, Local, Pointer, Value
-from ..strided import Allocate, Stretch, Strided, TilePositions
+from ..strided import Allocate, Line, Stretch, Strided, TilePositions
 
 _BYTES_AHEAD, _STEPS_AHEAD = 512, 64
 _STEPS_IN_A_LINE = 4  # of the cache, roughly, where a few columns alternate
@@ -46,6 +46,36 @@ class StagedStretch(Stretch):
             self.slots[array].store(value, self.width)
         else:
             super().store(array, address, value)
+
+
+@dataclass(frozen=True)
+class LongLine(Line):
+    """A line that seldom has dead lanes, so that it pays to have code for strided arrays without any."""
+
+    def _is_whole_and_strided(self, array: Strided) -> Value:
+        return (self.stop - self.start >= self.width) & array.strides[self.axis].differs(array.address.dtype.itemsize)
+
+    def _places(self, array: Strided, address: Pointer) -> list[Pointer]:
+        return [address.moved((self.start + lane) * array.strides[self.axis]) for lane in range(self.width)]
+
+    def load(self, array: Strided, address: Pointer) -> Value:
+        code = self.start.code
+        result = code.local(0, address.dtype, self.width)
+        with code.branch(self._is_whole_and_strided(array)) as (then, otherwise):
+            with then:
+                result.set(code.vector([place.load() for place in self._places(array, address)]))
+            with otherwise:
+                result.set(super().load(array, address))
+        return result.get()
+
+    def store(self, array: Strided, address: Pointer, value: Value) -> None:
+        with self.start.code.branch(self._is_whole_and_strided(array)) as (then, otherwise):
+            with then:
+                for lane, place in enumerate(self._places(array, address)):
+                    place.store(value.lane(lane))
+                    place.moved(_STEPS_AHEAD * array.strides[self.axis]).prefetch()
+            with otherwise:
+                super().store(array, address, value)
 
 
 class Staging:

@@ -81,7 +81,9 @@ class Windowed(Program):
         length = sizes[target] if self.window.is_running else -(-sizes[target] // max(1, sizes[target] // wanted))
         if self.in_segments:  # The same for each lane: an odd number of the periods in which pivots repeat.
             a_period_each = WINDOW_VECTOR << widest.bit_length()
-            periods = max(wanted // a_period_each, _PERIODS_A_LANE) | 1
+            # Columns that alternate in memory take turns, and so should find their stretch still in the cache.
+            columns = min(volume(self.outputs, sizes) // max(1, sizes[target]), WINDOW_VECTOR // 2)
+            periods = max(wanted // max(1, columns) ** 2 // a_period_each, _PERIODS_A_LANE) | 1
             length = min(sizes[target], periods * a_period_each)
         fitting = _TILE_STATE_BYTES // (8 * self.words * self._held_states(sizes)) // WINDOW_VECTOR * WINDOW_VECTOR
         lanes = WINDOW_VECTOR if self.along_sources else max(WINDOW_VECTOR, min(fitting, MOST_LANES))
