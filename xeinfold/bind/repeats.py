@@ -69,7 +69,7 @@ def _is_lent(name: Hashable, labelling: Labelling, obj: Labelled) -> bool:
 
 
 @dataclass(frozen=True)
-class _Ready:
+class _KeptCall:
     plan: recent.Ready
     labellings: Mapping[Hashable, _KeptLabelling]
 
@@ -77,7 +77,7 @@ class _Ready:
 @dataclass
 class _History:
     calls: int = 0
-    ready: _Ready | None = None
+    ready: _KeptCall | None = None
 
 
 @functools.lru_cache(maxsize=recent.MOST_KEPT)
@@ -85,7 +85,7 @@ def history(key: Hashable) -> _History:
     return _History()
 
 
-def _made_ready(outline: Outline, bind: Bind) -> _Ready | None:
+def _made_ready(outline: Outline, bind: Bind) -> _KeptCall | None:
     try:
         call, objects = outline.sealed()
         bounds = bind(*cast(tuple[Request, Named], call))
@@ -97,7 +97,7 @@ def _made_ready(outline: Outline, bind: Bind) -> _Ready | None:
     labellings = {name: kept for name, b in bounds.items() if (kept := _KeptLabelling.of(b.labelling, objects))}
     if plan is None or len(labellings) < len(bounds) or any(bound.guards for bound in bounds.values()):
         return None
-    return _Ready(plan, labellings)
+    return _KeptCall(plan, labellings)
 
 
 def results(request: Request, aggregate: Named, bind: Bind) -> dict[Hashable, xr.DataArray] | None:
