@@ -87,7 +87,7 @@ def bind(
     binder.skipna = request.skipna
     with binder.planning(), scope.recording() as mask_reads:
         mask = TRUE if request.where is None else terms.boolean(binder.term(request.where), "where")
-    groups = bind_groups(scope, request.by)
+    groups = bind_groups(binder, request.by)
     grouping = groups.grouping if groups else None
     has_pairs = functools.partial(_every_target_has, request, mask, groups)
     results = {}
@@ -98,11 +98,11 @@ def bind(
             aggregate_binder = AggregateBinder(binder, spec, operand, Setting(request.fill_value, has_pairs))
         with scope.recording() as setting_reads:
             bound = aggregate_binder.bind()
-        other_reads = setting_reads + mask_reads
+        other_reads = setting_reads + mask_reads + (groups.reads if groups else [])
         reads = value_reads + other_reads
         sources = scope.source_axes()
         if value_reads:
-            _check_folds_something(sources, reads + (groups.reads if groups else []), spec, operand)
+            _check_folds_something(sources, reads, spec, operand)
         outputs = layout.output_axes(request, value_reads, other_reads, grouping.axis if grouping else None)
         aggregate = bound.aggregate if request.smoothing is None else _smoothed(bound.aggregate, request, outputs)
         on_sources = {axis for read in reads if read.side == "source" for axis in read.axes}

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from .. import ir
-from ..ir import I64, Axis, Grouping, Variable
+from .. import ir, reference
+from ..ir import I64, Axis, Constant, Expr, Grouping, Variable, call
 from . import attributes
+from .binder import Binder
+from .keys import Key
 from .scope import Read, Scope
 from .times import wall_clock
 
@@ -46,28 +48,49 @@ def _read(scope: Scope, name: str | xr.DataArray) -> Read:
     return scope.read(name, "source")
 
 
-def bind_groups(scope: Scope, by: tuple[str | xr.DataArray, ...]) -> Groups | None:
+def _distinct(scope: Scope, given: str | xr.DataArray) -> Key:
+    """A group for each distinct value."""
+    read = _read(scope, given)
+    name, values = read.array.name, read.array.to_numpy()
+    if not read.axes or any(axis.role != "source" for axis in read.axes):
+        raise ValueError(
+            f"by must lie along dimensions of over={list(scope.over)}; {read.title} has {list(read.array.dims)}"
+        )
+    native = object if values.dtype.kind == "T" else values.dtype.newbyteorder("=")
+    flat = values.ravel().astype(native, copy=False)
+    is_ranked = isinstance(read.array.dtype, pd.CategoricalDtype) and read.array.dtype.ordered
+    places, found = pd.factorize(pd.Categorical(flat, dtype=read.array.dtype) if is_ranked else flat, sort=True)
+    distinct = np.asarray(found, values.dtype)
+    code = Variable(places.reshape(values.shape).astype(I64, copy=False), read.axes, I64, label=True)
+    return Key(name, xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct)), code)
+
+
+def _key(binder: Binder, given: str | xr.DataArray) -> Key:
+    return _distinct(binder.scope, given)
+
+
+def _joint_code(keys: Sequence[Key]) -> Expr:
+    """The place among all combinations of the keys' labels, with the last key varying fastest."""
+    code, zero = keys[0].code, Constant(0, I64)
+    for key in keys[1:]:
+        is_outside = call("bitwise_or", call("less", code, zero), call("less", key.code, zero))
+        place = call("add", call("multiply", code, ir.parameter(key.labels.size, I64)), key.code)
+        code = call("where", is_outside, Constant(-1, I64), place)
+    if len(keys) > 1 and all(isinstance(key.code, Variable) and key.code.label for key in keys):
+        axes = tuple(dict.fromkeys(axis for variable in ir.variables(code) for axis in variable.dims))
+        return Variable(reference.evaluate(code, axes), axes, I64, label=True)
+    return code
+
+
+def bind_groups(binder: Binder, by: tuple[str | xr.DataArray, ...]) -> Groups | None:
     if not by:
         return None
-    reads = [_read(scope, name) for name in by]
-    axes = tuple(dict.fromkeys(axis for read in reads for axis in read.axes))
-    code, labels = np.zeros((1,) * len(axes), I64), dict[Hashable, xr.Variable]()
-    for given, read in zip(by, reads, strict=True):
-        name, values = read.array.name, read.array.to_numpy()
-        if name is None or name in labels:
-            raise ValueError(f"by needs DataArrays with names of their own; found the name {name!r}")
-        if not read.axes or any(axis.role != "source" for axis in read.axes):
-            raise ValueError(
-                f"by must lie along dimensions of over={list(scope.over)}; {read.title} has {list(read.array.dims)}"
-            )
-        native = object if values.dtype.kind == "T" else values.dtype.newbyteorder("=")
-        flat = values.ravel().astype(native, copy=False)
-        is_ranked = isinstance(read.array.dtype, pd.CategoricalDtype) and read.array.dtype.ordered
-        places, found = pd.factorize(pd.Categorical(flat, dtype=read.array.dtype) if is_ranked else flat, sort=True)
-        places = ir.aligned(places.reshape(values.shape), read.axes, axes)
-        code = np.where((code < 0) | (places < 0), -1, code * len(found) + places) if labels else places
-        distinct = np.asarray(found, values.dtype)
-        labels[name] = xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct))
+    with binder.scope.recording() as reads:
+        keys = [_key(binder, given) for given in by]
+    labels: dict[Hashable, xr.Variable] = {}
+    for key in keys:
+        if key.name is None or key.name in labels:
+            raise ValueError(f"by needs DataArrays with names of their own; found the name {key.name!r}")
+        labels[key.name] = key.labels
     axis = Axis(tuple(labels), "group", math.prod(variable.size for variable in labels.values()))
-    code = np.broadcast_to(code.astype(I64, copy=False), ir.shape_of(axes))
-    return Groups(Grouping(axis, Variable(code, axes, I64, label=True)), labels, reads)
+    return Groups(Grouping(axis, _joint_code(keys)), labels, reads)
