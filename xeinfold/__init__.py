@@ -5,7 +5,25 @@ from typing import TYPE_CHECKING
 from . import explain
 from .accessor import attention, fold, smooth
 from .explain.report import Plan
-from .formula.aggregates import Aggregate, all, any, count, logsumexp, max, max_by, mean, min, min_by, std, sum, var
+from .formula.aggregates import (
+    Aggregate,
+    all,
+    any,
+    corr,
+    count,
+    cov,
+    intercept,
+    logsumexp,
+    max,
+    max_by,
+    mean,
+    min,
+    min_by,
+    slope,
+    std,
+    sum,
+    var,
+)
 from .formula.operands import Operand, source, take, target, where
 from .formula.pairs import (
     causal,
@@ -36,7 +54,9 @@ __all__ = [
     "any",
     "attention",
     "causal",
+    "corr",
     "count",
+    "cov",
     "cressman",
     "distance",
     "epanechnikov",
@@ -46,6 +66,7 @@ __all__ = [
     "gaspari_cohn",
     "gaussian",
     "great_circle",
+    "intercept",
     "logsumexp",
     "max",
     "max_by",
@@ -55,6 +76,7 @@ __all__ = [
     "offset",
     "pairwise",
     "set_options",
+    "slope",
     "smooth",
     "source",
     "std",

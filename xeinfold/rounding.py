@@ -16,7 +16,9 @@ SMALLEST_MATRIX = 16  # With fewer rows or columns, a product of two arrays stay
 
 BIN = 32  # bits in a digit
 DIGITS = {4: 3, 8: 5}  # by the size of the result's type
-VARIANCE_DIGITS = 2  # more, since squares have twice the range and then cancel
+VARIANCE_DIGITS = 2  # more, for squares that cancel: where weights widen their range, and while the mean is taken out
+COVARIANCE_DIGITS = 1  # more, for products with no weights: one factor may vary widely while the other is constant
+NOISE_BITS = 16  # at the low end of a weighted sum of squares. A variance that lies within them is 0.
 
 # Rewriting
 

@@ -16,7 +16,7 @@ from .ramp import stays_near
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by"]
 Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance", "word"]
-Variance = tuple[int, ...]  # the numbers of the tallies Σw, Σwx and Σwx²
+Variance = tuple[int, ...]  # the numbers of the tallies Σw, Σwx and Σwx²; for a covariance, Σw, Σwx, Σwy and Σwxy
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Total(Expr):
     | value, wrapped | The total. An integer sum that overflows is an error, or else wraps around. |
     | seen, nonzero | Whether an extreme was found; whether a sum differs from 0 |
     | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
-    | variance | From the tallies Σw, Σwx and Σwx². Its argument, if it has one, is `ddof`. |
+    | variance | From the tallies Σw, Σwx and Σwx², or a covariance from Σw, Σwx, Σwy and Σwxy. An argument is `ddof`. |
     | word | One word of a window's state, by its number, for a later stage to merge |
     """
 

@@ -68,9 +68,13 @@ def arguments(x):
     """For each set of operands that an aggregate may declare, its arguments, of which `x` is the main one."""
     weights = st.fixed_dictionaries({"weights": st.sampled_from(WEIGHTS)})
     scores = st.fixed_dictionaries({"log_weights": st.sampled_from(SCORES)})
+    weighing = st.just({}) | weights | scores
     return {
         (): st.just({"x": x}),
-        ("weights", "log_weights"): (st.just({}) | weights | scores).map(lambda drawn: {"x": x, **drawn}),
+        ("weights",): (st.just({}) | weights).map(lambda drawn: {"x": x, **drawn}),
+        ("weights", "log_weights"): weighing.map(lambda drawn: {"x": x, **drawn}),
+        ("y", "weights", "log_weights"): weighing.map(lambda drawn: {"x": x, "y": "y", **drawn}),
+        ("x", "weights", "log_weights"): weighing.map(lambda drawn: {"y": x, "x": "y", **drawn}),
         ("key",): st.fixed_dictionaries({"value": st.just("y"), "key": st.just(x), "k": st.sampled_from([None, 3])}),
     }
 

@@ -206,6 +206,11 @@ class AggregateBinder:
         operand = self._spec.operands.get(name)
         return None if operand is None else self._binder.term(operand)
 
+    def second_value(self, name: str) -> Expr:
+        return terms.number(
+            self._binder.aggregated(self._spec.operands[name], self._spec.declared), f"{name} of {self._title}"
+        )
+
     def operand(self, name: str) -> Expr | None:
         term = self._given(name)
         return None if term is None else terms.number(term, name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ir, reference
 from ..arrays import Array
-from ..catalog.aggregates import Weighted
+from ..catalog.aggregates import OfTwoValues, Weighted
 from ..ir import Axis, Fold, call
 from .request import Request
 from .scope import Scope
@@ -43,6 +43,8 @@ def check(scope: Scope, request: Request, fold: Fold) -> list[Guard]:
     conditions = ir.conjuncts(fold.mask, aggregate.where, ir.present(aggregate.value) if aggregate.skipna else None)
     if isinstance(aggregate, Weighted):
         conditions += [call("weighs", factor) for factor in ir.terms(aggregate.weight, "multiply")]
+    if isinstance(aggregate, OfTwoValues) and aggregate.skipna:
+        conditions.append(ir.present(aggregate.other))
     guards: list[Guard] = []
     for side, cells, message in scope.hazards:
         if side == "target" and request.onto is None:

@@ -169,7 +169,9 @@ def naming_hint(term: Term) -> str:
 
 def number(term: Term, use: str) -> Expr:
     if not term.is_number:
-        hint = "; divide by a duration, as in / '1D'" if term.clock and not term.clock.is_date else ""
+        hint = "; divide by a duration, as in / '1D'" if term.clock else ""
+        if term.clock and term.clock.is_date:
+            hint = "; subtract a date and divide by a duration, as in (xf.source('time') - '2000-01-01') / '1D'"
         raise TypeError(f"{use} takes numbers; found {term.describe()}{hint}{naming_hint(term)}")
     return term.expr
 

@@ -6,6 +6,7 @@ A window adds its terms in one fixed order, so floats give the same bits each ti
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -23,14 +24,16 @@ class PlainState:
     | Kind | Holds |
     |---|---|
     | sum | A count or a sum |
-    | spread | One of the values, and Σw, Σwd and Σwd² of the differences d from it |
+    | spread | One pair's values as centres, Σw, Σwd for each difference d from a centre, and Σwdd′ for each variance |
     | extreme | The least or the greatest float, or NaN |
     | exact | The state of the tally's own monoid |
     """
 
     kind: PlainKind
-    tally: Tally  # of a spread, that of Σwx
+    tally: Tally  # of a spread, that of its first Σwx
     numbers: tuple[int, ...]  # of the tallies that it stands for
+    means: tuple[tuple[int, Tally], ...] = ()  # of a spread: each Σwx, with its number
+    variances: tuple[Variance, ...] = ()  # of a spread
 
     @property
     def has_level(self) -> bool:
@@ -52,13 +55,28 @@ class PlainState:
     def words(self) -> int:
         sums = self.floats_in_a_sum
         if self.kind == "spread":
-            return self.has_level + 1 + (sums if self.is_weighted else 1) + 2 * sums
+            moments = len(self.means) + len(self.variances)
+            return self.has_level + len(self.means) + (sums if self.is_weighted else 1) + moments * sums
         return {"sum": self.has_level + sums, "extreme": 1, "exact": state_words(self.tally)}[self.kind]
 
 
+def _spreads(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:
+    """Variances that share a Σwx, as the three of a correlation do, share a state. That changes no bit of any."""
+    groups: list[list[Variance]] = []
+    for variance in variances:
+        joined = [group for group in groups if any(set(variance[1:-1]) & set(other[1:-1]) for other in group)]
+        groups = [group for group in groups if group not in joined] + [[*itertools.chain(*joined), variance]]
+    states = []
+    for group in groups:
+        means = {number: tallies[number] for variance in group for number in variance[1:-1]}
+        numbers = tuple(dict.fromkeys(itertools.chain(*group)))
+        states.append(PlainState("spread", tallies[group[0][1]], numbers, tuple(means.items()), tuple(group)))
+    return states
+
+
 def plain_states(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:
-    states = [PlainState("spread", tallies[numbers[1]], numbers) for numbers in variances]
-    covered = {number for weight, first, second in variances for number in (weight, first, second)}
+    states = _spreads(tallies, variances)
+    covered = {number for variance in variances for number in variance}
     for number, tally in enumerate(tallies):
         if number not in covered:
             plus = float_plus(tally)

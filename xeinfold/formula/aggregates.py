@@ -43,7 +43,7 @@ class Aggregate:
             raise TypeError(f"xf.{kind} takes no {unknown[0]}")
         first = optional_operand(value, f"xf.{kind}")
         others = {name: as_operand(operand, name) for name, operand in operands.items() if operand is not None}
-        self._spec = AggregateSpec(declared, first, others, options)
+        self._spec = AggregateSpec(declared.given(others), first, others, options)
 
     def __repr__(self) -> str:
         return self._spec.text()
@@ -54,14 +54,20 @@ def spec_of(aggregate: Aggregate) -> AggregateSpec:
 
 
 def _weighted(
-    kind: str, x: OperandLike | None, weights: OperandLike | None, log_weights: OperandLike | None, **options: int
+    kind: str,
+    x: OperandLike | None,
+    weights: OperandLike | None,
+    log_weights: OperandLike | None,
+    second: Mapping[str, OperandLike] | None = None,
+    **options: int,
 ) -> Aggregate:
     ddof = options.get("ddof", 0)
     if weights is not None and log_weights is not None:
         raise ValueError(f"xf.{kind} takes weights or log_weights, not both; write weights=w * np.exp(log_w)")
     if whole_number(ddof, "ddof", 0) and (weights is not None or log_weights is not None):
         raise ValueError(f"xf.{kind} takes no ddof with weights; found ddof={ddof}")
-    return Aggregate(kind, x, {"weights": weights, "log_weights": log_weights}, **options)
+    others = {name: as_operand(operand, f"{name} of xf.{kind}") for name, operand in (second or {}).items()}
+    return Aggregate(kind, x, {**others, "weights": weights, "log_weights": log_weights}, **options)
 
 
 def _best(kind: str, value: OperandLike, key: OperandLike, k: int | None, dim: Hashable) -> Aggregate:
@@ -70,13 +76,15 @@ def _best(kind: str, value: OperandLike, key: OperandLike, k: int | None, dim: H
     return Aggregate(kind, value, {"key": as_operand(key, "key")}, k=k, dim=dim)
 
 
-def sum(x: OperandLike | None = None) -> Aggregate:
+def sum(x: OperandLike | None = None, weights: OperandLike | None = None) -> Aggregate:
     """The sum; 0 with no pair. Integers and booleans sum exactly to int64, or raise `OverflowError`.
+
+    With `weights` it is Σwx, with a mean's rules: the result is a float, and a pair whose weight is 0 is absent.
 
     >>> float(xr.DataArray([1e20, 1.0, -1e20], dims="t").einfold.fold(xf.sum(), over="t"))
     1.0
     """
-    return Aggregate("sum", x, {})
+    return Aggregate("sum", x, {"weights": weights})
 
 
 def count(x: OperandLike | None = None) -> Aggregate:
@@ -153,6 +161,58 @@ def std(
     2.0
     """
     return _weighted("std", x, weights, log_weights, ddof=ddof)
+
+
+def cov(
+    x: OperandLike,
+    y: OperandLike,
+    weights: OperandLike | None = None,
+    log_weights: OperandLike | None = None,
+    ddof: int = 0,
+) -> Aggregate:
+    """The covariance, over the pairs that have both values. It survives a large mean. `ddof` does not go with weights.
+
+    >>> ds = xr.Dataset({"x": ("t", [0, 1, 2, 3]), "y": ("t", [1, 3, 5, np.nan])})
+    >>> float(ds.einfold.fold(xf.cov("x", "y", ddof=1), over="t"))
+    2.0
+    """
+    return _weighted("cov", x, weights, log_weights, {"y": y}, ddof=ddof)
+
+
+def corr(
+    x: OperandLike, y: OperandLike, weights: OperandLike | None = None, log_weights: OperandLike | None = None
+) -> Aggregate:
+    """Pearson's correlation, over the pairs that have both values. It is NaN where either is constant.
+
+    >>> ds = xr.Dataset({"x": ("t", [0, 1, 2, 3]), "y": ("t", [1, 3, 5, np.nan])})
+    >>> float(ds.einfold.fold(xf.corr("x", "y"), over="t"))
+    1.0
+    """
+    return _weighted("corr", x, weights, log_weights, {"y": y})
+
+
+def slope(
+    y: OperandLike, x: OperandLike, weights: OperandLike | None = None, log_weights: OperandLike | None = None
+) -> Aggregate:
+    """The slope of the least-squares line that predicts `y` from `x`. It is NaN where `x` is constant.
+
+    >>> ds = xr.Dataset({"x": ("t", [0, 1, 2, 3]), "y": ("t", [1, 3, 5, np.nan])})
+    >>> float(ds.einfold.fold(xf.slope("y", "x"), over="t"))
+    2.0
+    """
+    return _weighted("slope", y, weights, log_weights, {"x": x})
+
+
+def intercept(
+    y: OperandLike, x: OperandLike, weights: OperandLike | None = None, log_weights: OperandLike | None = None
+) -> Aggregate:
+    """The value of the least-squares line at `x` = 0; see `slope`.
+
+    >>> ds = xr.Dataset({"x": ("t", [0, 1, 2, 3]), "y": ("t", [1, 3, 5, np.nan])})
+    >>> float(ds.einfold.fold(xf.intercept("y", "x"), over="t"))
+    1.0
+    """
+    return _weighted("intercept", y, weights, log_weights, {"x": x})
 
 
 def min(x: OperandLike | None = None) -> Aggregate:

@@ -9,6 +9,7 @@ is exact. (The bins are those of Demmel and Nguyen's reproducible summation.)
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -245,31 +246,45 @@ class Accumulator:
         exponent = state[TOP].equals(NO_TOP).select(0, state[TOP] * BIN)
         return Scaled(specials.equals(0).select(high, special), low, exponent, state[LEVEL].bits(F64), limbs)
 
-    def squared_deviations(self, weight: Scaled, first: State, second: State, spare: State) -> Scaled:
-        """Σw(x − mean)² from Σw, Σwx and Σwx². The large parts cancel exactly, in two `spare` states."""
-        moment, drift, squares = self.total(first), spare, spare.after(self.words)
-        for word in range(self.words):
-            drift[word], squares[word] = first[word], second[word]
-        assert moment.exponent is not None and moment.level is not None
-        level = moment.level.at_least(0) if weight.level is None else weight.level
-        shift = moment.exponent - (0 if weight.exponent is None else weight.exponent)
-        mean = moment.quotient(weight)
-        if weight.level is not None:
-            mean = (level.equals(moment.level) | ~mean.is_finite()).select(mean, 0)
+    def widen(self, state: State, narrow: Accumulator, other: State) -> None:
+        """Make `state` a copy of `other`, which has the digits of `narrow`."""
+        for word in range(FIRST_DIGIT):
+            state[word] = other[word]
+        for half, place in itertools.product(range(2), range(self.digits)):
+            digit = other[FIRST_DIGIT + half * narrow.digits + place] if place < narrow.digits else 0
+            state[FIRST_DIGIT + half * self.digits + place] = digit
 
-        def subtract_mean_times(state: State, x: Scaled) -> None:
-            exponent = shift + (0 if x.exponent is None else x.exponent)
+    def central_moment(self, weight: Scaled, drifts: Sequence[State], products: State) -> Scaled:
+        """Σw(x − x̄)(y − ȳ), from Σwx and Σwy in `drifts` (one, if y is x) and Σwxy in `products`.
+
+        The large parts cancel exactly, within those states, which are left changed.
+        """
+        zero = weight.high.code.value(0, I64)
+        level = 0 if weight.level is None else weight.level
+
+        def exponent_of(x: Scaled) -> Value:
+            return zero if x.exponent is None else x.exponent
+
+        def mean_of(moment: Scaled) -> Scaled:
+            mean = moment.quotient(weight)
+            if weight.level is not None and moment.level is not None:
+                mean = (weight.level.equals(moment.level) | ~mean.is_finite()).select(mean, 0)
+            return Scaled(mean, exponent=exponent_of(moment) - exponent_of(weight))
+
+        def subtract(state: State, mean: Scaled, x: Scaled) -> None:
             for limb in x.limbs:
-                self.deposit_parts(state, two_product(-mean, limb), exponent, level)
+                self.deposit_parts(state, two_product(-mean.high, limb), exponent_of(mean) + exponent_of(x), level)
 
-        subtract_mean_times(drift, weight)  # Σw(x − m), where m is the rounded mean
-        subtract_mean_times(squares, moment)
-        left = self.total(drift)
-        subtract_mean_times(squares, left)  # Σw(x − m)²
-        assert left.exponent is not None
-        correction = -left.high * left.high / weight.high
-        self.deposit(squares, correction, 2 * left.exponent + shift - moment.exponent, level)
-        return self.total(squares)
+        moments = [self.total(drift) for drift in drifts]
+        means = [mean_of(moment) for moment in moments]
+        for drift, mean in zip(drifts, means, strict=True):
+            subtract(drift, mean, weight)  # Σw(x − a) and Σw(y − b), where a and b are the rounded means
+        left = [self.total(drift) for drift in drifts]
+        subtract(products, means[0], moments[-1])
+        subtract(products, means[-1], left[0])  # Σw(x − a)(y − b)
+        exponent = exponent_of(left[0]) + exponent_of(left[-1]) - exponent_of(weight)
+        self.deposit(products, -left[0].high * left[-1].high / weight.high, exponent, level)
+        return self.total(products)
 
 
 class Batch:

@@ -19,10 +19,11 @@ from llvmlite import ir as ll
 from .. import ir
 from ..arrays import DType
 from ..ir import BOOL, I64, Axis, Expr
+from ..rounding import BIN, NOISE_BITS, VARIANCE_DIGITS
 from ..stages import Total
 from ..tiling.program import Program
 from ..tuning import MOST_LANES
-from .accumulator import Scaled, State
+from .accumulator import Accumulator, Scaled, State
 from .code import ADDRESS, I8, Code, Local, Pointer, Value
 from .expressions import Inputs, Site
 from .frame import HEADER, RANK, WORD
@@ -317,11 +318,17 @@ class ExactTotals(Totals):
         return self._variance(node, site) if node.reading == "variance" else super().read(node, site)
 
     def _variance(self, node: Total, site: Site) -> Value:
-        kernel, (total, first, second) = self.kernel, node.tallies
-        moment, weight = kernel.monoids[first], self.scaled(total)
-        assert isinstance(moment, RealSum)
-        spare = State(kernel.allocate(I64, 2 * moment.words * kernel.width), kernel.width)
-        squares = moment.accumulator.squared_deviations(weight, self.states[first], self.states[second], spare)
+        kernel, (total, *moments) = self.kernel, node.tallies
+        weight, is_weighted = self.scaled(total), isinstance(kernel.monoids[total], RealSum)
+        wide = Accumulator(kernel.monoids[moments[0]].tally.digits + (0 if is_weighted else VARIANCE_DIGITS))
+        copies = [State(kernel.allocate(I64, wide.words * kernel.width), kernel.width) for _ in moments]
+        for copy, number in zip(copies, moments, strict=True):
+            wide.widen(copy, Accumulator(kernel.monoids[number].tally.digits), self.states[number])
+        squares = wide.central_moment(weight, copies[:-1], copies[-1])
+        if is_weighted:  # Light terms lose their last bits, so even the squares of a constant do not quite cancel.
+            is_noise = abs(squares.ratio(self.scaled(moments[-1]))) < 2.0 ** (NOISE_BITS - BIN * (wide.digits - 1))
+            assert squares.low is not None
+            squares = replace(squares, high=is_noise.select(0, squares.high), low=is_noise.select(0, squares.low))
         if not node.args:
             return squares.ratio(weight)
         freedom = weight.high - site.value(node.args[0])

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..catalog.aggregates import LogSumExp, Mean, Normalized, Sum
+from ..catalog.aggregates import LogSumExp, Mean, Normalized, Sum, WeightedSum
 from ..ir import BOOL, Constant, Expr, Fold, Variable
 from .factors import matrix_lanes, plain_factors
 
@@ -88,7 +88,10 @@ def mask_from_choices(fold: Fold) -> Fold:
         masks.extend(conditions)
         return kept
 
-    if isinstance(aggregate, Sum | LogSumExp):
+    if isinstance(aggregate, WeightedSum):
+        weight = aggregate.weight and rest(aggregate.weight, 0)
+        aggregate = replace(aggregate, weight=None if isinstance(weight, Constant) and weight.value == 1 else weight)
+    elif isinstance(aggregate, Sum | LogSumExp):
         aggregate = replace(aggregate, value=rest(aggregate.value, 0 if isinstance(aggregate, Sum) else -math.inf))
     elif isinstance(aggregate, Normalized):
         weight = aggregate.weight and rest(aggregate.weight, 0)

@@ -14,7 +14,8 @@ from .declaration import (
 from .extremes import Extreme, Max, MaxBy, Min, MinBy
 from .moments import Mean, Std, Var
 from .pairs import WIDE, DensePairs
-from .sums import AllOf, AnyOf, Count, LogSumExp, Sum
+from .regression import Corr, Cov, Intercept, OfTwoValues, Slope
+from .sums import AllOf, AnyOf, Count, LogSumExp, Sum, WeightedSum
 from .tallies import Tallies
 from .weighted import Normalized, Weighted
 
@@ -25,11 +26,14 @@ __all__ = [
     "AnyOf",
     "Arguments",
     "BoundAggregate",
+    "Corr",
     "Count",
+    "Cov",
     "DeclaredAggregate",
     "DensePairs",
     "Encoded",
     "Extreme",
+    "Intercept",
     "LogSumExp",
     "Max",
     "MaxBy",
@@ -37,8 +41,10 @@ __all__ = [
     "Min",
     "MinBy",
     "Normalized",
+    "OfTwoValues",
     "Outcome",
     "Restore",
+    "Slope",
     "Std",
     "Sum",
     "Takes",
@@ -46,6 +52,7 @@ __all__ = [
     "TypedOperand",
     "Var",
     "Weighted",
+    "WeightedSum",
     "aggregate_in_sql",
     "aggregate_named",
     "aggregate_of",

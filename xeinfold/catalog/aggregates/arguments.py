@@ -64,6 +64,9 @@ class Arguments(Protocol):
     def text_codes(self, can_be_empty: bool, can_be_missing: bool) -> Encoded:
         """A value of text as places in a table. The flags say which special results the table must hold too."""
 
+    def second_value(self, name: str) -> Expr:
+        """An operand that is read as the value is, with NaN for its fill values. It must be numbers."""
+
     def operand(self, name: str) -> Expr | None:
         """Another operand, which must be numbers; None if the user gave none."""
 

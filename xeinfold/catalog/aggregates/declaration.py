@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import enum
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
@@ -69,6 +70,11 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
         if cls.sql_name is not None and aggregate_in_sql(cls.sql_name) is not None:
             raise ValueError(f"two aggregates have the SQL name {cls.sql_name!r}")
         AGGREGATES[cls.name] = cls
+
+    @classmethod
+    def given(cls, operands: Collection[str]) -> type[DeclaredAggregate]:
+        """The class for a call that gives these operands: a subclass, if they change what is declared above."""
+        return cls
 
     @classmethod
     @abc.abstractmethod

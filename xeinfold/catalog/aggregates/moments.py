@@ -9,7 +9,6 @@ import numpy as np
 from ... import ir
 from ...arrays import Array
 from ...ir import F64, I64, TRUE, Constant, Expr, call, cast, parameter
-from ...rounding import VARIANCE_DIGITS
 from ...stages import Total
 from .arguments import Arguments
 from .declaration import BoundAggregate, Outcome
@@ -126,11 +125,7 @@ class _Spread(Normalized):
 
     def tallied_variance(self, tallies: Tallies) -> tuple[Expr, int]:
         """The variance, and the number of the tally Σw."""
-        moments = tuple(
-            self.weighted_sum(tallies, self.taking_part(tallies), *[self.value] * power, extra_digits=VARIANCE_DIGITS)
-            for power in range(3)
-        )
-        return Total("variance", moments, F64, *filter(None, [self.ddof])), moments[0]
+        return self.covariance(tallies, self.value, self.value, self.ddof), self.moment(tallies)
 
     def dense_variance(self, pairs: DensePairs) -> tuple[Array, Array]:
         """The variance, and Σw."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from ... import ir
 from ...arrays import Array, DType
 from ...ir import BOOL, F32, F64, FALSE, I64, Constant, Expr, call, cast
 from ...stages import Total
-from .arguments import Arguments
+from .arguments import Arguments, Encoded
 from .declaration import BoundAggregate, DeclaredAggregate, Outcome, Takes
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
+from .weighted import Weighted
 
 
 class Count(DeclaredAggregate):
@@ -70,9 +72,10 @@ class AllOf(_OfBooleans):
 @dataclass(frozen=True, kw_only=True)
 class Sum(DeclaredAggregate):
     name = "sum"
+    operand_names = ("weights",)
     takes = Takes.SUMMANDS
     outcome = Outcome.SAME_UNITS
-    cell_method = "sum"
+    cell_method: ClassVar[str | None] = "sum"
     inner_fold = "sum"
     sql_name = "sum"
 
@@ -80,6 +83,10 @@ class Sum(DeclaredAggregate):
     spoils: Expr = FALSE
     missing: Expr | None = None
     wraps: bool = False  # An integer sum that overflows wraps around, as in SQL, and is no error.
+
+    @classmethod
+    def given(cls, operands: Collection[str]) -> type[DeclaredAggregate]:
+        return WeightedSum if operands else cls
 
     @classmethod
     def bind(cls, arguments: Arguments) -> BoundAggregate:
@@ -124,6 +131,33 @@ class Sum(DeclaredAggregate):
         if self.missing is None:
             return total
         return np.where((part & pairs.dense(self.spoils)).any(-1), pairs.per_result(self.missing), total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedSum(Sum, Weighted):
+    """The numerator of a weighted mean. Its units are those of a product, so it keeps no attributes."""
+
+    takes = Takes.FLOATS
+    outcome = Outcome.OTHER
+    cell_method = None
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        x = arguments.float_ticks() if arguments.value.holds == "durations" else Encoded(arguments.number(), 0, np.nan)
+        dtype = F32 if x.expr.dtype == F32 else F64
+        weight = arguments.weight("weights", dtype)
+        return BoundAggregate(cls(value=x.expr, dtype=dtype, skipna=arguments.skipna, weight=weight), x.restore)
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        weights = [] if self.weight is None else [self.weight]
+        dtype = np.result_type(self.dtype, *(w.dtype for w in weights))
+        conditions = [*self.has_weight(), tallies.not_skipped(self.value)]
+        return Total("value", (tallies.real(conditions, *weights, self.value, dtype=dtype),), F64)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        x = pairs.dense(self.value).astype(WIDE)
+        w = np.ones_like(x) if self.weight is None else pairs.dense(self.weight).astype(WIDE)
+        return np.where(pairs.taking_part(x) & pairs.taking_part(w) & (w != 0), w * x, 0).sum(-1) + 0
 
 
 class LogSumExp(DeclaredAggregate):

@@ -9,8 +9,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ...arrays import Array
+from ...arrays import Array, DType
 from ...ir import BOOL, F32, F64, Constant, Expr, call, cast, parameter
+from ...rounding import COVARIANCE_DIGITS, VARIANCE_DIGITS
 from ...stages import Total
 from .arguments import Arguments, Encoded
 from .declaration import BoundAggregate, DeclaredAggregate
@@ -48,7 +49,7 @@ class Normalized(Weighted):
     A pair weighs `weight` × exp(`log_weight`). The result is a float, and is `fill` where the weights sum to 0.
     """
 
-    operand_names = ("weights", "log_weights")
+    operand_names: ClassVar[tuple[str, ...]] = ("weights", "log_weights")
     times_taken: ClassVar[tuple[str, ...]] = ()  # "dates" and "durations", if the result of those is one too
 
     log_weight: Expr | None = None
@@ -60,12 +61,14 @@ class Normalized(Weighted):
             x = arguments.float_ticks()
         else:
             x = Encoded(arguments.number(), arguments.numeric_fill(), math.nan)
-        dtype = F32 if x.expr.dtype == F32 else F64
+        return BoundAggregate(cls.with_weights(arguments, x, F32 if x.expr.dtype == F32 else F64), x.restore)
+
+    @classmethod
+    def with_weights(cls, arguments: Arguments, x: Encoded, dtype: DType) -> Self:
         fill = cast(parameter(x.fill, F64), dtype)
         weight, score = arguments.weight("weights", dtype), arguments.operand("log_weights")
         score = None if score is None else cast(score, F32 if score.dtype == F32 else F64)
-        bound = cls(value=x.expr, dtype=dtype, skipna=arguments.skipna, weight=weight, log_weight=score, fill=fill)
-        return BoundAggregate(bound, x.restore)
+        return cls(value=x.expr, dtype=dtype, skipna=arguments.skipna, weight=weight, log_weight=score, fill=fill)
 
     @classmethod
     def of_numbers(cls, x: Expr, skipna: bool, nan_wins: bool) -> Self:
@@ -80,7 +83,14 @@ class Normalized(Weighted):
         """The conditions on a pair's weight and value. Each tally checks the log-weight itself."""
         return [*self.has_weight(), tallies.not_skipped(self.value)]
 
-    def weighted_sum(self, tallies: Tallies, conditions: Sequence[Expr], *factors: Expr, extra_digits: int = 0) -> int:
+    def weighted_sum(
+        self,
+        tallies: Tallies,
+        conditions: Sequence[Expr],
+        *factors: Expr,
+        extra_digits: int = 0,
+        is_moment: bool = False,
+    ) -> int:
         """The number of the tally Σ w × the product of `factors`, over the pairs that meet `conditions`."""
         if self.is_unweighted and not factors:
             return tallies.add("count", conditions)
@@ -94,6 +104,19 @@ class Normalized(Weighted):
             skip_nan=self.skipna and self.log_weight is not None,
             extra_digits=extra_digits,
         )
+
+    def moment(self, tallies: Tallies, *factors: Expr) -> int:
+        """The number of the tally Σ w × the product of `factors`, with the digits to survive a large mean.
+
+        With no weights, squares cancel only if they are all of one size, and then the usual digits hold them exactly.
+        """
+        digits = VARIANCE_DIGITS if not self.is_unweighted else COVARIANCE_DIGITS if len(set(factors)) > 1 else 0
+        return self.weighted_sum(tallies, self.taking_part(tallies), *factors, extra_digits=digits)
+
+    def covariance(self, tallies: Tallies, x: Expr, y: Expr, ddof: Expr | None = None) -> Expr:
+        terms = [(), (x,), (x, x)] if x == y else [(), (x,), (y,), (x, y)]
+        moments = tuple(self.moment(tallies, *factors) for factors in terms)
+        return Total("variance", moments, F64, *filter(None, [ddof]))
 
     def or_fill(self, result: Expr, total_weight: int) -> Expr:
         """`result`, but `fill` where the tally with the number `total_weight` is 0."""

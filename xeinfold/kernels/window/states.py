@@ -7,12 +7,14 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...catalog.plain import PlainKind, PlainState
 from ...ir import F64, I64
 from ...rounding import LEVEL_STEP
+from ...stages import Variance
 from .. import elementary
 from ..accumulator import State
 from ..code import Code, Pointer, Value
@@ -119,19 +121,17 @@ class ExactCode(PlainCode):
 
 
 class SumsCode(PlainCode):
-    """A state whose words are its level, if it has one, then `others`, and then sums that scale with the level."""
-
-    others = 0
+    """A state whose words are its level, if it has one, then its centres, and then sums that scale with the level."""
 
     def wide(self, *floats: Value) -> Wide:
         return Wide(self.plain.floats_in_a_sum == 2, *floats)
 
     def parts(self, state: Words) -> tuple[Words, Words, Words]:
-        first = int(self.plain.has_level)
-        return state[:first], state[first : first + self.others], state[first + self.others :]
+        first, centres = int(self.plain.has_level), len(self.plain.means)
+        return state[:first], state[first : first + centres], state[first + centres :]
 
     def empty(self) -> Words:
-        starts = [-np.inf] * self.plain.has_level + [np.nan] * self.others
+        starts = [-np.inf] * self.plain.has_level + [np.nan] * len(self.plain.means)
         return [self.constant(start) for start in starts + [0] * (self.plain.words - len(starts))]
 
     def admitted(self, site: Site) -> Value:
@@ -163,9 +163,9 @@ class SumsCode(PlainCode):
 
     def times(self, state: Words, score: Wide) -> Words:
         """`state` with each term's weight multiplied by exp(`score`)."""
-        (level,), others, sums = self.parts(state)
+        (level,), centres, sums = self.parts(state)
         weight = Weight.of(score)
-        return [level + weight.level, *others, *(total * weight.factor for total in sums)]
+        return [level + weight.level, *centres, *(total * weight.factor for total in sums)]
 
     @abc.abstractmethod
     def total(self, state: Words) -> Value:
@@ -193,53 +193,90 @@ class SumCode(SumsCode):
         return self.wide(*self.parts(state)[2]).rounded()
 
 
+class Moments(NamedTuple):
+    """Sums of the differences d from the centres."""
+
+    weight: Wide
+    firsts: list[Wide]  # Σwd, for each centre
+    seconds: list[Wide]  # Σwdd′, for each variance
+
+
+def _crossed(a: Sequence[Wide], b: Sequence[Wide], i: int, j: int) -> Wide:
+    """The mean of aᵢbⱼ and aⱼbᵢ. In this form a covariance of equal values has the bits of their variance."""
+    return a[i] * b[j] if i == j else (a[i] * b[j] + a[j] * b[i]).halved()
+
+
 class SpreadCode(SumsCode):
     """Differences from a value that is in the window cancel little, and are exactly 0 if the window is constant."""
 
-    others = 1
+    def place_of(self, number: int) -> int:
+        """Which centre belongs to the tally Σwx with this number."""
+        return [own for own, _ in self.plain.means].index(number)
 
-    def moments(self, sums: Words) -> tuple[Wide, Wide, Wide]:
-        size = self.plain.floats_in_a_sum
-        return self.wide(*sums[: -2 * size]), self.wide(*sums[-2 * size : -size]), self.wide(*sums[-size:])
+    @functools.cached_property
+    def factors(self) -> list[tuple[int, int]]:
+        """For each variance, the places of its two centres."""
+        return [(self.place_of(variance[1]), self.place_of(variance[-2])) for variance in self.plain.variances]
 
-    def _plus(self, sums: Words, weight: Wide, first: Wide, second: Wide) -> Words:
+    def moments(self, sums: Words) -> Moments:
+        size, centres = self.plain.floats_in_a_sum, len(self.plain.means)
+        start = size if self.plain.is_weighted else 1
+        others = [self.wide(*sums[at : at + size]) for at in range(start, len(sums), size)]
+        return Moments(self.wide(*sums[:start]), others[:centres], others[centres:])
+
+    def _plus(self, sums: Words, more: Moments) -> Words:
         own = self.moments(sums)
-        weights = (own[0] + weight).floats if self.plain.is_weighted else [own[0].high + weight.high]
-        return [*weights, *(own[1] + first).floats, *(own[2] + second).floats]
+        weights = (own.weight + more.weight).floats if self.plain.is_weighted else [own.weight.high + more.weight.high]
+        pairs = zip(own.firsts + own.seconds, more.firsts + more.seconds, strict=True)
+        return [*weights, *(word for a, b in pairs for word in (a + b).floats)]
 
     def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
-        *factors, x = (site.value(operand).to(F64) for operand in self.tally.operands)
-        admitted, (centre,) = self.admitted(site), self.parts(state)[1]
+        factors = [site.value(operand) for operand in self.tally.operands[:-1]]
+        values = [site.value(tally.operands[-1]).to(F64) for _, tally in self.plain.means]
+        admitted, held = self.admitted(site), self.parts(state)[1]
         w = _product([*factors, *([] if weight is None else [weight.factor])], self.constant(1))
         level, sums, (w,) = self.weighed(state, weight, admitted, [admitted.select(w, 0)])
-        centre = (admitted & centre.is_nan()).select(x, centre)
+        centres = [(admitted & centre.is_nan()).select(x, centre) for x, centre in zip(values, held, strict=True)]
+        pairs = zip(values, centres, strict=True)
         if self.plain.is_weighted:  # The centre may weigh next to nothing, and so lie far from all that matters.
-            d = (self.wide(x) - self.wide(centre)).where(admitted)
-            first = d * self.wide(w)
+            d = [(self.wide(x) - self.wide(centre)).where(admitted) for x, centre in pairs]
+            firsts = [difference * self.wide(w) for difference in d]
         else:
-            first = d = self.wide(admitted.select(x - centre, 0))
-        return [*level, centre, *self._plus(sums, self.wide(w), first, first * d)]
+            firsts = d = [self.wide(admitted.select(x - centre, 0)) for x, centre in pairs]
+        seconds = [firsts[i] * d[j] for i, j in self.factors]
+        return [*level, *centres, *self._plus(sums, Moments(self.wide(w), firsts, seconds))]
 
     def merged(self, first: Words, second: Words) -> Words:
         level, a, b = self.levelled(first, second)
-        (centre,), (other,) = self.parts(first)[1], self.parts(second)[1]
-        shift = (self.wide(other) - self.wide(centre)).where(~(centre.is_nan() | other.is_nan()))
-        weight, moment, squares = self.moments(b)
-        moved = moment + shift * weight
-        sums = self._plus(a, weight, moved, squares + shift * (moment + moved))
-        return [*level, centre.is_nan().select(other, centre), *sums]
+        pairs = list(zip(self.parts(first)[1], self.parts(second)[1], strict=True))
+        shifts = [(self.wide(other) - self.wide(own)).where(~(own.is_nan() | other.is_nan())) for own, other in pairs]
+        weight, firsts, seconds = self.moments(b)
+        moved = [moment + shift * weight for moment, shift in zip(firsts, shifts, strict=True)]
+        both = [before + after for before, after in zip(firsts, moved, strict=True)]
+        seconds = [total + _crossed(shifts, both, *at) for total, at in zip(seconds, self.factors, strict=True)]
+        centres = [own.is_nan().select(other, own) for own, other in pairs]
+        return [*level, *centres, *self._plus(a, Moments(weight, moved, seconds))]
 
     def total(self, state: Words) -> Value:
-        return self.moments(self.parts(state)[2])[0].rounded()
+        return self.moments(self.parts(state)[2]).weight.rounded()
 
-    def squared_deviations(self, state: Words) -> Value:
-        """Σw(x − mean)², without the level."""
-        weight, moment, squares = self.moments(self.parts(state)[2])
-        mean = self.wide(moment.rounded() / weight.rounded())
-        if mean.keeps_errors:
-            moment = moment + (moment - mean * weight)  # This makes up for the rounding of the mean.
-        result = (squares - mean * moment).rounded()
-        is_noise = abs(result) < abs(squares.high) * 2.0**-96
+    def mean(self, state: Words, number: int) -> Value:
+        """The ratio to Σw of the tally Σwx with this number."""
+        _, centres, sums = self.parts(state)
+        (weight, firsts, _), place = self.moments(sums), self.place_of(number)
+        shift = firsts[place].rounded() / weight.rounded()
+        rest = (firsts[place] - self.wide(shift) * weight).rounded() / weight.rounded()
+        return centres[place] + shift + rest
+
+    def central_moment(self, state: Words, variance: Variance) -> Value:
+        """Σw(x − x̄)(y − ȳ), without the level."""
+        weight, firsts, seconds = self.moments(self.parts(state)[2])
+        means = [self.wide(moment.rounded() / weight.rounded()) for moment in firsts]
+        if weight.keeps_errors:  # This makes up for the rounding of the means.
+            firsts = [moment + (moment - mean * weight) for moment, mean in zip(firsts, means, strict=True)]
+        place = self.plain.variances.index(variance)
+        result = (seconds[place] - _crossed(means, firsts, *self.factors[place])).rounded()
+        is_noise = abs(result) < abs(seconds[place].high) * 2.0**-96
         return is_noise.select(0, result) if self.plain.is_weighted else result
 
 

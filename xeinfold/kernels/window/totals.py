@@ -116,9 +116,11 @@ class PlainTotals(Totals):
             return ExactTotals(self.kernel, {node.tallies[0]: part.in_memory(words)}).read(node, site)
         if node.reading == "variance":
             assert isinstance(part, SpreadCode)
-            squares, weight = part.squared_deviations(words), part.total(words)
+            squares, weight = part.central_moment(words, node.tallies), part.total(words)
             freedom = weight - site.value(node.args[0]) if node.args else None
             return squares / weight if freedom is None else (freedom > 0).select(squares / freedom, np.nan)
+        if node.reading == "ratio" and isinstance(part, SpreadCode):
+            return part.mean(words, node.tallies[0])
         total = self.scaled(node.tallies[0])
         if node.reading == "ratio" and total.level is not None:
             below = self.scaled(node.tallies[1])

@@ -42,6 +42,9 @@ class Wide:
             low = low if b is None else a.code.fma(a, b, low)
         return Wide(True, high, low)
 
+    def halved(self) -> Wide:
+        return Wide(self.keeps_errors, *(part * 0.5 for part in self.floats))
+
     def where(self, condition: Value) -> Wide:
         """This number where `condition` holds, and 0 elsewhere."""
         return Wide(self.keeps_errors, *(condition.select(part, 0) for part in self.floats))
