@@ -24,6 +24,7 @@ from .formula.aggregates import (
     sum,
     var,
 )
+from .formula.bins import bins
 from .formula.operands import Operand, source, take, target, where
 from .formula.pairs import (
     causal,
@@ -53,6 +54,7 @@ __all__ = [
     "all",
     "any",
     "attention",
+    "bins",
     "causal",
     "corr",
     "count",

@@ -18,6 +18,7 @@ from .bind.request import Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
 from .formula import aggregates
 from .formula.aggregates import Aggregate, spec_of
+from .formula.bins import Bins
 from .formula.nodes import VariableNode
 from .formula.operands import (
     Dims,
@@ -38,7 +39,7 @@ from .run import engine
 # A Mapping's key type is invariant, so with `Hashable` alone a type checker would refuse a dict[str, ...].
 Aggregates: TypeAlias = Aggregate | Mapping[str, Aggregate] | Mapping[Hashable, Aggregate]
 Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[str, object] | Mapping[Hashable, object] | None
-By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
+By: TypeAlias = str | xr.DataArray | Bins | Sequence[str | xr.DataArray | Bins] | None
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,8 @@ def fold(
     request = _request(obj, over, where, onto, skipna, fill_value)
     keys = []
     for name in groups:
-        if not isinstance(name, str | xr.DataArray):
-            message = f"by takes a name, a named DataArray or a list of them; found {type(name).__name__}"
+        if not isinstance(name, str | xr.DataArray | Bins):
+            message = f"by takes a name, a named DataArray, xf.bins or a list of them; found {type(name).__name__}"
             if isinstance(name, TimeResampler):
                 message += ". " + resampling_hint(request.over[0], str(name.freq))
             raise TypeError(message)

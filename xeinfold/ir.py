@@ -203,6 +203,35 @@ class Pipeline(Expr):
         return self.args[0].axes.difference(self.over)
 
 
+class Bin(Expr):
+    """The number of the interval between `edges` that `x` lies in, or -1. Intervals are closed on one side.
+
+    The `guide` is four numbers that shorten the search and change no result. With the guess
+    g = rint(clip((x − origin) × scale, 0, the last edge's number)), x is past g − back edges, and at most `span` more.
+    """
+
+    detail: bool
+
+    def __init__(self, x: Expr, edges: Variable, right: bool, guide: tuple[Expr, ...]) -> None:
+        super().__init__("bin", (x, edges, *guide), I64, right)
+
+    @property
+    def edges(self) -> Variable:
+        """They rise, are contiguous, have the type of `x`, and lie along an axis of their own."""
+        return typed(Variable, self.args[1])
+
+    @property
+    def right(self) -> bool:
+        return self.detail
+
+    @property
+    def guide(self) -> tuple[Expr, ...]:
+        return self.args[2:]
+
+    def _axes(self) -> frozenset[Axis]:
+        return self.args[0].axes
+
+
 PIPELINES = ("inner_sum", "inner_min", "inner_max")
 TRUE, FALSE = Constant(True, BOOL), Constant(False, BOOL)
 # The functions that give a boolean, whatever they take. They stand here because the catalog is built on the IR.
@@ -413,7 +442,7 @@ class AggregateNode:
 @dataclass(frozen=True)
 class Grouping:
     axis: Axis
-    group: Expr  # each source's place on `axis`, or a negative number for none
+    group: Expr  # each pair's place on `axis`, or a negative number for none. It may read any other axis.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from . import ir
 from .arrays import Array
 from .catalog import functions
 from .catalog.aggregates import WIDE, aggregate_of
-from .ir import Axis, Expr, Fold, Pipeline, Variable
+from .ir import Axis, Bin, Expr, Fold, Pipeline, Variable
 from .ramp import Ramp
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def evaluate(expr: Expr, axes: tuple[Axis, ...], data: Mapping[Variable, Array] 
     """`expr` as an array that broadcasts against `axes`. `data` stands in for the variables' own."""
     with np.errstate(all="ignore"):
         known: dict[Expr, Array] = {}
-        for node in ir.children_first(expr, stop=lambda node: isinstance(node, Pipeline)):
+        for node in ir.children_first(expr, stop=lambda node: isinstance(node, Pipeline | Bin)):
             known[node] = _evaluate(node, axes, data, known)
         return known[expr]
 
@@ -37,6 +37,10 @@ def _evaluate(
         return ir.aligned(array if array.dtype == node.dtype else array.astype(node.dtype), node.dims, axes)
     if isinstance(node, Pipeline):
         return _inner(node, evaluate(node.args[0], axes + node.over, data))
+    if isinstance(node, Bin):
+        edges = evaluate(node.edges, node.edges.dims, data)
+        passed = np.searchsorted(edges, evaluate(node.args[0], axes, data), "left" if node.right else "right")
+        return np.where(passed < len(edges), passed - 1, -1)
     if node.op == "constant":
         return np.full((1,) * len(axes), node.detail, node.dtype)
     args = [known[arg] for arg in node.args]

@@ -8,6 +8,7 @@ import xarray as xr
 
 from ..catalog.aggregates import Takes
 from ..formula.aggregates import AggregateSpec
+from ..formula.bins import Bins
 from ..formula.nodes import (
     AlongNode,
     DistanceNode,
@@ -138,7 +139,9 @@ def aggregated_names(request: Request, spec: AggregateSpec) -> list[Hashable]:
     if spec.declared.takes in (Takes.FLOATS, Takes.SUMMANDS):  # Flags can be picked and counted, but not added.
         serving |= attributes.flag_names(ds)
     operands = spec.operands.values()
-    for name in [*(name for node in nodes(request.where, *operands) for name in _named(ds, node)), *request.by]:
+    binned = [Operand(key.body) for key in request.by if isinstance(key, Bins)]
+    keys = [key for key in request.by if not isinstance(key, Bins)]
+    for name in [*(name for node in nodes(request.where, *operands, *binned) for name in _named(ds, node)), *keys]:
         if not isinstance(name, xr.DataArray):
             serving |= {name, str(name).rsplit(".", 1)[0]}
         elif name.name in ds.data_vars and _is_from(name, ds):

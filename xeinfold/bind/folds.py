@@ -49,7 +49,7 @@ class Bound:
 def _every_target_has(request: Request, mask: Expr, groups: Groups | None, pairs: int) -> bool:
     """Whether `mask` surely leaves each result `pairs` pairs, given enough sources. False if that is unknown."""
     if groups is not None:
-        return pairs == 1 and len(groups.labels) == 1 and mask == TRUE
+        return pairs == 1 and not groups.may_be_empty and mask == TRUE
     if mask == TRUE or pairs > 1:
         return mask == TRUE
     if request.onto is not None or not all(v.label for v in ir.variables(mask)):
@@ -89,6 +89,7 @@ def bind(
         mask = TRUE if request.where is None else terms.boolean(binder.term(request.where), "where")
     groups = bind_groups(binder, request.by)
     grouping = groups.grouping if groups else None
+    mask = ir.all_of([mask, groups.mask]) if groups else mask
     has_pairs = functools.partial(_every_target_has, request, mask, groups)
     results = {}
     for key, (spec, default) in specs.items():

@@ -12,8 +12,9 @@ import pandas as pd
 import xarray as xr
 
 from .. import ir, reference
+from ..formula.bins import Bins
 from ..ir import I64, Axis, Constant, Expr, Grouping, Variable, call
-from . import attributes
+from . import attributes, bins
 from .binder import Binder
 from .keys import Key
 from .scope import Read, Scope
@@ -27,6 +28,8 @@ class Groups:
     grouping: Grouping
     labels: dict[Hashable, xr.Variable]
     reads: list[Read]
+    mask: Expr
+    may_be_empty: bool
 
 
 def resampling_hint(dim: Hashable, frequency: str) -> str:
@@ -65,8 +68,8 @@ def _distinct(scope: Scope, given: str | xr.DataArray) -> Key:
     return Key(name, xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct)), code)
 
 
-def _key(binder: Binder, given: str | xr.DataArray) -> Key:
-    return _distinct(binder.scope, given)
+def _key(binder: Binder, given: str | xr.DataArray | Bins) -> Key:
+    return bins.key(binder, given) if isinstance(given, Bins) else _distinct(binder.scope, given)
 
 
 def _joint_code(keys: Sequence[Key]) -> Expr:
@@ -82,7 +85,7 @@ def _joint_code(keys: Sequence[Key]) -> Expr:
     return code
 
 
-def bind_groups(binder: Binder, by: tuple[str | xr.DataArray, ...]) -> Groups | None:
+def bind_groups(binder: Binder, by: tuple[str | xr.DataArray | Bins, ...]) -> Groups | None:
     if not by:
         return None
     with binder.scope.recording() as reads:
@@ -93,4 +96,5 @@ def bind_groups(binder: Binder, by: tuple[str | xr.DataArray, ...]) -> Groups | 
             raise ValueError(f"by needs DataArrays with names of their own; found the name {key.name!r}")
         labels[key.name] = key.labels
     axis = Axis(tuple(labels), "group", math.prod(variable.size for variable in labels.values()))
-    return Groups(Grouping(axis, _joint_code(keys)), labels, reads)
+    mask, may_be_empty = ir.all_of(key.mask for key in keys), len(keys) > 1 or keys[0].may_be_empty
+    return Groups(Grouping(axis, _joint_code(keys)), labels, reads, mask, may_be_empty)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from ..formula.bins import Bins
 from ..formula.operands import Operand
 from .scope import Labelled
 
@@ -27,7 +28,7 @@ class Request:
     over: tuple[Hashable, ...]
     where: Operand | None = None
     onto: Labelled | None = None
-    by: tuple[str | xr.DataArray, ...] = ()
+    by: tuple[str | xr.DataArray | Bins, ...] = ()
     skipna: bool = True
     fill_value: object = math.nan
     smoothing: Smoothing | None = None

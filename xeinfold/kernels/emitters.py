@@ -8,11 +8,13 @@ from ..tiling.program import Program
 from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
+from ..tiling.strategies.scatter import Scatter
 from ..tiling.strategies.stream import Stream
 from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
 from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
+from .scatter import ScatterKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
 from .taps.kernel import TapsKernel
@@ -24,5 +26,6 @@ EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Windowed: window_kernel,
     Taps: TapsKernel,
     Product: ProductKernel,
+    Scatter: ScatterKernel,
     Stream: StreamKernel,
 }

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .. import ir
-from ..ir import BOOL, F64, Axis, Expr, Pipeline, Variable
+from ..ir import BOOL, F64, Axis, Bin, Expr, Pipeline, Variable
 from ..rounding import RUN
 from ..stages import Total
 from ..tiling.program import Program
 from . import functions
+from .binning import bin_of
 from .code import Code, Pointer, Value
 from .strided import Allocate, LaneSpread, Strided
 
@@ -71,7 +72,7 @@ class Site:
         return self.known[expr]
 
     def _reads_its_own_arguments(self, node: Expr) -> bool:
-        return node in self.stored or isinstance(node, Pipeline | Total) or node.op in functions.LAZY
+        return node in self.stored or isinstance(node, Pipeline | Total | Bin) or node.op in functions.LAZY
 
     def _compute(self, expr: Expr) -> Value:
         if isinstance(expr, Variable):
@@ -86,6 +87,10 @@ class Site:
             return self.spread.load(array, address)
         if isinstance(expr, Pipeline):
             return inner_fold(expr, [self])[0]
+        if isinstance(expr, Bin):
+            assert isinstance(expr.edges.data, int)
+            edges, count = self.inputs.arrays[expr.edges.data].address, self.inputs.sizes[expr.edges.dims[0]]
+            return bin_of(self.value(expr.args[0]), edges, count, expr.right, list(map(self.value, expr.guide)))
         if isinstance(expr, Total):
             assert self.totals
             return self.totals(expr, self)

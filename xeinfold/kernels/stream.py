@@ -40,8 +40,12 @@ class StreamKernel(Kernel):
         self.fused = [] if program.along_sources or program.short_rows else pairwise_folds(program, self.exprs)
         self.slab *= 2 if self.fused else 1
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        groups = self.volume([] if program.grouping is None else [program.grouping.axis], self.sizes)
-        self.groups, self._states = groups, self.allocate(I64, groups, self.lane_count, self.words)
+        self.groups = self.volume([] if program.grouping is None else [program.grouping.axis], self.sizes)
+        with self.code.at_entry():
+            self.states = self.allocate(I64, self.states_per_lane(), self.lane_count, self.words)
+
+    def states_per_lane(self) -> Value:
+        return self.groups
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides and not self.program.short_rows:
@@ -49,7 +53,7 @@ class StreamKernel(Kernel):
             address.moved(array.strides[self.last] * steps).prefetch()
 
     def state(self, at: Value, group: Value | int = 0) -> State:
-        return State(self._states + (self.lane_count * group + at) * self.words, self.width)
+        return State(self.states + (self.lane_count * group + at) * self.words, self.width)
 
     def fold_tile(self, site: Site) -> None:
         program, code = self.program, self.code

@@ -44,12 +44,18 @@ def cells_of(recipe: Recipe, sizes: Mapping[Axis, int], chunks: Edges, rim: int)
     return cells
 
 
+def _has_known_groups(grouping: ir.Grouping, labels: Labels) -> bool:
+    """Whether planning can bound the groups: they are elementwise functions of labels."""
+    nodes = ir.walk(grouping.group)
+    return all(node in labels or ir.is_call(node) or isinstance(node, ir.Constant) for node in nodes)
+
+
 class BlockReach:
     """The reach of each block. Blocks that differ only along axes other than `axes` have the same one."""
 
     def __init__(self, recipe: Recipe, sizes: Mapping[Axis, int], labels: Labels, cells: Edges, blocks: Edges) -> None:
         program, mask, labels = recipe.program, recipe.mask, dict(labels)
-        if program.grouping is not None and len(blocks[program.grouping.axis]) > 2:
+        if program.grouping and len(blocks[program.grouping.axis]) > 2 and _has_known_groups(program.grouping, labels):
             groups = Variable(-1, (program.grouping.axis,), I64)
             mask = ir.all_of([mask, call("equal", program.grouping.group, groups)])
             labels[groups] = np.arange(sizes[program.grouping.axis])

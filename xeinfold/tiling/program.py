@@ -178,6 +178,13 @@ class Program(abc.ABC):
         return tuple(dict.fromkeys(axis for axis in axes if axis not in self.outputs and axis not in self.sources))
 
     @property
+    def feature_axes(self) -> tuple[Axis, ...]:
+        """The inner axes that a kernel loops over. The edges of bins it only searches."""
+        groups = ir.walk(None if self.grouping is None else self.grouping.group)
+        searched = ir.axes_of(node.edges for node in groups if isinstance(node, ir.Bin))
+        return tuple(axis for axis in self.inner_axes if axis not in searched)
+
+    @property
     def has_reach(self) -> bool:
         return any(condition.op == "reach" for condition in ir.conjuncts(self.mask))
 

@@ -7,12 +7,13 @@ from ..program import Program
 from .nearest import Nearest
 from .product import Product
 from .running import Running
+from .scatter import Scatter
 from .stream import Stream
 from .taps import Taps
 from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Taps, Product, Stream)
+STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Taps, Product, Scatter, Stream)
 
 
 def choose(stage: Stage) -> Program:

@@ -75,7 +75,7 @@ class Pairwise(Program):
     def work_at(self, pair_work: int, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         groups = None if self.grouping is None else self.grouping.axis
         weighed = [axis for axis in (*self.state_axes, *self.sources) if axis not in self.columns and axis != groups]
-        per_pair = pair_work + volume(self.inner_axes, sizes) + volume(self.columns, sizes)
+        per_pair = pair_work + volume(self.feature_axes, sizes) + volume(self.columns, sizes)
         return volume(weighed, sizes) * share_visited() * per_pair + _OUTPUT_WORK * volume(self.outputs, sizes)
 
     def padded_lanes(self, extents: Sizes) -> int:
@@ -83,13 +83,13 @@ class Pairwise(Program):
 
     def features_bytes(self, sizes: Sizes, extents: Sizes) -> int:
         """Of the values that a tile computes once for its lanes, such as its queries."""
-        return 8 * self.padded_lanes(extents) * volume(self.inner_axes, sizes)
+        return 8 * self.padded_lanes(extents) * volume(self.feature_axes, sizes)
 
     def remarks(self, names: Names) -> list[str]:
         remarks = [
             self.lanes and f"lanes across {names(self.lanes)}",
             self.columns and f"weights shared by {names(self.columns)}",
-            self.inner_axes and f"fused with an inner fold over {names(self.inner_axes)}",
+            self.feature_axes and f"fused with an inner fold over {names(self.feature_axes)}",
             self.grouping and "scattered into groups",
             self.limit and "rows end at their length",
         ]

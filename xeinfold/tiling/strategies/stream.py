@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ...arrays import Array
-from ...ir import TRUE, Axis, Pipeline, walk
+from ...ir import TRUE, Axis, Pipeline, shape_of, walk
 from ...ramp import Ramp
 from ...rounding import RUN
 from ...stages import Stage
@@ -33,6 +34,11 @@ class Stream(Pairwise):
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
         program = cls.across_outputs(stage)
+        if program.grouping is not None and not (read := program.grouping.group.axes).isdisjoint(program.targets):
+            # The group of a pair, as from a distance, is found once for all the outputs that it does not depend on.
+            sharing = tuple(axis for axis in program.outputs if axis not in read and axis != program.grouping.axis)
+            if math.prod(shape_of(sharing)) >= _VECTOR:
+                program = replace(program, lanes=sharing)
         *others, last = program.sources
         longest = max(others, key=lambda axis: axis.size, default=last)
         # Each row is planned and begun on its own. The order changes no bit, so very short rows give way to long ones.
@@ -40,13 +46,13 @@ class Stream(Pairwise):
             return replace(program, sources=(*(axis for axis in program.sources if axis != longest), longest))
         return program
 
-    def _groups(self, sizes: Sizes) -> int:
+    def group_count(self, sizes: Sizes) -> int:
         return 1 if self.grouping is None else sizes[self.grouping.axis]
 
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
         extents = {axis: max(1, sizes[axis]) if axis == self.whole_in_a_tile else 1 for axis in self.outputs}
         lanes = FEWEST_LANES if self.targets else _VECTOR if self.along_sources else MOST_LANES
-        fitting = _TILE_STATE_BYTES // (8 * max(self._groups(sizes), 1) * self.words)
+        fitting = _TILE_STATE_BYTES // (8 * max(self.group_count(sizes), 1) * self.words)
         row = REACH_TILE_ROW if self.targets and self.mask != TRUE else None
         return extents | box_extents(self.lanes, sizes, min(lanes, max(_VECTOR, fitting // _VECTOR * _VECTOR)), row)
 
@@ -73,7 +79,7 @@ class Stream(Pairwise):
         return super().least_volumes() or [(self.lanes, _VECTOR)] * (self.grouping is not None)
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        states = self.padded_lanes(extents) * self._groups(sizes) + REGISTER_ROWS * PADDING
+        states = self.padded_lanes(extents) * self.group_count(sizes) + REGISTER_ROWS * PADDING
         fused = sum(isinstance(node, Pipeline) for node in walk(*self.folding_exprs()))
         terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
         held = terms + fused * REGISTER_ROWS * self.padded_lanes(extents)

@@ -1,0 +1,59 @@
+"""The strategy for groups that differ within a vector of pairs, as those of a histogram do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...arrays import Array
+from ...ir import Axis, Variable
+from ...ramp import Ramp
+from ...stages import Stage
+from ...tuning import MOST_LANES
+from ..program import Leaf, Names, Sizes, volume
+from .stream import Stream
+
+_FEWEST = 8  # sources in a row, or outputs, that fill a vector
+
+
+@dataclass(frozen=True)
+class Scatter(Stream):
+    @classmethod
+    def of(cls, stage: Stage) -> Self | None:
+        if stage.grouping is None or (program := super().of(stage)) is None:
+            return None
+        group, sizes = stage.grouping.group, {axis: axis.size for axis in (*program.lanes, *program.sources)}
+        # With few outputs to share it, a group that takes work to find is worth finding in vectors.
+        is_costly = not isinstance(group, Variable) and volume(program.lanes, sizes) < _FEWEST
+        if group.axes.isdisjoint(program.lanes) and not is_costly:
+            return None
+        return replace(program, along_sources=program._has_better_rows(sizes))
+
+    def _has_better_rows(self, sizes: Sizes) -> bool:
+        """Whether vectors should run along the sources, whatever the strides."""
+        lanes, row = volume(self.lanes, sizes), sizes[self.sources[-1]]
+        return lanes < min(_FEWEST, row + 1) or not self.lanes or (bool(self.targets) and row >= _FEWEST)
+
+    def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
+        if self.along_sources or sizes[self.sources[-1]] < _FEWEST:
+            return self
+        is_better = self._has_better_rows(sizes) or self.sources_lie_closest(self.lanes, arrays, sizes)
+        return replace(self, along_sources=True) if is_better else self
+
+    def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
+        extents = super().tile_extents(sizes)
+        # Along the sources, outputs share no work. One to a tile has the narrowest reach and the fewest states.
+        return extents | dict.fromkeys(self.lanes, 1) if self.along_sources else extents
+
+    def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:
+        return [] if self.along_sources else super().least_volumes()
+
+    def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
+        states = (volume(self.lanes, extents) + 1) * (self.group_count(sizes) + 1) * self.words
+        held = 1 + sum(2 + len(tally.operands) for tally in self.tallies)
+        tables = len(self.lanes) + 2 * len(self.inputs)
+        return 8 * (states + MOST_LANES * (held + tables))
+
+    def description(self, names: Names, leaf: Leaf | None) -> str:
+        return f"stream over {names(self.sources)}; scattered into groups pair by pair"
