@@ -14,8 +14,10 @@ from .arrays import Array, DType
 from .ir import F32, FALSE, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
 from .ramp import stays_near
 
-MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by"]
-Reading = Literal["value", "wrapped", "seen", "nonzero", "log", "ratio", "variance", "word"]
+MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by", "sorted"]
+Reading = Literal[
+    "value", "wrapped", "seen", "nonzero", "log", "ratio", "variance", "word", "at_rank", "after_rank", "at_share"
+]
 Variance = tuple[int, ...]  # the numbers of the tallies Σw, Σwx and Σwx²; for a covariance, Σw, Σwx, Σwy and Σwxy
 
 
@@ -44,6 +46,8 @@ class Total(Expr):
     | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
     | variance | From the tallies Σw, Σwx and Σwx², or a covariance from Σw, Σwx, Σwy and Σwxy. An argument is `ddof`. |
     | word | One word of a window's state, by its number, for a later stage to merge |
+    | at_rank, after_rank | Of sorted values: the one at the argument's place, counted from 0, and the next |
+    | at_share | Of sorted values: the first up to which the weights make up that share of their total |
     """
 
     detail: tuple[Reading, tuple[int, ...]]
@@ -150,6 +154,11 @@ class Stage:
     spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read from this one's states
     order: Order | None = None
     scattered_targets: bool = False  # Their order, and so their tiles, then depend on the chunks.
+
+    @property
+    def holds_values(self) -> bool:
+        """Whether it needs all of an output's values at once, so that there is no state to share or merge."""
+        return any(tally.kind == "sorted" for tally in self.tallies)
 
     @property
     def variances(self) -> tuple[Variance, ...]:

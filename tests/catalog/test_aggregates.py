@@ -51,6 +51,8 @@ TABLE = {
     "corr": (xf.corr("x", "w"), lambda x, w: np.corrcoef(x, w)[0, 1]),
     "slope": (xf.slope("x", "w", weights="w"), lambda x, w: np.polyfit(w, x, 1, w=np.sqrt(w))[0]),
     "intercept": (xf.intercept("x", "w"), lambda x, w: np.polyfit(w, x, 1)[1]),
+    "median": (xf.median("x"), lambda x, w: np.median(x)),
+    "quantile": (xf.quantile([0.1, 0.8], "x"), lambda x, w: np.quantile(x, [0.1, 0.8])),
     "min": (xf.min("x"), lambda x, w: x.min()),
     "max": (xf.max("x"), lambda x, w: x.max()),
     "min_by": (xf.min_by("w", "x"), lambda x, w: w[x.argmin()]),

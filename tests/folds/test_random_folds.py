@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import S, T, assert_same_bits, check, chunkings, random, shaped_kernels, short_leaves
 
 import xeinfold as xf
-from xeinfold.catalog.aggregates import AGGREGATES, Takes
+from xeinfold.catalog.aggregates import AGGREGATES, METHODS, Takes
 
 PAIRS, LOOKED_UP = xf.pairwise("pairs", t="u"), xf.take("table", lag=xf.steps("t").clip(-3, 4) + 3)
 # Operands that round alike in both engines, so that ties and comparisons agree.
@@ -36,6 +36,7 @@ WEIGHTS = [
     abs(PAIRS),
     np.square(LOOKED_UP),
 ]
+WHOLE_WEIGHTS = [abs(S("n")), np.floor(abs(S("y")) * 3), np.ceil(abs(PAIRS))]
 SCORES = [
     S("y"),
     (T("f") * S("f")).sum("d"),
@@ -75,8 +76,17 @@ def arguments(x):
         ("weights", "log_weights"): weighing.map(lambda drawn: {"x": x, **drawn}),
         ("y", "weights", "log_weights"): weighing.map(lambda drawn: {"x": x, "y": "y", **drawn}),
         ("x", "weights", "log_weights"): weighing.map(lambda drawn: {"y": x, "x": "y", **drawn}),
+        "quantile": (
+            st.fixed_dictionaries({"method": st.sampled_from(list(METHODS))})
+            # Whole weights, since a sum that rounds another way could pick another value.
+            | st.fixed_dictionaries({"method": st.just("inverted_cdf"), "weights": st.sampled_from(WHOLE_WEIGHTS)})
+        ).flatmap(lambda drawn: st.sampled_from([0.9, [0, 0.3]]).map(lambda q: {"q": q, "x": x, **drawn})),
         ("key",): st.fixed_dictionaries({"value": st.just("y"), "key": st.just(x), "k": st.sampled_from([None, 3])}),
     }
+
+
+def signature(declared):
+    return declared.name if "q" in declared.option_names else declared.operand_names
 
 
 @st.composite
@@ -85,11 +95,11 @@ def aggregates(draw):
     # The mean takes the most paths through the engine, so it is drawn the most.
     declared = AGGREGATES[draw(st.sampled_from([*AGGREGATES, "mean", "mean", "mean"]))]
     x = x > 1 if declared.takes is Takes.BOOLEANS else x
-    return getattr(xf, declared.name)(**draw(arguments(x)[declared.operand_names]))
+    return getattr(xf, declared.name)(**draw(arguments(x)[signature(declared)]))
 
 
 def test_every_aggregate_can_be_drawn():
-    assert {declared.operand_names for declared in AGGREGATES.values()} <= arguments(S("x")).keys()
+    assert set(map(signature, AGGREGATES.values())) <= arguments(S("x")).keys()
 
 
 @st.composite

@@ -118,6 +118,9 @@ def bind(
         node = node_of(operand)
         bare = value_reads[0].array if isinstance(node, VariableNode) else None
         coords = layout.coordinates(request, reads, dims, groups.labels if groups else {})
+        leading = None if bound.leading_labels is None else fold.result_axes[-1].name
+        if leading is not None:
+            coords = coords.assign({leading: bound.leading_labels})
         attrs, encoding = (
             ({}, {})
             if bare is None or not isinstance(node, VariableNode)
@@ -128,7 +131,9 @@ def bind(
             fold,
             _formula(request, spec, operand),
             layout.chunks_of(request, reads, fold),
-            Labelling(dims, dict(coords.variables), dict(coords.xindexes), name, attrs, encoding, bound.restore),
+            Labelling(
+                dims, dict(coords.variables), dict(coords.xindexes), name, attrs, encoding, bound.restore, leading
+            ),
             hazards.check(scope, request, fold),
         )
         if not targets and not is_lone and _has_scalar_target(request, reads):

@@ -24,12 +24,15 @@ class Labelling:
     attrs: Attrs
     encoding: Attrs
     restore: Restore | None
+    leading: Hashable = None  # a dimension to put first
 
     def on(self, array: AnyArray) -> xr.DataArray:
         if self.restore is not None:
             array = self.restore(array)
         values = array.reshape(tuple(self.dims.values()))
         variable = xr.Variable(tuple(self.dims), values, self.attrs or None, self.encoding or None)
+        if self.leading is not None:
+            variable = variable.transpose(self.leading, ...)
         coords = {name: labels.copy(deep=False) for name, labels in self.coords.items()}
         # Without `fastpath`, xarray copies every label, which for a long series takes as long as the fold.
         return xr.DataArray(variable, coords, name=self.name, indexes=dict(self.indexes), fastpath=True)

@@ -33,6 +33,8 @@ MONOIDS = {
         # Of the operands key, position and x: x at the best k keys that are not NaN. The first position wins a tie.
         Monoid("min_by", lambda tally: 3 * tally.k),
         Monoid("max_by", lambda tally: 3 * tally.k),
+        # All values of one operand, in order, and perhaps their weights. No state of a fixed size holds them.
+        Monoid("sorted", lambda tally: 0),
     )
 }
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..catalog.aggregates import DeclaredAggregate, aggregate_named
+import numpy as np
+
+from ..arrays import Array
+from ..catalog.aggregates import METHODS, DeclaredAggregate, aggregate_named
 from .operands import Operand, OperandLike, as_operand, optional_operand, whole_number
 
 MAX_K = 4096
@@ -21,7 +24,9 @@ class AggregateSpec(NamedTuple):
 
     def text(self) -> str:
         named = [f"{name}={value!r}" for name, value in self.operands.items()]
-        named += [f"{name}={value!r}" for name, value in self.options.items() if value and name != "dim"]
+        named += [
+            f"{name}={value!r}" for name, value in self.options.items() if (value and name != "dim") or name == "q"
+        ]
         return f"{self.declared.name}({', '.join(named if self.value is None else [repr(self.value), *named])})"
 
 
@@ -213,6 +218,45 @@ def intercept(
     1.0
     """
     return _weighted("intercept", y, weights, log_weights, {"x": x})
+
+
+def _levels(q: object) -> float | tuple[float, ...]:
+    levels = np.asarray(q)
+    if levels.dtype.kind not in "fiu":
+        raise TypeError(f"q, the first argument of xf.quantile, must be a number or a sequence of them; found {q!r}")
+    if levels.ndim > 1 or not levels.size:
+        raise ValueError(f"q must be a number or a flat sequence of at least one; found the shape {levels.shape}")
+    if (outside := levels[~((levels >= 0) & (levels <= 1))]).size:
+        raise ValueError(f"q must lie in [0, 1], so that the 90th percentile is 0.9; found {outside[0]}")
+    return tuple(map(float, levels)) if levels.ndim else float(levels)
+
+
+def quantile(
+    q: float | Sequence[float] | Array,
+    x: OperandLike | None = None,
+    *,
+    method: str = "linear",
+    weights: OperandLike | None = None,
+) -> Aggregate:
+    """The exact quantile, by any method of `np.nanquantile`. A sequence `q` adds the first dimension `quantile`.
+
+    >>> xr.DataArray([4, 1, np.nan, 2], dims="t").einfold.fold(xf.quantile([0.25, 1]), over="t").values.tolist()
+    [1.5, 4.0]
+    """
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {sorted(METHODS)}; found {method!r}")
+    if weights is not None and method != "inverted_cdf":
+        raise ValueError(f"xf.quantile takes weights only with method='inverted_cdf'; found method={method!r}")
+    return Aggregate("quantile", x, {"weights": weights}, q=_levels(q), method=method)
+
+
+def median(x: OperandLike | None = None) -> Aggregate:
+    """The middle value, or the mean of the middle two.
+
+    >>> float(xr.DataArray([9, 1, 2, 4], dims="t").einfold.fold(xf.median(), over="t"))
+    3.0
+    """
+    return Aggregate("median", x, {})
 
 
 def min(x: OperandLike | None = None) -> Aggregate:

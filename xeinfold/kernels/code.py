@@ -156,6 +156,10 @@ class Value:
             self.code, builder.bitcast(builder.trunc(self.ll, ll.IntType(width)), llvm_type(BOOL, width)), BOOL, width
         )
 
+    def how_many(self) -> Value:
+        """Of a vector of conditions."""
+        return self.code.intrinsic("ctpop", self.packed())
+
     def any(self) -> Value:
         return self if self.width == 1 else self.packed().differs(0)
 
@@ -208,6 +212,12 @@ class Pointer:
             self.code.builder.store(value.ll, address, align=1)
         else:
             self._masked("store", value.dtype, live, value.ll, address, _INDEX(1), live.ll)
+
+    def store_those(self, value: Value, chosen: Value) -> None:
+        """Store the `chosen` lanes side by side."""
+        value = value.spread(chosen.width)
+        name = f"llvm.masked.compressstore.{_suffix(value.dtype, value.width)}"
+        self.code.call(name, ll.VoidType(), value.ll, self._typed(value.dtype, 1), chosen.ll)
 
     def as_number(self) -> Value:
         return Value(self.code, self.code.builder.ptrtoint(self.ll, ll.IntType(64)), I64, 1)

@@ -9,18 +9,21 @@ from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
 from ..tiling.strategies.scatter import Scatter
+from ..tiling.strategies.selection import Selection
 from ..tiling.strategies.stream import Stream
 from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
 from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
 from .scatter import ScatterKernel
+from .selection.kernel import SelectionKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
 from .taps.kernel import TapsKernel
 from .window.gliding import window_kernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
+    Selection: SelectionKernel,
     Nearest: NearestKernel,
     Running: window_kernel,
     Windowed: window_kernel,

@@ -19,6 +19,7 @@ HEADER = (
     "segments",
     "edges",  # the address of the edges of the cells along the last source axis
     "cells_in_row",
+    "most_visited",  # no tile visits more sources
     "leaves",  # the address of each cell's leaf number; null if the whole fold is one leaf
     "corner",  # the address of the block's global start along each output, for a kernel that follows no plan
     "ranges",  # the address of a `range_table` of the last source axis, likewise

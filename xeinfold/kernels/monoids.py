@@ -264,6 +264,7 @@ EMITTERS: dict[MonoidName, type[MonoidCode]] = {
     "max": BestKey,
     "min_by": Best,
     "max_by": Best,
+    "sorted": MonoidCode,  # It has no state. The selection kernel holds the values.
 }
 
 

@@ -107,7 +107,7 @@ class Block:
             edges, plan_strides = tiling.cells[program.sources[-1]], tiling.plan_strides
             tables |= {"offsets": tiling.visits.offsets, "segments": tiling.visits.segments, "edges": edges}
             tables |= {} if leaf is None else {"leaves": tiling.leaves(leaf)}
-            header["cells_in_row"] = len(edges) - 1
+            header |= {"cells_in_row": len(edges) - 1, "most_visited": tiling.most_visited}
         else:
             tables["corner"] = np.array([start for start, _ in self.box], I64)
             tables["ranges"] = frame.range_table(self.part[-1])

@@ -78,6 +78,13 @@ class Tiling:
         return repeats * int(self.visits.cells_per_tile().sum())
 
     @functools.cached_property
+    def most_visited(self) -> int:
+        """An upper bound on the sources that one tile visits."""
+        cell = min(self.program.cell_length(), self.sizes[self.program.sources[-1]])
+        sources = math.prod(self.sizes[axis] for axis in self.program.sources)
+        return min(sources, cell * int(self.visits.cells_per_tile().max(initial=0)))
+
+    @functools.cached_property
     def work(self) -> float:
         return self.program.work(self.sizes, lambda: self.tiles_visited / max(self.tiles_total, 1))
 

@@ -14,6 +14,7 @@ from .declaration import (
 from .extremes import Extreme, Max, MaxBy, Min, MinBy
 from .moments import Mean, Std, Var
 from .pairs import WIDE, DensePairs
+from .quantiles import METHODS, Median, Quantile
 from .regression import Corr, Cov, Intercept, OfTwoValues, Slope
 from .sums import AllOf, AnyOf, Count, LogSumExp, Sum, WeightedSum
 from .tallies import Tallies
@@ -21,6 +22,7 @@ from .weighted import Normalized, Weighted
 
 __all__ = [
     "AGGREGATES",
+    "METHODS",
     "WIDE",
     "AllOf",
     "AnyOf",
@@ -38,11 +40,13 @@ __all__ = [
     "Max",
     "MaxBy",
     "Mean",
+    "Median",
     "Min",
     "MinBy",
     "Normalized",
     "OfTwoValues",
     "Outcome",
+    "Quantile",
     "Restore",
     "Slope",
     "Std",

@@ -38,6 +38,7 @@ class Takes(enum.Enum):
 class BoundAggregate(NamedTuple):
     aggregate: DeclaredAggregate
     restore: Restore | None = None
+    leading_labels: Array | None = None  # With these, the aggregate's new axis becomes the result's first dimension.
 
 
 AGGREGATES: dict[str, type[DeclaredAggregate]] = {}

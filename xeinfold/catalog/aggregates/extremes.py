@@ -55,15 +55,18 @@ class _PickFields(TypedDict):
     missing: Expr | None
 
 
-def _bind_pick(arguments: Arguments, key: TypedOperand, k: int) -> tuple[_PickFields, Restore | None]:
+def bind_pick(
+    arguments: Arguments, key: TypedOperand, k: int, is_weighted: bool = False
+) -> tuple[_PickFields, Restore | None]:
     """Integers stay integers, unless a result may need a fill or a NaN that they cannot hold."""
     value, skipna = arguments.value, arguments.skipna
     has_value: Expr = TRUE
     if skipna and value.expr != key.expr:  # A missing key is never picked, so a value that is the key needs no test.
         has_value = ir.all_of([ir.negation(value.missing), ir.present(value.expr) if _may_be_nan(value.expr) else TRUE])
     key_has_gaps = key.missing != FALSE or _may_be_nan(key.expr)
-    can_be_empty = key_has_gaps or has_value != TRUE or not arguments.surely_has(k)
-    can_be_missing = key_has_gaps and not skipna
+    can_be_empty = is_weighted or key_has_gaps or has_value != TRUE or not arguments.surely_has(k)
+    keeps_gaps = key_has_gaps and not skipna
+    can_be_missing = keeps_gaps or is_weighted  # A weight may be unfit.
     dtype: DType = I64
     if value.holds == "numbers":
         fill = arguments.numeric_fill()
@@ -78,9 +81,9 @@ def _bind_pick(arguments: Arguments, key: TypedOperand, k: int) -> tuple[_PickFi
         value=x.expr,
         dtype=dtype,
         skipna=skipna,
-        where=TRUE if can_be_missing else ir.all_of([ir.negation(key.missing), has_value]),
+        where=TRUE if keeps_gaps else ir.all_of([ir.negation(key.missing), has_value]),
         fill=typed_fill,
-        spoils=key.missing if can_be_missing else FALSE,
+        spoils=key.missing if keeps_gaps else FALSE,
         missing=Constant(x.missing, dtype) if can_be_missing else None,
     )
     return fields, x.restore
@@ -127,7 +130,7 @@ class Extreme(_Pick):
 
     @classmethod
     def bind(cls, arguments: Arguments) -> BoundAggregate:
-        fields, restore = _bind_pick(arguments, arguments.value, 1)
+        fields, restore = bind_pick(arguments, arguments.value, 1)
         return BoundAggregate(cls(**fields), restore)
 
     @classmethod
@@ -182,7 +185,7 @@ class _ByKey(_Pick):
     def bind(cls, arguments: Arguments) -> BoundAggregate:
         key, k = arguments.key("key"), arguments.options["k"]
         assert k is None or isinstance(k, int | np.integer)
-        fields, restore = _bind_pick(arguments, key, int(k or 1))
+        fields, restore = bind_pick(arguments, key, int(k or 1))
         rank = None if k is None else Axis(arguments.options["dim"], "rank", int(k))
         return BoundAggregate(cls(**fields, key=key.expr, rank=rank), restore)
 

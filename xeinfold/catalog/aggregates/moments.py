@@ -117,7 +117,7 @@ class _Spread(Normalized):
 
     @classmethod
     def bind(cls, arguments: Arguments) -> BoundAggregate:
-        spread, restore = super().bind(arguments)
+        spread, restore, _ = super().bind(arguments)
         assert isinstance(spread, _Spread)
         if spread.is_unweighted:
             spread = replace(spread, ddof=parameter(arguments.options["ddof"], F64))

@@ -8,12 +8,13 @@ from .nearest import Nearest
 from .product import Product
 from .running import Running
 from .scatter import Scatter
+from .selection import Selection
 from .stream import Stream
 from .taps import Taps
 from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Running, Windowed, Nearest, Taps, Product, Scatter, Stream)
+STRATEGIES: tuple[type[Program], ...] = (Selection, Running, Windowed, Nearest, Taps, Product, Scatter, Stream)
 
 
 def choose(stage: Stage) -> Program:
