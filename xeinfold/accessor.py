@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from types import EllipsisType
 from typing import TypeVar, cast
 
 import xarray as xr
@@ -20,24 +21,26 @@ def fold(
     obj: xr.Dataset | xr.DataArray,
     aggregate: Aggregates,
     *,
-    over: Dims,
+    over: Dims | EllipsisType,
     where: OperandLike | None = None,
     onto: Onto = None,
     by: By = None,
     skipna: bool = True,
     fill_value: object = math.nan,
+    min_count: int | None = None,
 ) -> xr.Dataset | xr.DataArray:
     """Aggregate over the source dimensions `over`, once for each target, the pairs that `where` admits.
 
     One aggregate gives a DataArray and a dict of them a Dataset. On a Dataset, one with no operand takes each numeric
     variable. Target names are looked up in `onto`. `by` groups the sources. With `skipna`, a pair whose value, weight
-    or key is NaN is absent. A target with no pair gets `fill_value`, where the aggregate has no identity.
+    or key is NaN is absent. A target with no pair gets `fill_value`, where the aggregate has no identity. A result
+    is NaN where fewer than `min_count` pairs took part. `over=...` takes all dimensions of the value.
 
     >>> ds = xr.Dataset({"x": ("t", [1.0, 2.0, 6.0]), "kind": ("t", ["a", "a", "b"])})
     >>> ds.einfold.fold(xf.mean("x"), over="t", by="kind").values
     array([1.5, 6. ])
     """
-    return calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value).run()
+    return calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value, min_count).run()
 
 
 def attention(

@@ -6,18 +6,19 @@ import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import TypeAlias
 
 import xarray as xr
-from xarray.groupers import TimeResampler
+from xarray.groupers import Grouper, TimeResampler
 
-from .bind import attributes, datasets, repeats
+from .bind import attributes, datasets, least_count, repeats
 from .bind.folds import Bound, bind
 from .bind.groups import resampling_hint
-from .bind.request import Request, Smoothing
+from .bind.request import GivenKey, Grouped, Request, Smoothing
 from .bind.scope import Labelled, as_onto, look_up
 from .formula import aggregates
-from .formula.aggregates import Aggregate, spec_of
+from .formula.aggregates import Aggregate, AggregateSpec, spec_of
 from .formula.bins import Bins
 from .formula.nodes import VariableNode
 from .formula.operands import (
@@ -39,7 +40,8 @@ from .run import engine
 # A Mapping's key type is invariant, so with `Hashable` alone a type checker would refuse a dict[str, ...].
 Aggregates: TypeAlias = Aggregate | Mapping[str, Aggregate] | Mapping[Hashable, Aggregate]
 Onto: TypeAlias = xr.Dataset | xr.DataArray | Mapping[str, object] | Mapping[Hashable, object] | None
-By: TypeAlias = str | xr.DataArray | Bins | Sequence[str | xr.DataArray | Bins] | None
+_ByItem: TypeAlias = str | xr.DataArray | Bins | Mapping[str, Grouper] | Mapping[Hashable, Grouper]
+By: TypeAlias = _ByItem | Sequence[_ByItem] | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Call:
         if isinstance(aggregate, Aggregate) and self._takes_each_variable:
             spec = spec_of(aggregate)
             names = datasets.aggregated_names(request, spec)
-            return bind(request, {name: (spec, source(name)) for name in names})
+            return self._bind_each({name: (spec, source(name)) for name in names})
         itself = source(request.obj) if isinstance(request.obj, xr.DataArray) else None
         given: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
         specs = {name: spec_of(each) for name, each in given.items()}
@@ -66,7 +68,16 @@ class Call:
                 raise ValueError(
                     f"on a Dataset, each aggregate of a dict needs an operand; {name!r} is xf.{spec.text()}"
                 )
-        return bind(request, {name: (spec, itself) for name, spec in specs.items()})
+        return self._bind_each({name: (spec, itself) for name, spec in specs.items()})
+
+    def _bind_each(self, specs: Mapping[Hashable, tuple[AggregateSpec, Operand | None]]) -> dict[Hashable, Bound]:
+        request = self.request
+        if not request.over_all:
+            return bind(request, specs)
+        bounds: dict[Hashable, Bound] = {}
+        for name, given in specs.items():
+            bounds |= bind(replace(request, over=datasets.value_dims(request.obj, *given)), {name: given})
+        return bounds
 
     def _bind_for_running(self) -> dict[Hashable, Bound]:
         bounds = self._bind()
@@ -84,6 +95,8 @@ class Call:
     def run(self) -> Labelled:
         repeated = repeats.results(self.request, self.aggregate, lambda *call: Call(*call)._bind_for_running())
         results = repeated or self._results()
+        if self.request.min_count is not None:
+            results = least_count.applied(results, self.request.min_count)
         if isinstance(self.aggregate, Aggregate) and not self._takes_each_variable:
             return attributes.tidy_array(self.request, results[None])
         ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
@@ -93,7 +106,7 @@ class Call:
         """The formulas as text, and the arguments of each call that `run` would make to the engine."""
         bounds = self._bind()
         groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
-        return [bound.formula for bound in bounds.values()], groups
+        return [bound.formula for bound in bounds.values() if bound.formula], groups
 
 
 def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
@@ -134,28 +147,57 @@ def _request(
 def fold(
     obj: Labelled,
     aggregate: Aggregates,
-    over: Dims,
+    over: Dims | EllipsisType,
     where: OperandLike | None,
     onto: Onto,
     by: By,
     skipna: bool,
     fill_value: object,
+    min_count: int | None = None,
 ) -> Call:
     listed = list(aggregate.values()) if isinstance(aggregate, Mapping) else [aggregate]
     if not listed or not all(isinstance(spec, Aggregate) for spec in listed):
         raise TypeError(f"aggregate must be one such as xf.mean('x'), or a dict of them; found {aggregate!r}")
-    groups: tuple[object, ...] = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
-    request = _request(obj, over, where, onto, skipna, fill_value)
-    keys = []
-    for name in groups:
-        if not isinstance(name, str | xr.DataArray | Bins):
-            message = f"by takes a name, a named DataArray, xf.bins or a list of them; found {type(name).__name__}"
-            if isinstance(name, TimeResampler):
-                message += ". " + resampling_hint(request.over[0], str(name.freq))
-            raise TypeError(message)
-        keys.append(name)
     named = aggregate if isinstance(aggregate, Aggregate) else dict[Hashable, Aggregate](aggregate.items())
-    return Call(replace(request, by=tuple(keys)), named)
+    dims = _all_dims(obj, named) if over is ... else over
+    request = _request(obj, dims, where, onto, skipna, fill_value)
+    least = None if min_count is None else whole_number(min_count, "min_count", 0)
+    return Call(replace(request, by=_keys(by, request), min_count=least, over_all=over is ...), named)
+
+
+def _all_dims(obj: Labelled, aggregate: Aggregate | Mapping[Hashable, Aggregate]) -> tuple[Hashable, ...]:
+    """Those that `over=...` stands for in any of the results."""
+    if not isinstance(obj, Labelled):
+        return ()  # `_request` reports it.
+    specs = [spec_of(each) for each in ([aggregate] if isinstance(aggregate, Aggregate) else aggregate.values())]
+    each = (obj.dims if spec.value is None else datasets.value_dims(obj, spec, None) for spec in specs)
+    if not (dims := tuple(dict.fromkeys(dim for own in each for dim in own))):
+        raise ValueError(f"over=... found no dimension in the {type(obj).__name__}")
+    return dims
+
+
+def _keys(by: By, request: Request) -> tuple[GivenKey, ...]:
+    keys: list[GivenKey] = []
+    for given in () if by is None else by if isinstance(by, list | tuple) else (by,):
+        if isinstance(given, Mapping):
+            for name, grouper in given.items():
+                if not isinstance(grouper, Grouper):
+                    hint = ". " + resampling_hint(name, grouper) if isinstance(grouper, str) else ""
+                    raise TypeError(
+                        f"by[{name!r}] must be one of xarray's Groupers; found {type(grouper).__name__}{hint}"
+                    )
+                keys.append(Grouped(name, grouper))
+        elif isinstance(given, str | xr.DataArray | Bins):
+            keys.append(given)
+        else:
+            message = (
+                "by takes a name, a named DataArray, xf.bins, a dict of names to Groupers, or a list of them; "
+                f"found {type(given).__name__}"
+            )
+            if isinstance(given, TimeResampler):
+                message += ". " + resampling_hint(request.over[0], str(given.freq))
+            raise TypeError(message)
+    return tuple(keys)
 
 
 def _feature_count(request: Request, argument: str, operand: Operand, features: tuple[Hashable, ...]) -> int:

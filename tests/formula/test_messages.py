@@ -38,8 +38,9 @@ def test_a_frequency_in_by_gets_a_hint_that_works(by):
     x = series(random(100), "time", time=xr.date_range("2000", periods=100))
     with pytest.raises((KeyError, TypeError), match="To resample") as caught:
         x.einfold.fold(xf.mean(), over="time", by=by)
-    hint = re.search(r"write (.*\))\. ", caught.value.args[0])[1]
-    xr.testing.assert_allclose(eval(hint, {"obj": x, "xf": xf}), x.resample(time=by).mean())
+    hint = re.search(r"write by=(.*})\. ", caught.value.args[0])[1]
+    result = x.einfold.fold(xf.mean(), over="time", by=eval(hint, {"xr": xr}))
+    xr.testing.assert_allclose(result, x.resample(time=by).mean())
 
 
 def test_a_name_in_by_is_not_taken_for_a_frequency():

@@ -26,7 +26,7 @@ from ..formula.nodes import (
 )
 from ..formula.operands import Operand, node_of, nodes
 from . import attributes, sphere
-from .request import Request
+from .request import Grouped, Request
 from .scope import Labelled, look_up
 
 
@@ -129,6 +129,31 @@ def _label_dims(obj: Labelled, node: VariableNode, inner: set[Hashable]) -> list
     return dims if is_coordinate or len(dims) == 1 else []
 
 
+def value_dims(obj: Labelled, spec: AggregateSpec, default: Operand | None) -> tuple[Hashable, ...]:
+    """What `over=...` stands for: the dimensions of the values that are aggregated, but not of weights or keys."""
+    others = [operand for name, operand in spec.operands.items() if name not in ("weights", "log_weights", "key")]
+    known: dict[Node, list[Hashable]] = {}
+
+    def dims_of(node: Node) -> list[Hashable]:
+        if node not in known:
+            is_target = isinstance(node, VariableNode) and node.side == "target"
+            dims = [dim for name in ([] if is_target else _named(obj, node)) for dim in _dims_of(obj, name, node)]
+            children = node.positions.values() if isinstance(node, TakeNode) else node.children
+            dims += [dim for child in children for dim in dims_of(child)]
+            folded = (
+                node.dims if isinstance(node, InnerNode) else node.features if isinstance(node, DistanceNode) else ()
+            )
+            known[node] = [dim for dim in dict.fromkeys(dims) if dim not in folded]
+        return known[node]
+
+    values = [value for value in (default if spec.value is None else spec.value, *others) if value is not None]
+    for node in reversed(list(nodes(*values))):  # Children mostly come first, so that a long formula recurses little.
+        dims_of(node)
+    if not (dims := tuple(dict.fromkeys(dim for value in values for dim in dims_of(node_of(value))))):
+        raise ValueError(f"over=... found no dimension in the value of xf.{spec.text()}")
+    return dims
+
+
 def aggregated_names(request: Request, spec: AggregateSpec) -> list[Hashable]:
     ds = request.obj
     assert isinstance(ds, xr.Dataset)
@@ -140,7 +165,7 @@ def aggregated_names(request: Request, spec: AggregateSpec) -> list[Hashable]:
         serving |= attributes.flag_names(ds)
     operands = spec.operands.values()
     binned = [Operand(key.body) for key in request.by if isinstance(key, Bins)]
-    keys = [key for key in request.by if not isinstance(key, Bins)]
+    keys = [key.name if isinstance(key, Grouped) else key for key in request.by if not isinstance(key, Bins)]
     for name in [*(name for node in nodes(request.where, *operands, *binned) for name in _named(ds, node)), *keys]:
         if not isinstance(name, xr.DataArray):
             serving |= {name, str(name).rsplit(".", 1)[0]}
@@ -151,7 +176,7 @@ def aggregated_names(request: Request, spec: AggregateSpec) -> list[Hashable]:
         along = [dim for dim in request.over if dim in variable.dims]
         if name in serving or variable.dtype.kind not in "biufc" or not along:
             continue
-        if len(along) < len(request.over):
+        if len(along) < len(request.over) and not request.over_all:
             raise ValueError(
                 f"{name!r} has only {along} of over={list(request.over)}. "
                 "Drop it, or make it a coordinate with set_coords."

@@ -18,7 +18,7 @@ from ..formula.operands import Operand, node_of
 from ..ir import F64, I64, TRUE, Axis, Expr, Fold, parameter
 from ..optimize import rewrite
 from ..optimize.offsets import at_offsets, depends_on_offset
-from . import attributes, hazards, layout, terms
+from . import attributes, hazards, layout, least_count, terms
 from .aggregates import AggregateBinder, Setting
 from .binder import Binder
 from .groups import Groups, bind_groups
@@ -104,7 +104,7 @@ def bind(
         sources = scope.source_axes()
         if value_reads:
             _check_folds_something(sources, reads, spec, operand)
-        outputs = layout.output_axes(request, value_reads, other_reads, grouping.axis if grouping else None)
+        outputs = layout.output_axes(request, value_reads, other_reads, groups)
         aggregate = bound.aggregate if request.smoothing is None else _smoothed(bound.aggregate, request, outputs)
         on_sources = {axis for read in reads if read.side == "source" for axis in read.axes}
         on_sources |= {axis for read in binder.widths for axis in read.axes if axis.role == "shared"} - {
@@ -113,7 +113,9 @@ def bind(
         targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group") or _queries(
             reads
         )
-        fold = rewrite.normalized(Fold(aggregate, sources, outputs, targets, mask, grouping))
+        fold = rewrite.normalized(
+            Fold(aggregate, (*(groups.layers if groups else ()), *sources), outputs, targets, mask, grouping)
+        )
         dims = layout.result_dims(fold.result_axes, groups)
         node = node_of(operand)
         bare = value_reads[0].array if isinstance(node, VariableNode) else None
@@ -130,15 +132,21 @@ def bind(
         results[key] = Bound(
             fold,
             _formula(request, spec, operand),
-            layout.chunks_of(request, reads, fold),
+            layout.chunks_of(request, reads, fold, groups),
             Labelling(
                 dims, dict(coords.variables), dict(coords.xindexes), name, attrs, encoding, bound.restore, leading
             ),
             hazards.check(scope, request, fold),
         )
+        if request.min_count is not None:
+            counting = AggregateBinder(binder, least_count.COUNT, operand, Setting(request.fill_value, has_pairs))
+            counted = least_count.pairs_of(fold, counting.presence())
+            labelling = Labelling(layout.result_dims(outputs, groups), {}, {}, None, {}, {}, None)
+            results[least_count.CountOf(key)] = Bound(counted, "", results[key].chunks, labelling, [])
         if not targets and not is_lone and _has_scalar_target(request, reads):
             # Along an axis it runs as it does among other targets, and so has their bits. `labelled` drops the axis.
-            results[key] = replace(results[key], fold=bind(request, {key: (spec, default)}, True)[key].fold)
+            for name, lone in bind(request, {key: (spec, default)}, True).items():
+                results[name] = replace(results[name], fold=lone.fold)
     if request.onto is not None and not scope.onto_was_read:
         raise ValueError(
             "nothing reads onto: mention a target by name, with xf.target or a pair helper, or leave it out"
@@ -180,4 +188,6 @@ def _formula(request: Request, spec: AggregateSpec, operand: Operand) -> str:
         parts.append(f"where={request.where!r}")
     if request.by:
         parts.append(f"by={[getattr(name, 'name', name) for name in request.by]}")
+    if request.min_count is not None:
+        parts.append(f"min_count={request.min_count}")
     return f"fold({', '.join(parts)})"

@@ -13,10 +13,12 @@ import xarray as xr
 
 from .. import ir, reference
 from ..formula.bins import Bins
-from ..ir import I64, Axis, Constant, Expr, Grouping, Variable, call
+from ..ir import I64, Axis, Chunks, Constant, Expr, Grouping, Variable, call
 from . import attributes, bins
 from .binder import Binder
-from .keys import Key
+from .groupers import bind_grouper
+from .keys import Key, check_count, loaded
+from .request import GivenKey, Grouped
 from .scope import Read, Scope
 from .times import wall_clock
 
@@ -28,14 +30,42 @@ class Groups:
     grouping: Grouping
     labels: dict[Hashable, xr.Variable]
     reads: list[Read]
-    mask: Expr
-    may_be_empty: bool
+    keys: Sequence[Key]
+    follows_xarray: bool  # in where the groups' dimensions go
+
+    @property
+    def mask(self) -> Expr:
+        return ir.all_of(key.mask for key in self.keys)
+
+    @property
+    def layers(self) -> tuple[Axis, ...]:
+        return tuple(axis for key in self.keys for axis in key.layers)
+
+    @property
+    def may_be_empty(self) -> bool:
+        return len(self.keys) > 1 or self.keys[0].may_be_empty
+
+    def chunks(self, of_sources: Chunks) -> tuple[int, ...] | None:
+        """Chunks of the groups that follow those of the sources, if the first key grows from chunk to chunk."""
+        code, count = self.keys[0].code, self.keys[0].labels.size
+        if not (isinstance(code, Variable) and code.label and len(code.dims) == 1 and self.grouping.axis.size):
+            return None
+        (axis,), values = code.dims, code.values
+        if axis.role != "source" or len(of_sources.get(axis, ())) < 2:
+            return None
+        starts = np.cumsum([0, *filter(None, of_sources[axis])])[:-1]
+        least = np.minimum.reduceat(np.where(values < 0, count, values), starts)
+        most = np.maximum.reduceat(values, starts)
+        least, most = least[most >= 0], most[most >= 0]
+        if not ((least[1:] >= most[:-1]).all() or (most[1:] <= least[:-1]).all()):
+            return None
+        edges = np.unique([0, *np.sort(least)[1:], count])
+        return tuple((np.diff(edges) * (self.grouping.axis.size // count)).tolist())
 
 
 def resampling_hint(dim: Hashable, frequency: str) -> str:
     return (
-        f"To resample, write obj.resample({{{dim!r}: {frequency!r}}})"
-        f".map(lambda part: part.einfold.fold(xf.mean(), over={dim!r})). "
+        f"To resample, write by={{{dim!r}: xr.groupers.TimeResampler({frequency!r})}}. "
         f"To pool all years, group by a field, as in by='{dim}.season'."
     )
 
@@ -48,27 +78,31 @@ def _read(scope: Scope, name: str | xr.DataArray) -> Read:
                     f"{name!r} is not in {scope.home_title('source')}, and by takes no frequency. "
                     + resampling_hint(dim, name)
                 )
-    return scope.read(name, "source")
+    return loaded(scope, name)
 
 
 def _distinct(scope: Scope, given: str | xr.DataArray) -> Key:
     """A group for each distinct value."""
     read = _read(scope, given)
     name, values = read.array.name, read.array.to_numpy()
-    if not read.axes or any(axis.role != "source" for axis in read.axes):
-        raise ValueError(
-            f"by must lie along dimensions of over={list(scope.over)}; {read.title} has {list(read.array.dims)}"
-        )
     native = object if values.dtype.kind == "T" else values.dtype.newbyteorder("=")
     flat = values.ravel().astype(native, copy=False)
     is_ranked = isinstance(read.array.dtype, pd.CategoricalDtype) and read.array.dtype.ordered
     places, found = pd.factorize(pd.Categorical(flat, dtype=read.array.dtype) if is_ranked else flat, sort=True)
     distinct = np.asarray(found, values.dtype)
     code = Variable(places.reshape(values.shape).astype(I64, copy=False), read.axes, I64, label=True)
-    return Key(name, xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct)), code)
+    is_apart = any(axis.role != "source" for axis in read.axes)  # A position of those axes may lack a value.
+    return Key(
+        name,
+        xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct)),
+        code,
+        may_be_empty=is_apart,
+    )
 
 
-def _key(binder: Binder, given: str | xr.DataArray | Bins) -> Key:
+def _key(binder: Binder, given: GivenKey) -> Key:
+    if isinstance(given, Grouped):
+        return bind_grouper(binder.scope, given)
     return bins.key(binder, given) if isinstance(given, Bins) else _distinct(binder.scope, given)
 
 
@@ -85,7 +119,7 @@ def _joint_code(keys: Sequence[Key]) -> Expr:
     return code
 
 
-def bind_groups(binder: Binder, by: tuple[str | xr.DataArray | Bins, ...]) -> Groups | None:
+def bind_groups(binder: Binder, by: tuple[GivenKey, ...]) -> Groups | None:
     if not by:
         return None
     with binder.scope.recording() as reads:
@@ -96,5 +130,6 @@ def bind_groups(binder: Binder, by: tuple[str | xr.DataArray | Bins, ...]) -> Gr
             raise ValueError(f"by needs DataArrays with names of their own; found the name {key.name!r}")
         labels[key.name] = key.labels
     axis = Axis(tuple(labels), "group", math.prod(variable.size for variable in labels.values()))
-    mask, may_be_empty = ir.all_of(key.mask for key in keys), len(keys) > 1 or keys[0].may_be_empty
-    return Groups(Grouping(axis, _joint_code(keys)), labels, reads, mask, may_be_empty)
+    check_count(axis.size, f"the keys {list(labels)} of by")
+    follows_xarray = all(isinstance(given, Grouped) for given in by)
+    return Groups(Grouping(axis, _joint_code(keys)), labels, reads, keys, follows_xarray)

@@ -14,15 +14,16 @@ from .request import Request
 from .scope import Read
 
 
-def output_axes(request: Request, value: list[Read], others: list[Read], group: Axis | None) -> tuple[Axis, ...]:
+def output_axes(request: Request, value: list[Read], others: list[Read], groups: Groups | None) -> tuple[Axis, ...]:
     mentioned = dict.fromkeys(a for read in value + others for a in read.axes if a.role in ("target", "shared"))
     twins = {axis.name: axis for axis in mentioned if axis.role == "target"}
     # Where the value reads both sides, the source side gives the order.
     leading = [read for read in value if read.side == "source"] or value
     places = dict.fromkeys(axis for read in leading for axis in read.axes if not axis.role.startswith("inner"))
     ordered: list[Axis] = []
-    gap = None
+    gap, before = None, dict[Axis, int]()
     for axis in places:
+        before[axis] = len(ordered)
         if axis.role == "source" and gap is None:
             gap = len(ordered) + (axis.name in twins)
         kept = twins.get(axis.name) if axis.role == "source" else axis
@@ -33,8 +34,13 @@ def output_axes(request: Request, value: list[Read], others: list[Read], group: 
     of_onto = [axis for axis in new if axis.name in onto]
     if isinstance(request.onto, xr.DataArray) or all(len(read.axes) < 2 for read in others if read.side == "target"):
         of_onto.sort(key=lambda axis: onto.index(axis.name))
-    new = of_onto + [axis for axis in new if axis not in of_onto] + ([] if group is None else [group])
+    new = of_onto + [axis for axis in new if axis not in of_onto]
     gap = len(ordered) if gap is None else gap
+    if groups is not None and groups.follows_xarray and not new:
+        # Groups along one dimension take its place, and any others come last.
+        along = groups.grouping.group.axes
+        gap = before.get(next(iter(along)), gap) if len(along) == 1 else len(ordered)
+    new += [] if groups is None else [groups.grouping.axis]
     return (*ordered[:gap], *new, *ordered[gap:])
 
 
@@ -63,7 +69,9 @@ def coordinates(
     return coords.assign(new) if new else coords
 
 
-def chunks_of(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tuple[int, ...]] | None:
+def chunks_of(
+    request: Request, reads: list[Read], fold: Fold, groups: Groups | None
+) -> dict[Axis, tuple[int, ...]] | None:
     """Along each axis, the chunks of the largest lazy variable that has it. A twin has its source's by default."""
     if not (lazy := sorted((read for read in reads if read.chunks is not None), key=lambda read: -read.array.size)):
         return None
@@ -74,6 +82,8 @@ def chunks_of(request: Request, reads: list[Read], fold: Fold) -> dict[Axis, tup
     chunks: dict[Axis, tuple[int, ...]] = {}
     for read in lazy:
         chunks = dict(zip(read.axes, read.chunks or (), strict=True)) | chunks
+    if groups is not None and (of_groups := groups.chunks(chunks)):
+        chunks[groups.grouping.axis] = of_groups
     if request.onto is None:
         of_targets = {axis.name: own for axis, own in chunks.items() if axis.role == "source"}
     else:

@@ -15,6 +15,7 @@ from typing import TypeVar, cast
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper
 from xarray.indexes import PandasIndex
 
 from ..arrays import Array
@@ -25,12 +26,13 @@ from ..formula.nodes import Node
 from ..formula.operands import Operand, node_of
 from ..run import recent
 from ..run.recent import Sealed
-from .request import Request, Smoothing
+from .request import Grouped, Request, Smoothing
 from .scope import Labelled
 
 Item = TypeVar("Item")
 _PLAIN = frozenset({str, bytes, int, bool, type(None)})
 _SAMPLED_LABELS = 64
+_GROUPERS = (BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper)  # Their fields say all.
 
 
 class NoOutline(Exception):
@@ -99,6 +101,10 @@ class Outline:
         elif isinstance(item, Aggregate):
             self.parts.append(Aggregate)
             self._add(tuple(spec_of(item)))
+        elif isinstance(item, Grouped) and type(item.grouper) in _GROUPERS:
+            fields = dataclasses.fields(item.grouper)  # type: ignore[arg-type]
+            self.parts.append(type(item.grouper))
+            self._add_value([item.name, *(getattr(item.grouper, field.name) for field in fields if field.init)])
         elif isinstance(item, Function | Taper):
             self.parts += type(item), item.name
         elif not isinstance(item, Labelled):

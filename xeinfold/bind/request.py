@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import xarray as xr
+from xarray.groupers import Grouper
 
 from ..formula.bins import Bins
 from ..formula.operands import Operand
@@ -21,6 +23,17 @@ class Smoothing:
 
 
 @dataclass(frozen=True)
+class Grouped:
+    """One entry of `by={name: Grouper}`."""
+
+    name: Hashable
+    grouper: Grouper
+
+
+GivenKey: TypeAlias = str | xr.DataArray | Bins | Grouped
+
+
+@dataclass(frozen=True)
 class Request:
     """A call's arguments, other than its aggregates."""
 
@@ -28,7 +41,9 @@ class Request:
     over: tuple[Hashable, ...]
     where: Operand | None = None
     onto: Labelled | None = None
-    by: tuple[str | xr.DataArray | Bins, ...] = ()
+    by: tuple[GivenKey, ...] = ()
     skipna: bool = True
     fill_value: object = math.nan
     smoothing: Smoothing | None = None
+    min_count: int | None = None
+    over_all: bool = False  # `over=...`: each aggregate takes those of `over` that its value has

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from types import EllipsisType
 
 import xarray as xr
 
@@ -31,12 +32,13 @@ def fold(
     obj: xr.Dataset | xr.DataArray,
     aggregate: Aggregates,
     *,
-    over: Dims,
+    over: Dims | EllipsisType,
     where: OperandLike | None = None,
     onto: Onto = None,
     by: By = None,
     skipna: bool = True,
     fill_value: object = math.nan,
+    min_count: int | None = None,
 ) -> Plan:
     """The plan of `xf.fold`.
 
@@ -45,7 +47,7 @@ def fold(
     strategy  stream over t
     ...
     """
-    return _plan(calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value))
+    return _plan(calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value, min_count))
 
 
 def attention(

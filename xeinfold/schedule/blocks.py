@@ -76,7 +76,7 @@ class _Blocks:
             is_one_chunk = all(len(self.chunks.get(axis, ())) <= 2 for axis in program.sources)
             states = 8 * program.words * self.volume(program.outputs)
             size = max(self.result_bytes(), 0 if is_one_chunk else min(states, self.input_bytes({})), 1)
-            self.edges[groups] = regular_edges(sizes[groups], max(1, self.block_bytes * sizes[groups] // size))
+            self.edges[groups] = split(self.edges[groups], max(1, self.block_bytes * self.volume([groups]) // size))
 
     def join_thin(self) -> None:
         """Join thin chunks, such as one map each, which would leave lanes empty or compute the same weights again."""

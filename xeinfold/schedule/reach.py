@@ -9,12 +9,12 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import I64, TRUE, Axis, Labels, Variable, call
+from ..ir import F64, I64, TRUE, Axis, Labels, Variable, call
 from ..rounding import RUN
 from ..stages import Order
 from ..tiling.passes import Recipe
 from ..tiling.ranges import Edges, Part, counting, length, longest, positions, ranges_of, regular_edges, split, whole
-from ..tiling.visits import plan_visits
+from ..tiling.visits import plan_visits, plannable_codes
 
 Place = Mapping[Axis, int]
 _CELLS_A_CHUNK = 32  # With one source axis, a task reads less than one cell more than it needs at each end.
@@ -56,9 +56,12 @@ class BlockReach:
     def __init__(self, recipe: Recipe, sizes: Mapping[Axis, int], labels: Labels, cells: Edges, blocks: Edges) -> None:
         program, mask, labels = recipe.program, recipe.mask, dict(labels)
         if program.grouping and len(blocks[program.grouping.axis]) > 2 and _has_known_groups(program.grouping, labels):
-            groups = Variable(-1, (program.grouping.axis,), I64)
-            mask = ir.all_of([mask, call("equal", program.grouping.group, groups)])
-            labels[groups] = np.arange(sizes[program.grouping.axis])
+            groups, code = Variable(-1, (program.grouping.axis,), F64), program.grouping.group
+            if isinstance(code, Variable):
+                codes, code = labels[code], Variable(-2, code.dims, F64)
+                labels[code] = plannable_codes(np.asarray(codes))
+            mask = ir.all_of([mask, call("equal", ir.cast(code, F64), groups)])
+            labels[groups] = np.arange(sizes[program.grouping.axis], dtype=F64)
         self.everything = tuple(whole(sizes[axis]) for axis in program.sources)
         self.cells, self.visits = list(cells.values()), None
         self.axes = () if 0 in sizes.values() else tuple(axis for axis in blocks if axis in mask.axes)

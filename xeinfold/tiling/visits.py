@@ -176,6 +176,11 @@ def _segments(stretches: Array, cells_in_row: int, cell_count: int) -> tuple[Arr
     return np.stack([first, first + ends - starts, fulls], axis=1), tiles
 
 
+def plannable_codes(codes: Array) -> Array:
+    """Groups' codes with NaN for none, since a negative number would stretch a cell's bounds over all lower groups."""
+    return np.where(codes < 0, np.nan, codes)
+
+
 def plan_visits(mask: Expr, data: Labels, tiles: Mapping[Axis, Array], cells: Mapping[Axis, Array]) -> Visits:
     """`tiles` has the edges of the tiles along each output axis, and `cells` those of the cells along each source."""
     axes = tuple(axis for axis in tiles if axis in mask.axes)
