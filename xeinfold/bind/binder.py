@@ -19,17 +19,19 @@ from ..formula.nodes import (
     LiteralNode,
     Node,
     OffsetNode,
+    OverlapNode,
     PairwiseNode,
     StepsNode,
     TakeNode,
     TaperNode,
+    TapsNode,
     VariableNode,
     WindowNode,
     has_both_sides,
 )
 from ..formula.operands import Operand, node_of
 from ..ir import F64, Constant, Variable
-from . import arithmetic, frames, inner, packing, relations, stored, terms, times, weights
+from . import arithmetic, frames, inner, overlaps, packing, relations, stored, terms, times, weights
 from .reader import Reader
 from .scope import Read
 from .terms import Term, UserValue
@@ -64,6 +66,10 @@ class Binder(Reader):
                 return weights.window(self, node)
             case TaperNode():
                 return weights.taper(self, node)
+            case TapsNode():
+                return weights.taps(self, node)
+            case OverlapNode():
+                return overlaps.overlap(self, node)
         raise NotImplementedError(f"there is no rule to bind a {type(node).__name__}")
 
     def _function(self, node: FunctionNode) -> Term:

@@ -90,8 +90,13 @@ def _anywhere(condition: Expr, over: tuple[Axis, ...]) -> Expr:
     return Pipeline("max", condition, over, False)
 
 
-def take(reader: Reader, node: TakeNode) -> Term:
+def picked(table: Expr, matches: Sequence[Expr], over: tuple[Axis, ...]) -> Expr:
     """A maximum over the table, of which only one entry counts. Kernels see that, and load just that entry."""
+    least = Constant(anything(table.dtype).low.item(), table.dtype)
+    return Pipeline("max", call("where", ir.all_of(matches), table, least), over, False, fused=True)
+
+
+def take(reader: Reader, node: TakeNode) -> Term:
     positions = [_position(reader.settled(position), dim) for dim, position in node.positions.items()]
     with reader.scope.inner(tuple(node.positions), may_be_in_over=True) as role:
         table = reader.settled(node.table)
@@ -107,14 +112,9 @@ def take(reader: Reader, node: TakeNode) -> Term:
             position = cast(call("where", ir.all_of(tests), position, Constant(0, dtype)), I64)
         within += tests
         matches.append(call("is_at", Variable(counting_ramp(axis.size), (axis,), I64, label=True), position))
-
-    def picked(x: Expr) -> Expr:
-        least = Constant(anything(x.dtype).low.item(), x.dtype)
-        return Pipeline("max", call("where", ir.all_of(matches), x, least), over, False, fused=True)
-
-    inside, value = ir.all_of(within), picked(table.expr)
+    inside, value = ir.all_of(within), picked(table.expr, matches, over)
     if not table.is_number:
-        gaps = FALSE if table.missing == FALSE else picked(table.missing)
+        gaps = FALSE if table.missing == FALSE else picked(table.missing, matches, over)
         return replace(table, expr=value, missing=ir.any_of([ir.negation(inside), gaps]))
     dtype = value.dtype if value.dtype.kind == "f" else F64
     filled = call("where", inside, cast(value, dtype), Constant(np.nan, dtype))

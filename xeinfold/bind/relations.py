@@ -57,15 +57,9 @@ def _check_folded(reader: Reader, node: Node, sources: list[Read]) -> None:
         raise ValueError(f"{node!r} runs along {dims}, which is not in over={list(reader.scope.over)}")
 
 
-def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
-    """The target's and the source's labels."""
+def read_sides(reader: Reader, node: AlongNode) -> tuple[Read, Read]:
+    """The variable that a pair helper relates, at the target and at the source."""
     scope, name = reader.scope, node.name
-    if isinstance(node, StepsNode):
-        source = scope.positions(node.name, "source")
-        _check_folded(reader, node, [source])
-        target = scope.positions(node.name, "target")
-        check_positions(target, source, remedy="xf.steps ignores labels: to relate labels, use xf.offset.")
-        return reader.labels(target), reader.labels(source)
     source = scope.read(name, "source")
     _check_folded(reader, node, [source])
     target = scope.read(name, "target")
@@ -75,6 +69,19 @@ def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
     if target.is_position != source.is_position:
         bare, labelled = (target, source) if target.is_position else (source, target)
         raise ValueError(f"{node!r} compares the labels of {labelled.title} with {bare.title}, which has none")
+    return target, source
+
+
+def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
+    """The target's and the source's labels."""
+    scope = reader.scope
+    if isinstance(node, StepsNode):
+        source = scope.positions(node.name, "source")
+        _check_folded(reader, node, [source])
+        target = scope.positions(node.name, "target")
+        check_positions(target, source, remedy="xf.steps ignores labels: to relate labels, use xf.offset.")
+        return reader.labels(target), reader.labels(source)
+    target, source = read_sides(reader, node)
     frames.check_comparable(scope, source, target)
     if units.of(source.array) == units.RADIAN and isinstance(node, OffsetNode) and node.period == 360:
         raise ValueError(f"{node!r} has a period in degrees, but {source.title} is in radians")

@@ -64,6 +64,18 @@ def find(obj: Labelled, argument: str, title: str) -> Hashable:
     return candidates[0]
 
 
+def angle_kind(array: xr.DataArray) -> str | None:
+    """Whether `array` is a "lat", a "lon" or neither, by CF attributes or else by its name. The pole may be rotated."""
+    unit = units.of(array)
+    if array.dtype.kind not in "iuf" or (unit is not None and unit.quantity != "angle"):
+        return None
+    stated = units.text_of(array.attrs.get("standard_name")).removeprefix("grid_")
+    for kind, points in ("lat", ("n", "s")), ("lon", ("e", "w")):
+        if stated == _CLUES[kind][0] or units.direction(array) in points:
+            return kind
+    return next((kind for kind, clues in _CLUES.items() if _is_spelled(array.name, clues[2])), None)
+
+
 def positions(scope: Scope, node: GreatCircleNode, side: str) -> list[Read]:
     """The latitude and the longitude that a great circle reads on one side."""
     reads = []
@@ -127,7 +139,7 @@ def on_the_sphere(scope: Scope, lat: Variable, lon: Variable, read: Read, lat_un
     return cleared(lat, beyond), cleared(lon, nowhere | beyond if lon.dims == lat.dims else nowhere)
 
 
-def _sine_and_cosine(degrees: Array) -> tuple[Array, Array]:
+def sine_and_cosine(degrees: Array) -> tuple[Array, Array]:
     """By series: NumPy's own sine has other bits on other CPUs."""
     with np.errstate(invalid="ignore"):
         degrees = np.fmod(degrees.astype(F64), 360)
@@ -151,8 +163,8 @@ def half_unit_vector(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> 
     def table(values: Array, like: Variable) -> Variable:
         return Variable(np.asarray(values), like.dims, F64, label=True)
 
-    sin_lat, cos_lat = _sine_and_cosine(lat.values.astype(F64) * lat_unit)
-    sin_lon, cos_lon = _sine_and_cosine(lon.values.astype(F64) * lon_unit)
+    sin_lat, cos_lat = sine_and_cosine(lat.values.astype(F64) * lat_unit)
+    sin_lon, cos_lon = sine_and_cosine(lon.values.astype(F64) * lon_unit)
     z = table(sin_lat / 2, lat)
     if lat.dims == lon.dims:
         return [table(cos_lat / 2 * cos_lon, lat), table(cos_lat / 2 * sin_lon, lat), z]

@@ -1,14 +1,16 @@
-"""Windows and tapers: masks and weights made from a separation and a width."""
+"""Windows, tapers and taps: masks and weights made from a separation."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from .. import ir, reference
-from ..formula.nodes import Node, TaperNode, WindowNode
-from ..ir import F64, Constant, Expr, call, cast, parameter
+from ..catalog.bounds import wrapped
+from ..formula.nodes import Node, TaperNode, TapsNode, WindowNode
+from ..ir import F64, I64, Axis, Constant, Expr, Variable, call, cast, parameter
+from ..ramp import counting_ramp
 from ..rounding import EDGE_FORGIVEN
-from . import arithmetic, terms, times
+from . import arithmetic, inner, terms, times
 from .reader import Reader
 from .relations import Separation, nearer_than, separation
 from .terms import Term, UserValue
@@ -109,3 +111,21 @@ def taper(reader: Reader, node: TaperNode) -> Term:
     edge = call("multiply", scale, parameter(reach * (1 + sign * EDGE_FORGIVEN), F64))
     inside = nearer_than(d, call("maximum", call("add", edge, parameter(sign * d.slack, F64)), Constant(0, F64)))
     return Term(call("gate", call("reach", ir.all_of([inside, ir.negation(d.term.missing)])), weight), weak=True)
+
+
+def taps(reader: Reader, node: TapsNode) -> Term:
+    with reader.planning():
+        d = separation(reader, node.steps, even=True).term.expr
+    weights, radius = node.weights, len(node.weights) // 2
+    if node.steps.periodic and 0 < (length := reader.scope.positions(node.steps.name, "source").array.size) <= 2 * radius:
+        # Taps that go round more than once meet at one source, which gets their sum.
+        steps = wrapped(radius - np.arange(len(weights)), np.asarray(length))
+        radius = length // 2
+        weights = np.bincount(radius - steps, weights, 2 * radius + 1)
+    with reader.scope.inner(()) as role:
+        axis = Axis("taps", role, len(weights))
+    centre = parameter(radius, I64)
+    is_at = call("is_at", Variable(counting_ramp(axis.size), (axis,), I64, label=True), call("subtract", centre, d))
+    weight = inner.picked(Variable(weights, (axis,), F64, label=True), [is_at], (axis,))
+    inside = call("less_equal", cast(call("absolute", d), F64), parameter(radius, F64))
+    return Term(call("gate", call("reach", inside), weight), weak=True)

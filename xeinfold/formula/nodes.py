@@ -230,8 +230,30 @@ class TaperNode(Node):
         return _call_text(self.taper.name, self.separation, self.width, truncate=self.truncate)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class TapsNode(Node):
+    steps: StepsNode
+    weights: Array  # an odd number of them, from the earliest source to the latest
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.steps,)
+
+    def __repr__(self) -> str:
+        periodic = ", periodic=True" if self.steps.periodic else ""
+        return f"taps({self.steps.name!r}, {reprlib.repr(self.weights.tolist())}{periodic})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OverlapNode(Node):
+    name: Name
+
+    def __repr__(self) -> str:
+        return _call_text("overlap", self.name)
+
+
 # The pair helpers that read one variable on both sides.
-AlongNode: TypeAlias = OffsetNode | StepsNode | CausalNode
+AlongNode: TypeAlias = OffsetNode | StepsNode | CausalNode | OverlapNode
 
 
 def has_both_sides(node: Node) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
+import reprlib
 from collections.abc import Hashable
 
+import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..catalog import tapers
 from .nodes import (
@@ -16,9 +19,11 @@ from .nodes import (
     LiteralNode,
     Node,
     OffsetNode,
+    OverlapNode,
     PairwiseNode,
     StepsNode,
     TaperNode,
+    TapsNode,
     WindowNode,
 )
 from .operands import Dims, Operand, as_literal, dim_names, flag, is_name, node_of, target, variable_name
@@ -196,3 +201,39 @@ def gaspari_cohn(d: Operand | Hashable, c: object) -> Operand:
     gaspari_cohn(offset('x'), 2)
     """
     return _taper("gaspari_cohn", d, c)
+
+
+def taps(dim: Hashable, weights: ArrayLike, periodic: bool = False) -> Operand:
+    """An odd number of `weights`, centred on the target, for positions along `dim`. The first is the earliest source's.
+
+    >>> xr.DataArray([0.0, 4.0, 0.0, 0.0], dims="t").einfold.smooth(xf.taps("t", [1, 2, 1], periodic=True)).values
+    array([1., 2., 1., 0.])
+    """
+    if not is_name(dim):
+        raise TypeError(f"xf.taps takes a dimension's name; found {type(dim).__name__}")
+    given = np.ma.asarray(weights)
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"xf.taps takes real numbers as weights; found {reprlib.repr(weights)}")
+    if given.ndim != 1:
+        raise ValueError(f"xf.taps takes weights with one dimension; found the shape {given.shape}")
+    if given.size % 2 == 0:
+        raise ValueError(
+            f"xf.taps needs an odd number of weights, so that one is at the centre; found an even number, "
+            f"{given.size}. Add a 0 at one end."
+        )
+    table = given.astype(np.float64).filled(np.nan)  # A copy, so that the caller may change theirs.
+    if not np.isfinite(table).all():
+        raise ValueError(f"xf.taps takes finite weights; found {table[~np.isfinite(table)][0]}")
+    return Operand(TapsNode(StepsNode(dim, flag(periodic, "periodic")), table))
+
+
+def overlap(name: Hashable) -> Operand:
+    """The length that the target's and the source's cells share. Cells come from CF bounds, or else from midpoints.
+
+    A latitude is measured by its sine, a longitude wraps around, and times are measured in seconds.
+
+    >>> x = xr.DataArray([1.0, 3.0, 5.0, 9.0], coords={"z": [0.5, 1.5, 2.5, 3.5]})
+    >>> x.einfold.smooth(xf.overlap("z"), onto={"z": [1, 3]}).values
+    array([2., 7.])
+    """
+    return Operand(OverlapNode(variable_name(name, "overlap")))

@@ -22,6 +22,15 @@ _PARTS = 64  # that an undecided range is split into
 _MOST_RANGES = 2**16
 
 
+def is_lookup(node: Pipeline) -> bool:
+    """Whether an inner fold only picks an entry from a table of labels, as `xf.taps` does."""
+    body = node.args[0]
+    if body.op != "where" or not all(variable.label for variable in ir.variables(body)):
+        return False
+    picked = ir.axes_of(test.args[0] for test in ir.conjuncts(body.args[0]) if test.op == "is_at")
+    return picked.issuperset(node.over)
+
+
 def _drift(node: Expr, known: Mapping[Expr, float | None], pair: frozenset[Axis]) -> float | None:
     """How much `node` grows when target and source both move on one position. None if that is not one exact number."""
     if node.axes.isdisjoint(pair):
@@ -30,7 +39,7 @@ def _drift(node: Expr, known: Mapping[Expr, float | None], pair: frozenset[Axis]
         longest = max(axis.size for axis in pair)
         return node.data.step if isinstance(node.data, Ramp) and _can_be_extended(node.data, longest) else None
     drifts = [drift for arg in node.args if (drift := known[arg]) is not None]
-    if len(drifts) < len(node.args) or isinstance(node, Pipeline):
+    if len(drifts) < len(node.args) or (isinstance(node, Pipeline) and (any(drifts) or not is_lookup(node))):
         return None
     if not any(drifts) or (node.op in ir.COMPARISONS | {"subtract"} and drifts[0] == drifts[1]):
         return 0

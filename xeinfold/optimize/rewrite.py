@@ -124,12 +124,17 @@ def fuse(fold: Fold) -> Fold:
 
 
 def narrow(fold: Fold) -> Fold:
-    """Where a product of exponentials or arcs ends as float32, compute them in float32."""
+    """Where a product ends as float32, compute its exponentials and arcs in float32.
+
+    Factors along different axes are also rounded one by one, so that the product can be taken apart.
+    """
 
     def narrowed(expr: Expr) -> Expr:
         costly: dict[Expr, Expr] = {}
         for node in ir.children_first(expr, stop=lambda node: node.op not in ("exp", "arc", "multiply", "negative")):
-            if node.op in ("exp", "arc") or (node.op in ("multiply", "negative") and costly.keys() & node.args):
+            is_outer = node.op == "multiply" and all(arg.axes != node.axes for arg in node.args)
+            has_costly = node.op in ("multiply", "negative") and costly.keys() & node.args
+            if node.op in ("exp", "arc") or is_outer or has_costly:
                 args = tuple(costly.get(arg) or cast(arg, F32) for arg in node.args)
                 costly[node] = Expr(node.op, args, F32, node.detail)
         return costly.get(expr) or cast(expr, F32)
@@ -138,7 +143,7 @@ def narrow(fold: Fold) -> Fold:
         is_narrowing = node.op == "cast" and node.dtype == F32 and node.args[0].dtype == F64
         return narrowed(node.args[0]) if is_narrowing else node
 
-    return ir.rewritten(fold, rule, ("exp", "arc"))
+    return ir.rewritten(fold, rule, ("exp", "arc", "multiply"))
 
 
 def widen_ramps(fold: Fold) -> Fold:

@@ -19,7 +19,7 @@ from ..stages import Stage, Stencil, Tally, Tap
 from . import intervals, rings
 from .derived import Derived
 from .lattice import Lattice, lattice_of
-from .offsets import at_offsets, depends_on_offset
+from .offsets import at_offsets, depends_on_offset, is_lookup
 from .two_steps import distributed
 
 Pairs = Mapping[Axis, Axis]  # the target of each source axis
@@ -99,7 +99,8 @@ def _pairs(stage: Stage) -> Pairs | None:
 def _adds_floats(stage: Stage) -> bool:
     if stage.grouping or stage.variances or stage.window or stage.order:
         return False
-    if not stage.targets or any(isinstance(node, Pipeline) for node in ir.walk(*ir.exprs_in(stage))):
+    inner = (node for node in ir.walk(*ir.exprs_in(stage)) if isinstance(node, Pipeline))
+    if not stage.targets or not all(map(is_lookup, inner)):
         return False
     return all(float_plus(tally) == "sum" and tally.score is None for tally in stage.tallies)
 
