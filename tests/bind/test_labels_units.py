@@ -236,3 +236,10 @@ IN_MEMORY, LAZY = (xr.DataArray(UNITS.Quantity(ones(2), "m"), dims="t", name="q"
 def test_quantities_are_refused(call, q):
     with pytest.raises(TypeError, match="dequantify"):
         call(q)
+
+
+@pytest.mark.parametrize(("unit", "size"), [("degrees", 1), ("degrees latitude", 1), ("radians", np.pi / 180)])
+def test_a_plural_is_not_south(unit, size):
+    cells = {"lat": ("cell", [30 * size, -30 * size], {"units": unit}), "lon": ("cell", [70 * size] * 2)}
+    place = xr.Dataset(coords={"lat": ("place", [30], {"units": "degrees_north"}), "lon": ("place", [70])})
+    assert xr.DataArray([1, 2], cells, "cell").einfold.smooth(NEARBY, onto=place).item() == 1

@@ -20,10 +20,11 @@ class Unit(NamedTuple):
 
 
 DEGREE, RADIAN = Unit("angle", 1), Unit("angle", 180 / math.pi)
-_DEGREES = r"(?:(?:decimal|arc|angular)[_ ]?)?(?:deg(?:ree)?s?\.?|°|º)"
+_PLURAL = r"(?:s(?!outh))?+"  # It never gives its s back, which would then be read as south.
+_DEGREES = rf"(?:(?:decimal|arc|angular)[_ ]?)?(?:deg(?:ree)?{_PLURAL}\.?|°|º)"
 _ANGLE_NAME = r"(?:[-_ (]*(?:of[_ ])?(?:lat(?:itude)?|lon(?:g|gitude)?)\)?)?"
 _POINT = r"(n|north|s|south|e|east|w|west)"
-_DIRECTED = rf"(?:{_DEGREES}|rad(?:ian)?s?){_ANGLE_NAME}[-_ (]*{_POINT}\)?{_ANGLE_NAME}"
+_DIRECTED = rf"(?:{_DEGREES}|rad(?:ian)?{_PLURAL}){_ANGLE_NAME}[-_ (]*{_POINT}\)?{_ANGLE_NAME}"
 _METRES = r"met(er|re)s?"
 _SPELLINGS = {  # The first that matches counts.
     rf"({_DEGREES}[_ ]?)?(k|kelvins?)": Unit("temperature", 1),
