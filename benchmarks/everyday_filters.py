@@ -74,14 +74,12 @@ def bench_taps():
                 1,
             )
     x, weights = one_map(), signal.firwin(21, 0.1)
+    along = functools.partial(ndimage.correlate1d, weights=weights, mode="constant")
     yield against_ndimage(
         "One map: 21 × 21 taps",
         x,
         xf.taps("lat", weights) * xf.taps("lon", weights),
-        lambda: normalized(
-            lambda y: ndimage.correlate1d(ndimage.correlate1d(y, weights, 0, mode="constant"), weights, mode="constant"),
-            x.values,
-        ),
+        lambda: normalized(lambda y: along(along(y, axis=0), axis=1), x.values),
         1,
     )
 

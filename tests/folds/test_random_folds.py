@@ -35,6 +35,7 @@ WEIGHTS = [
     abs(T("y") * S("y")),
     abs(PAIRS),
     np.square(LOOKED_UP),
+    xf.taps("t", [1, 0, 2.5, 4, 0.5]),
 ]
 WHOLE_WEIGHTS = [abs(S("n")), np.floor(abs(S("y")) * 3), np.ceil(abs(PAIRS))]
 SCORES = [

@@ -117,7 +117,8 @@ def taps(reader: Reader, node: TapsNode) -> Term:
     with reader.planning():
         d = separation(reader, node.steps, even=True).term.expr
     weights, radius = node.weights, len(node.weights) // 2
-    if node.steps.periodic and 0 < (length := reader.scope.positions(node.steps.name, "source").array.size) <= 2 * radius:
+    length = reader.scope.positions(node.steps.name, "source").array.size
+    if node.steps.periodic and 0 < length < len(weights):
         # Taps that go round more than once meet at one source, which gets their sum.
         steps = wrapped(radius - np.arange(len(weights)), np.asarray(length))
         radius = length // 2

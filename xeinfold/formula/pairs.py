@@ -211,7 +211,7 @@ def taps(dim: Hashable, weights: ArrayLike, periodic: bool = False) -> Operand:
     """
     if not is_name(dim):
         raise TypeError(f"xf.taps takes a dimension's name; found {type(dim).__name__}")
-    given = np.ma.asarray(weights)
+    given = np.asarray(weights)
     if given.dtype.kind not in "biuf":
         raise TypeError(f"xf.taps takes real numbers as weights; found {reprlib.repr(weights)}")
     if given.ndim != 1:
@@ -221,7 +221,7 @@ def taps(dim: Hashable, weights: ArrayLike, periodic: bool = False) -> Operand:
             f"xf.taps needs an odd number of weights, so that one is at the centre; found an even number, "
             f"{given.size}. Add a 0 at one end."
         )
-    table = given.astype(np.float64).filled(np.nan)  # A copy, so that the caller may change theirs.
+    table = np.where(np.ma.getmask(weights), np.nan, given.astype(np.float64))  # It is a copy.
     if not np.isfinite(table).all():
         raise ValueError(f"xf.taps takes finite weights; found {table[~np.isfinite(table)][0]}")
     return Operand(TapsNode(StepsNode(dim, flag(periodic, "periodic")), table))
