@@ -66,7 +66,7 @@ def bench_taps():
         x = x.fillna(0)
         for length, mode in itertools.product(lengths, ("constant", "wrap")):
             weights = signal.firwin(length, [0.1, 0.3], pass_zero=False)
-            band = xf.sum(xf.source(x) * xf.taps(dim, weights, periodic=mode == "wrap"))
+            band = xf.sum(weights=xf.taps(dim, weights, periodic=mode == "wrap"))
             yield checked(
                 f"{job}: {length} {'periodic ' * (mode == 'wrap')}taps, against ndimage",
                 functools.partial(x.einfold.fold, band, over=dim),

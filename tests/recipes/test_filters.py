@@ -19,8 +19,8 @@ def daily(calendar, gaps=0.0):
     return xr.DataArray(random(150, 9, gaps=gaps), {"time": time}, ("time", "place"))
 
 
-def filtered(x, dim, weights, periodic=False, **options):
-    return x.einfold.fold(xf.sum(S(x) * xf.taps(dim, weights, periodic)), over=dim, **options)
+def filtered(x, dim, weights, periodic=False):
+    return x.einfold.fold(xf.sum(weights=xf.taps(dim, weights, periodic)), over=dim)
 
 
 def normalized(correlate, values):
@@ -32,6 +32,7 @@ def test_a_band_pass_is_a_sum(calendar):
     x = daily(calendar)
     result = check(lambda x: filtered(x, "time", BAND_PASS), x, {"time": 11})
     assert_close(result, ndimage.correlate1d(x.values, BAND_PASS, 0, mode="constant"))
+    assert "taps over time" in str(x.einfold.explain.fold(xf.sum(weights=xf.taps("time", BAND_PASS)), over="time"))
 
 
 @pytest.mark.parametrize("calendar", CALENDARS)

@@ -4,14 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-import xarray_regrid  # noqa: F401 (It registers `.regrid`.)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import S, assert_close, assert_same_bits, by_reference, check, chunkings, random, sample, series, watched
+from xarray_regrid.methods import conservative
 
 import xeinfold as xf
 
 AREA = xf.overlap("lat") * xf.overlap("lon")
+
+
+@pytest.fixture(autouse=True)
+def _dense_oracle(monkeypatch):
+    """With the optional package `sparse`, xarray-regrid spends seconds on compiling."""
+    monkeypatch.setattr(conservative, "sparse", None)
 
 
 def globe(step, west=0):
@@ -63,7 +69,7 @@ def test_sea_surface_temperature_with_land():
 def test_the_integral_is_kept_with_cells_centred_on_the_poles(step):
     x = field(xr.Dataset(coords={"lat": np.linspace(90, -90, 19), "lon": np.arange(0, 360, 10.0)}), gaps=0)
     band = -np.diff(np.sin(np.radians(np.r_[90, 85:-90:-10, -90])))
-    total = x.einfold.fold(xf.sum(S(x) * AREA), over=["lat", "lon"], onto=globe(step, -180)).sum()
+    total = x.einfold.fold(xf.sum(weights=AREA), over=["lat", "lon"], onto=globe(step, -180)).sum()
     np.testing.assert_allclose(total, 10 * (band @ x.values).sum(), rtol=1e-12)
 
 
@@ -105,7 +111,7 @@ def test_rounded_labels_let_no_sea_into_a_cell_of_land(dtype):
 
 def test_radians_make_the_area_of_the_unit_sphere():
     ones = radians(xr.ones_like(field(globe(10))))
-    area = ones.einfold.fold(xf.sum(S(ones) * AREA), over=["lat", "lon"], onto=radians(globe(36)))
+    area = ones.einfold.fold(xf.sum(weights=AREA), over=["lat", "lon"], onto=radians(globe(36)))
     np.testing.assert_allclose(area.sum(), 4 * np.pi)
 
 
@@ -159,6 +165,12 @@ def test_bounds_are_found_however_they_are_held():
     intervals = xr.Dataset(coords={"z": pd.IntervalIndex.from_breaks([0, 1, 10])})
     for held in source, source.transpose(), joined, xr.decode_cf(source, decode_coords="all"), intervals:
         assert lengths("z", held, target).tolist() == [[1, 3], [0, 6]]
+
+
+def test_the_result_has_the_targets_bounds_even_with_the_same_labels():
+    source, target = between("z", np.array([0, 2, 4.0])), with_bounds("z", [[0.5, 1.5], [2.5, 3.5]])
+    result = source.assign(x=("z", [1.0, 2.0])).einfold.smooth(xf.overlap("z"), onto=target)
+    np.testing.assert_array_equal(result.edges, target.edges)
 
 
 def test_changed_bounds_are_read_in_each_call():

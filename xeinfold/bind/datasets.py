@@ -208,9 +208,11 @@ def _replaced_dims(ds: xr.Dataset, onto: Labelled | None, over: tuple[Hashable, 
     if onto is None:
         return set()
     theirs = onto.variables if isinstance(onto, xr.Dataset) else onto.coords.variables
+    bounds = sphere.bounds_names(onto).intersection(theirs) if sphere.bounds_names(ds) else set()
 
     def is_same(dim: Hashable) -> bool:
         labels = [name for name, variable in theirs.items() if dim in variable.dims and name in onto.coords]
+        labels += [name for name in bounds if dim in theirs[name].dims]
         return (
             dim in ds.coords
             and dim in labels

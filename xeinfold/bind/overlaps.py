@@ -91,7 +91,7 @@ def _grids(reader: Reader, source: Read, target: Read, kind: str | None) -> list
             if kind == "lat" and np.any(np.abs(labels) > _POLE + rounding):
                 raise ValueError(f"{read.title} has a latitude beyond the poles: {abs(labels).max():g} degrees")
             extents = cells.from_midpoints(labels, wraps, rounding, read)
-        if are_bounds or read is source:
+        if are_bounds or (wraps and read is source):
             extents = cells.apart(extents, wraps, rounding, read)
         grids.append(_Grid(read, extents, rounding))
     return grids
@@ -102,14 +102,17 @@ def _snapped(edges: Array, widths: Array, source: _Grid, rounding: float) -> Arr
 
     A sliver would matter: it would give a cell that is all land the value of the sea beside it.
     """
-    known = np.concatenate(source.extents)
-    if not known.size:
+    low, high = source.extents
+    if not low.size:
         return edges
-    order = np.argsort(known, kind="stable")
-    known, known_widths = known[order], np.tile(source.extents.widths, 2)[order]
-    nearest = np.searchsorted((known[:-1] + known[1:]) / 2, edges)
-    tolerance = cells.forgiven(max(rounding, source.rounding), np.minimum(widths, known_widths[nearest]))
-    return np.where(np.abs(known[nearest] - edges) <= tolerance, known[nearest], edges)
+    order = np.argsort(low, kind="stable")
+    after = np.searchsorted(low, edges, sorter=order)
+    around = order[np.clip([after - 1, after], 0, low.size - 1)]
+    known = np.concatenate([low[around], high[around]])
+    nearest = np.abs(known - edges).argmin(axis=0)[None]
+    edge, cell = np.take_along_axis(known, nearest, 0)[0], np.take_along_axis(around, nearest % 2, 0)[0]
+    tolerance = cells.forgiven(max(rounding, source.rounding), np.minimum(widths, high[cell] - low[cell]))
+    return np.where(np.abs(edge - edges) <= tolerance, edge, edges)
 
 
 def _shared(target: tuple[Expr, Expr], source: tuple[Expr, Expr]) -> Expr:
