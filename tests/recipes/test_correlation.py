@@ -174,3 +174,12 @@ def test_bad_arguments():
         xf.corr("x", None)
     with pytest.raises(ValueError, match="no ddof with weights"):
         xf.cov("x", "y", weights="w", ddof=1)
+
+
+def test_each_month_counts_only_the_pairs_with_both_values():
+    ds = kelvin("360_day", "float64")
+    r = ds.einfold.fold(xf.corr("sst", "index"), over="time", by="time.month", min_count=26)
+    centred = ds - ds.mean()
+    counts = (ds.sst + ds["index"]).groupby("time.month").count()
+    assert 0 < (counts < 26).mean() < 1
+    assert_close(r, centred.groupby("time.month").map(lambda d: xr.corr(d.sst, d["index"], "time")).where(counts >= 26))
