@@ -26,11 +26,12 @@ VALUES = [
     np.floor(S("x")).clip(-1, T("y")) * np.sign(S("y")),
     xf.take("table", lag=S("n") + 2) * S("x"),
 ]
+ENDLESS_TAPER = xf.gaussian("t", 2.0, truncate=None) * abs(S("y"))
 WEIGHTS = [
     abs(S("y")),
     S("m"),
     xf.gaussian("t", 7.0),
-    xf.gaussian("t", 2.0, truncate=None) * abs(S("y")),
+    ENDLESS_TAPER,
     xf.epanechnikov("t", 11.0) * S("m"),
     abs(T("y") * S("y")),
     abs(PAIRS),
@@ -71,12 +72,14 @@ def arguments(x):
     weights = st.fixed_dictionaries({"weights": st.sampled_from(WEIGHTS)})
     scores = st.fixed_dictionaries({"log_weights": st.sampled_from(SCORES)})
     weighing = st.just({}) | weights | scores
+    # A line divides by a variance, which is lost where one weight dwarfs the others. `docs/limits.md` says so.
+    balanced = weighing.filter(lambda drawn: drawn.get("weights") is not ENDLESS_TAPER)
     return {
         (): st.just({"x": x}),
         ("weights",): (st.just({}) | weights).map(lambda drawn: {"x": x, **drawn}),
         ("weights", "log_weights"): weighing.map(lambda drawn: {"x": x, **drawn}),
-        ("y", "weights", "log_weights"): weighing.map(lambda drawn: {"x": x, "y": "y", **drawn}),
-        ("x", "weights", "log_weights"): weighing.map(lambda drawn: {"y": x, "x": "y", **drawn}),
+        ("y", "weights", "log_weights"): balanced.map(lambda drawn: {"x": x, "y": "y", **drawn}),
+        ("x", "weights", "log_weights"): balanced.map(lambda drawn: {"y": x, "x": "y", **drawn}),
         "quantile": (
             st.fixed_dictionaries({"method": st.sampled_from(list(METHODS))})
             # Whole weights, since a sum that rounds another way could pick another value.
