@@ -2,6 +2,7 @@
 
 from .everyday_filters import *  # noqa: F403
 from .everyday_moments import *  # noqa: F403
+from .everyday_groups import *  # noqa: F403
 from .everyday_neighbours import *  # noqa: F403
 from .everyday_operands import *  # noqa: F403
 from .everyday_repeats import *  # noqa: F403
