@@ -1,8 +1,8 @@
 """The jobs that users try first, each beside the tool that they already have. Each kind has a module of its own."""
 
 from .everyday_filters import *  # noqa: F403
-from .everyday_moments import *  # noqa: F403
 from .everyday_groups import *  # noqa: F403
+from .everyday_moments import *  # noqa: F403
 from .everyday_neighbours import *  # noqa: F403
 from .everyday_operands import *  # noqa: F403
 from .everyday_repeats import *  # noqa: F403

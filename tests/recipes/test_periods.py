@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, assert_same_bits, check, chunkings, no_computing, random, sample, series, watched
+from support import S, assert_same_bits, check, chunkings, no_computing, random, sample, series, shaped_kernels, watched
 from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper
 
 import xeinfold as xf
@@ -57,7 +57,7 @@ def test_groupers_give_what_groupby_gives(by, calendar):
     x, before = cube(calendar).transpose("lat", "time", "lon"), copy.deepcopy(by)
     over = list(dict.fromkeys(name.split(".")[0] for name in by))
     result = check(lambda x: x.einfold.fold(xf.mean(), over=over, by=by), x, {"time": 47, "lat": 3})
-    assert [getattr(each, "__dict__", None) for each in by.values()] == [vars(each) for each in before.values()]
+    assert [vars(each) for each in by.values()] == [vars(each) for each in before.values()]
     assert_like(result, x.groupby(by).mean())
 
 
@@ -142,6 +142,14 @@ def test_a_key_with_other_dimensions_groups_each_position_apart(by):
     result = check(lambda ds: ds.einfold.fold(xf.max("x"), over="time", by=by), ds, {"time": 60, "lat": 2})
     expected = xr.concat([x.where(kind == n).max("time") for n in range(3)], "kind")
     np.testing.assert_array_equal(result.transpose(..., "lat", "lon"), expected)
+
+
+def test_time_last_gives_the_same_bits():
+    x = cube()
+    last = x.transpose(..., "time")
+    with shaped_kernels():
+        result = last.copy(data=np.ascontiguousarray(last)).einfold.fold(xf.mean(), over="time", by=MONTHLY)
+    assert_same_bits(result.transpose(*x.dims), x.einfold.fold(xf.mean(), over="time", by=MONTHLY))
 
 
 def test_given_labels_keep_their_order_and_a_dict_mixes_with_other_keys():

@@ -162,7 +162,9 @@ class Outline:
         self._add_value(variable.attrs)
         self._add_value(variable.encoding)
         if isinstance(data, pd.Index):
-            self.parts += variable.dtype, data.dtype, data.name, getattr(data, "freq", None), _key_of_index(data)
+            # A CFTimeIndex stores no frequency, and takes long to infer one.
+            freq = None if isinstance(data, xr.CFTimeIndex) else getattr(data, "freq", None)
+            self.parts += variable.dtype, data.dtype, data.name, freq, _key_of_index(data)
         elif type(data) is not np.ndarray:
             raise NoOutline
         elif self._is_new(data):

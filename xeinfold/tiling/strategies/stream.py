@@ -28,6 +28,8 @@ _VECTOR = 8  # states in the widest one
 class Stream(Pairwise):
     # Each vector of outputs takes a run of sources in turn. Each block sets this, from its sizes and strides.
     short_rows: bool = False
+    # Lanes gather from rows that lie far apart, and the CPU prefetches only a few rows at once.
+    few_rows: bool = False
 
     adds_exactly = True
 
@@ -51,7 +53,7 @@ class Stream(Pairwise):
 
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
         extents = {axis: max(1, sizes[axis]) if axis == self.whole_in_a_tile else 1 for axis in self.outputs}
-        lanes = FEWEST_LANES if self.targets else _VECTOR if self.along_sources else MOST_LANES
+        lanes = FEWEST_LANES if self.targets else _VECTOR if self.along_sources or self.few_rows else MOST_LANES
         fitting = _TILE_STATE_BYTES // (8 * max(self.group_count(sizes), 1) * self.words)
         row = REACH_TILE_ROW if self.targets and self.mask != TRUE else None
         return extents | box_extents(self.lanes, sizes, min(lanes, max(_VECTOR, fitting // _VECTOR * _VECTOR)), row)
@@ -60,14 +62,17 @@ class Stream(Pairwise):
         return 2**62 if self.mask == TRUE else RUN  # With no mask there is nothing to skip, so a row is one cell.
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
-        if self.targets or self.whole_in_a_tile is not None:
+        if self.targets:
             return self
         is_long = sizes[self.sources[-1]] >= _SHORTEST_ROW
+        is_large = volume((*self.lanes, *self.sources), sizes) >= WORTH_A_KERNEL
+        if self.whole_in_a_tile is not None:
+            has_far_rows = is_long and is_large and self.lanes and self.sources_lie_closest(self.lanes, arrays, sizes)
+            return replace(self, few_rows=True) if has_far_rows else self
         if volume(self.lanes, sizes) < 4:
             return replace(self, along_sources=True)
         if not self.sources_lie_closest(self.lanes, arrays, sizes):
             return self
-        is_large = volume((*self.outputs, *self.sources), sizes) >= WORTH_A_KERNEL
         if is_large and not (is_long and volume(self.sources, sizes) >= _FEWEST_SOURCES):
             return replace(self, short_rows=True)
         return replace(self, along_sources=True) if is_long else self
