@@ -5,6 +5,7 @@ from .everyday_groups import *  # noqa: F403
 from .everyday_moments import *  # noqa: F403
 from .everyday_neighbours import *  # noqa: F403
 from .everyday_operands import *  # noqa: F403
+from .everyday_quantiles import *  # noqa: F403
 from .everyday_repeats import *  # noqa: F403
 from .everyday_shapes import *  # noqa: F403
 from .everyday_spellings import *  # noqa: F403
