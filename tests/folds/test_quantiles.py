@@ -122,6 +122,22 @@ def test_a_dataset_and_a_dict_over_two_dimensions():
         assert_close(both["median"], data.a.rolling(y=3, x=5, center=True, min_periods=1).median())
 
 
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (3, 2), (130, 0), (-2, 9), (600, 600)])
+def test_a_moving_window_has_the_same_bits_in_few_series_and_in_many(before, after):
+    x = table(500, 64, dtype="float32", gaps=0.1).round(1)
+
+    def run(d):
+        return d.einfold.fold(xf.quantile(0.7), over="t", where=xf.window("t", before=before, after=after))
+
+    assert_same_bits(check(run, x[:, :2], {"t": 70}), run(x)[:, :2])
+
+
+def test_a_series_of_several_tiles():
+    x = series(random(40_000, gaps=0.1))
+    result = x.einfold.fold(xf.median(), over="t", where=xf.window("t", before=30, after=0))
+    assert_close(result, x.to_pandas().rolling(31, min_periods=1).median())
+
+
 def test_explain_names_the_strategy():
     assert "selection among all the values over t" in str(table(9, 4).einfold.explain.fold(xf.median(), over="t"))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..tiling.program import Program
+from ..tiling.strategies.moving_selection import MovingSelection
 from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
 from ..tiling.strategies.running import Running
@@ -17,12 +18,14 @@ from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
 from .scatter import ScatterKernel
 from .selection.kernel import SelectionKernel
+from .selection.moving import MovingKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
 from .taps.kernel import TapsKernel
 from .window.gliding import window_kernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
+    MovingSelection: MovingKernel,
     Selection: SelectionKernel,
     Nearest: NearestKernel,
     Running: window_kernel,

@@ -28,7 +28,7 @@ from .code import ADDRESS, I8, Code, Local, Pointer, Value
 from .expressions import Inputs, Site
 from .frame import HEADER, RANK, WORD
 from .monoids import IntegerSum, RealSum, monoid
-from .strided import Line, Stretch, Strided, TilePositions
+from .strided import Line, Places, Stretch, Strided, TilePositions
 
 _ALIGNMENT = 64
 _STEPS_UNASKED = 4096
@@ -256,7 +256,7 @@ class Kernel:
             with ExitStack() as loops:
                 rank = loops.enter_context(self.code.loop(0, result.ranks)) if result.ranks else self.code.value(0, I64)
                 place = replace(site.at({RANK: rank}), totals=totals.read)
-                assert isinstance(place.spread, Stretch | Line)
+                assert isinstance(place.spread, Stretch | Line | Places)
                 place.spread.store(array, array.at(place.index), canonical(place.value(result.expr)))
             if result.ranks:
                 totals.forget()

@@ -106,6 +106,38 @@ class Line:
                     address.moved((self.start + lane) * stride).store(spare[lane])
 
 
+@dataclass(frozen=True)
+class Places:
+    """Any positions along one axis, one for each lane."""
+
+    axis: Axis
+    positions: Value
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset({self.axis})
+
+    @property
+    def width(self) -> int:
+        return self.positions.width
+
+    def last(self, array: Strided, address: Pointer) -> Pointer:
+        return self._of_lane(array, address, self.width - 1)
+
+    def offsets(self, array: Strided) -> Value:
+        return self.positions * array.strides[self.axis]
+
+    def _of_lane(self, array: Strided, address: Pointer, lane: int) -> Pointer:
+        return address.moved(self.offsets(array).lane(lane))
+
+    def load(self, array: Strided, address: Pointer) -> Value:
+        return address.code.vector([self._of_lane(array, address, lane).load() for lane in range(self.width)])
+
+    def store(self, array: Strided, address: Pointer, value: Value) -> None:
+        for lane in range(self.width):
+            self._of_lane(array, address, lane).store(value.lane(lane))
+
+
 class TilePositions:
     """A tile's positions along some axes, in C order, as tables of indices and of each array's offsets.
 

@@ -31,11 +31,7 @@ def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
         return with_taps(stage, derived) if found is None else found[0]
 
     stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
-    if (
-        not stage.holds_values
-        and separated(stage) is stage
-        and (windowed := as_windowed(stage, chunks, derived)) is not None
-    ):
+    if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:
         return _in_stored_order(*windowed)
     stage, orders = neighbours_together(stage, chunks, derived)
     in_passes = separated(stage, sliding)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from .two_steps import components, with_sources_for_targets
 
 Orders = dict[Axis, Order | Reversal]  # that the targets were put in
 _MOST_RANKS = 16  # Merging the best k costs k², which for more outweighs a window's pairs.
+_MANY_SERIES = 64
 _MOST_DESCENTS = 1 / 32  # of the targets, above which sorting them is cheaper than starting a window afresh at each
 
 
@@ -144,6 +146,22 @@ def _as_box(stage: Stage, derived: Derived) -> Stage | None:
     )
 
 
+def _with_moving_values(stage: Stage, derived: Derived) -> Stage | None:
+    """For a stage that holds its values. Many series share the list of a window's sources, and need no more."""
+    if len(stage.sources) > 1 or len(stage.targets) > 1 or any(len(tally.operands) > 1 for tally in stage.tallies):
+        return None
+    (source,), (target,) = stage.sources, stage.targets
+    conditions = tuple(plain_conditions([stage.mask]))
+    if target in ir.axes_of(ir.exprs_in(stage.tallies)) or any(target not in c.axes for c in conditions):
+        return None
+    if math.prod(ir.shape_of(stage.outputs)) >= _MANY_SERIES * target.size:
+        return None
+    window = derived(find_window, conditions, None, source, target, derived)
+    if window is None or len(window.arms) > 1 or (offsets := window.arms[0].offsets) is None:
+        return None
+    return replace(stage, window=window) if offsets[1].values - offsets[0].values <= source.size else None
+
+
 def as_windowed(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[Stage, Orders] | None:
     """The stage with its `window`, if it has one, and the orders that its targets were put in.
 
@@ -151,6 +169,8 @@ def as_windowed(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[
     """
     if stage.grouping is not None or not stage.targets or 0 in ir.shape_of((*stage.sources, *stage.outputs)):
         return None
+    if stage.holds_values:
+        return None if (moving := _with_moving_values(stage, derived)) is None else (moving, {})
     if any(tally.k > _MOST_RANKS for tally in stage.tallies) and not _only_grows(stage, derived):
         return None
     if len(stage.sources) == len(stage.targets) == 1:

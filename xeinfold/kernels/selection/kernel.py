@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from llvmlite import ir as ll
 
 from ... import ir
-from ...ir import BOOL, F64, I64, Axis, Expr
-from ...stages import Total
+from ...ir import BOOL, F64, I64, Axis
 from ...tiling.strategies.selection import Selection
 from ...tuning import PADDING
 from ..code import Local, Pointer, Value
 from ..expressions import Site
-from ..frame import RANK
-from ..skeleton import Kernel, Run, Totals
+from ..skeleton import Run
 from ..strided import Line, Strided
-from .keys import absent, key_of, value_of
-from .narrowing import Sample, narrowed, weight_at_share
-from .sorting import exchange, in_row, sort_rows
+from .base import KeysKernel
+from .sorting import exchange, sort_rows
 
 _LISTED = 8  # sources that are tested at once
 _MOST_CHANGES = 12  # from one target's sources to the next's. More cost as much as selecting afresh.
@@ -47,51 +44,11 @@ class _SourceList:
         return {axis: table[entry] for axis, table in self.tables.items()}
 
 
-class _Readings(Totals):
-    def __init__(self, sample: Sample, counts: Sequence[Value], total: Value, is_sorted: Value | None) -> None:
-        super().__init__()
-        self._sample, self._counts, self._total, self._is_sorted = sample, counts, total, is_sorted
-        self._found: dict[Expr, tuple[Value, Value]] = {}
-
-    def read(self, node: Total, site: Site) -> Value:
-        if not node.args:
-            count = self._counts[node.tallies[0]]
-            return count.differs(0) if node.reading == "nonzero" else count.to(node.dtype)
-        if (wanted := node.args[0]) not in self._found:
-            find = self._at_share if node.reading == "at_share" else self._at_rank
-            self._found[wanted] = find(site.value(wanted))
-        return value_of(self._found[wanted][node.reading == "after_rank"], node.dtype)
-
-    def _at_share(self, share: Value) -> tuple[Value, Value]:
-        return narrowed(self._sample, self._total, weight_at_share(self._total, share))
-
-    def _at_rank(self, rank: Value) -> tuple[Value, Value]:
-        sample, code = self._sample, rank.code
-        if self._is_sorted is None:
-            return narrowed(sample, self._total, (rank + 1).to(F64))
-        found = [code.local(0, sample.keys.dtype, sample.width) for _ in range(2)]
-        with code.branch(self._is_sorted) as (then, otherwise):
-            with then:
-                for row, key in enumerate(found):
-                    key.set(in_row(sample.keys + row * sample.width, rank, sample.width))
-            with otherwise:
-                for key, value in zip(found, narrowed(sample, self._total, (rank + 1).to(F64)), strict=True):
-                    key.set(value)
-        return found[0].get(), found[1].get()
-
-
-class SelectionKernel(Kernel):
-    program: Selection
-
+class SelectionKernel(KeysKernel):
     def __init__(self, program: Selection, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name)
-        self.key_dtype, self.absent = program.key_dtype, absent(program.key_dtype)
-        self.keys_in_vector = register_bytes // self.key_dtype.itemsize
-        self.width = self.slab = 1 if program.along_sources else self.keys_in_vector
+        super().__init__(program, module, name, register_bytes)
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.shared = program.shared_conditions
         self.lane_mask = [c for c in ir.conjuncts(program.mask) if c not in self.shared]
-        self.number = program.tallies.index(program.sample)
         with self.code.at_entry():
             self.capacity = self.header["most_visited"] + 2 * PADDING
         self.keys = self.allocate(
@@ -175,17 +132,6 @@ class SelectionKernel(Kernel):
 
     # Gathering their keys
 
-    def counters(self, width: int) -> list[Local]:
-        return [self.code.local(0, I64 if width == 1 else self.key_dtype, width) for _ in self.program.tallies]
-
-    def counted(self, pair: Site, admitted: Value, counters: Sequence[Local], step: int = 1) -> tuple[Value, Value]:
-        """Add the pairs to each tally's count. Returns their keys, and which of them belong to the sample."""
-        parts = [admitted & pair.holds(c for c in t.conditions if c not in self.shared) for t in self.program.tallies]
-        for counter, part in zip(counters, parts, strict=True):
-            counter.set(part.select(counter.get() + step, counter.get()))
-        key = key_of(pair.value(self.program.sample.operands[0]), self.key_dtype)
-        return parts[self.number].select(key, self.absent).spread(admitted.width), parts[self.number]
-
     def gathered(
         self, site: Site, keys: Pointer, sources: _SourceList, start: Value, stop: Value, counters: Sequence[Local]
     ) -> Value:
@@ -205,40 +151,17 @@ class SelectionKernel(Kernel):
                 rows.set(rows.get() + 1)
         return rows.get()
 
-    def reads_no_source(self, expr: Expr) -> bool:
-        return expr.axes.issubset(self.program.outputs)
-
-    def closed(self, keys: Pointer, length: Value) -> Sample:
-        """The sample of `length` keys, with absent ones after them."""
-        width, program = self.keys_in_vector, self.program
-        for spare in range(1 if program.along_sources else 2):
-            (keys + length + spare * width).store(self.absent, width)
-        if self.weights is not None:
-            (self.weights + length).store(0, width)
-        dtype = program.sample.operands[0].dtype
-        return Sample(keys, self.weights, length.rounded_up(width), width, program.along_sources, dtype)
-
     # Selecting
 
     def is_worth_sorting(self, rows: Value) -> Value:
         return rows.bit_length() <= _SORTED_BITS * max(1, *(result.ranks for result in self.program.results))
 
-    def write_results(self, site: Site, sample: Sample, counts: Sequence[Value], is_sorted: Value | None) -> None:
-        count = counts[self.number]
-        total = count.to(F64) if sample.weights is None else sample.with_whole_weights(count)
-
-        def at_rank(variable: ir.Variable) -> Callable[[Site], Value]:
-            array = self.inputs[self.program.inputs.index(variable)]
-            return lambda place: array.at({variable.dims[0]: place.index[RANK]}).load()
-
-        ranked = [v for v in ir.variables(*ir.exprs_in(self.program.results)) if not self.reads_no_source(v)]
-        self.finish(site.storing({v: at_rank(v) for v in ranked}), _Readings(sample, counts, total, is_sorted))
-
     def select(self, site: Site, sources: _SourceList, start: Value, stop: Value) -> None:
         with self.vectors() as at, self.code.when(self.goes_on()):
             outputs, counters = site.at(spread=self.lanes.vector(at)), self.counters(self.width)
             rows = self.gathered(outputs, self.keys, sources, start, stop, counters)
-            sample, is_sorted = self.closed(self.keys, rows * self.width), None
+            sample = self.closed(self.keys, rows * self.width)
+            is_sorted: Value | bool = False
             if self.weights is None and not sample.is_pooled:
                 with self.code.when(is_sorted := self.is_worth_sorting(rows)):
                     sort_rows(self.keys, rows, self.width)
@@ -256,7 +179,7 @@ class SelectionKernel(Kernel):
             length.set(length.get() + part.how_many())
         sample = self.closed(self.keys, length.get())
         counts = [sample.pooled(counter.get().to(I64), Value.__add__) for counter in counters]
-        self.write_results(site.at(spread=self.lanes.vector(self.code.value(0, I64))), sample, counts, None)
+        self.write_results(site.at(spread=self.lanes.vector(self.code.value(0, I64))), sample, counts, False)
 
     def slide(self, site: Site, target: Axis) -> None:
         """Take the tile's targets in turn. While few sources change, each lane's keys stay sorted."""

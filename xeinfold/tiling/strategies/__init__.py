@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...stages import Stage
 from ..program import Program
+from .moving_selection import MovingSelection
 from .nearest import Nearest
 from .product import Product
 from .running import Running
@@ -14,7 +15,17 @@ from .taps import Taps
 from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
-STRATEGIES: tuple[type[Program], ...] = (Selection, Running, Windowed, Nearest, Taps, Product, Scatter, Stream)
+STRATEGIES: tuple[type[Program], ...] = (
+    MovingSelection,
+    Selection,
+    Running,
+    Windowed,
+    Nearest,
+    Taps,
+    Product,
+    Scatter,
+    Stream,
+)
 
 
 def choose(stage: Stage) -> Program:

@@ -20,7 +20,7 @@ from .pairwise import Pairwise, in_output_order
 
 _PAIR_WORK = 64
 _CELL = 16  # sources
-_VECTOR = 16  # keys in the widest one
+KEYS_IN_VECTOR = 16  # in the widest one
 _FEWEST_COLUMNS = 4  # that are worth a vector
 _LONG_ROW = 2**11  # sources of an output, from which vectors along them pay
 _TILE_TARGETS = 128  # that slide along, for one sort at the start
@@ -91,9 +91,9 @@ class Selection(Pairwise):
             return extents | box_extents(self.lanes, sizes, FEWEST_LANES, REACH_TILE_ROW)
         lanes = MOST_LANES
         if (target := self.slides_along) is not None:
-            extents[target] = max(1, min(sizes[target], _TILE_TARGETS))
-            fitting = _SLIDING_KEYS // max(1, volume(self.sources, sizes)) // _VECTOR * _VECTOR
-            lanes = min(lanes, max(fitting, 2 * _VECTOR))
+            extents[target] = max(1, min(sizes[target], _TILE_TARGETS, max(_CELL, sizes[target] // _CELL)))
+            fitting = _SLIDING_KEYS // max(1, volume(self.sources, sizes)) // KEYS_IN_VECTOR * KEYS_IN_VECTOR
+            lanes = min(lanes, max(fitting, 2 * KEYS_IN_VECTOR))
         return extents | box_extents(self.lanes, sizes, lanes)
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
@@ -105,18 +105,20 @@ class Selection(Pairwise):
             return replace(self, lanes=others) if volume(others, sizes) >= _FEWEST_COLUMNS else along
         if self.targets or self.grouping is not None or volume(self.sources, sizes) < _LONG_ROW:
             return self
-        has_rows = sizes[self.sources[-1]] >= _VECTOR
+        has_rows = sizes[self.sources[-1]] >= KEYS_IN_VECTOR
         return along if has_rows and self.sources_lie_closest(self.lanes, arrays, sizes) else self
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
         return self.work_at(_PAIR_WORK, sizes, share_visited)
 
     def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:
-        return [(self.lanes, _VECTOR)]
+        return [(self.lanes, KEYS_IN_VECTOR)]
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         """As if a tile reached all of the block's sources."""
-        lanes = 2 if self.along_sources else _VECTOR + volume(self.lanes, extents) * (self.slides_along is not None)
+        lanes = (
+            2 if self.along_sources else KEYS_IN_VECTOR + volume(self.lanes, extents) * (self.slides_along is not None)
+        )
         lists = 8 * (3 * len(self.sources) + 1)
         each = lanes * (self.key_dtype.itemsize + 8 * self.is_weighted) + lists
         groups = 0 if self.grouping is None else sizes[self.grouping.axis]
