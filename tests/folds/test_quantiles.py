@@ -138,6 +138,25 @@ def test_a_series_of_several_tiles():
     assert_close(result, x.to_pandas().rolling(31, min_periods=1).median())
 
 
+@pytest.mark.parametrize("case", ["by_column", "by_value", "by_pair"])
+def test_groups_that_differ_from_pair_to_pair(case):
+    ds = xr.Dataset({"x": table(90, 6, gaps=0.1), "key": table(90, 6, seed=1)})
+    key = {"by_column": S("key"), "by_value": S("x"), "by_pair": xf.offset("t") / 20}[case]
+    by = xf.bins(key, [-9, -1, 0, 0.5, 8, 9], name="bin")
+    result = check(lambda d: d.einfold.fold(xf.median("x"), over="t", by=by), ds, {"t": 40, "place": 4})
+    if case == "by_column":
+        assert_close(result.isel(bin=2), by_numpy(ds.x.where((ds.key > 0) & (ds.key <= 0.5)), 0.5, axis=0))
+
+
+def test_a_dict_with_several_quantiles():
+    x = table(30, 5)
+    aggregates = {"low": xf.quantile(0.1), "high": xf.quantile(0.9), "both": xf.quantile([0.1, 0.9]), "n": xf.count()}
+    result = x.einfold.fold(aggregates, over="t")
+    np.testing.assert_array_equal(result["both"], [result["low"], result["high"]])
+    with pytest.raises(ValueError, match="quantile"):
+        x.einfold.fold({"a": xf.quantile([0.1, 0.9]), "b": xf.quantile([0.2, 0.8])}, over="t")
+
+
 def test_explain_names_the_strategy():
     assert "selection among all the values over t" in str(table(9, 4).einfold.explain.fold(xf.median(), over="t"))
 

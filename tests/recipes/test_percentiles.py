@@ -82,7 +82,7 @@ def test_days_above_the_percentile_from_any_chunks(calendar):
 def test_a_moving_median(calendar):
     x = daily(calendar)
     result = x.einfold.fold(xf.median(), over="time", where=xf.window("time", "15D"))
-    assert_close(result, x.rolling(time=31, center=True, min_periods=1).median())
+    assert_close(result, x.to_pandas().rolling(31, center=True, min_periods=1).median())
 
 
 @pytest.mark.parametrize("name", ["A1B_north_america.nc", "ostia_monthly.nc"])
