@@ -111,6 +111,7 @@ class Call:
 
 def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
     sizes: dict[Hashable, int] = {}
+    labels: dict[Hashable, list[float]] = {}
     for bound in bounds.values():
         for name in bounds.keys() & {*bound.labelling.dims, *bound.labelling.coords}:
             raise ValueError(
@@ -121,6 +122,10 @@ def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
                 raise ValueError(
                     f"the results differ in the length of {dim!r}, {sizes[dim]} and {size}; give each its own dim"
                 )
+        if (dim := bound.labelling.leading) is not None:
+            own = bound.labelling.coords[dim].values.tolist()
+            if labels.setdefault(dim, own) != own:
+                raise ValueError(f"the results differ along {dim!r}, {labels[dim]} and {own}; fold them apart")
 
 
 def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
