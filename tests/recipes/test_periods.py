@@ -152,6 +152,11 @@ def test_time_last_gives_the_same_bits():
     assert_same_bits(result.transpose(*x.dims), x.einfold.fold(xf.mean(), over="time", by=MONTHLY))
 
 
+def test_a_multiindex_stays_one():
+    x, by = cube().stack(cell=["lat", "lon"]), {"cell": UniqueGrouper()}
+    assert_like(x.einfold.fold(xf.mean(), over="cell", by=by), x.groupby(by).mean())
+
+
 def test_given_labels_keep_their_order_and_a_dict_mixes_with_other_keys():
     x = cube()
     by = ["time.year", {"time.month": UniqueGrouper(labels=[3, 1, 15])}]

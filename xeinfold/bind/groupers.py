@@ -79,6 +79,6 @@ def bind_grouper(scope: Scope, given: Grouped) -> Key:
         codes = encoded.codes.transpose(*added, ...).to_numpy().astype(I64)
     axes = (*layers, *read.axes)
     code = Variable(codes.reshape([axis.size for axis in axes]), axes, I64, label=True)
-    labels = xr.IndexVariable(name, index.rename(name) if index.nlevels == 1 else index.to_flat_index())
+    labels = xr.IndexVariable(name, index.rename(name) if index.nlevels == 1 else index)
     labels.attrs = attributes.of_labels(given.name, array, labels.to_numpy())
     return Key(name, labels, code, may_be_empty=True, layers=layers)

@@ -66,7 +66,12 @@ def coordinates(
                 if name in own_indexes:
                     indexes[name] = own_indexes[name]
     coords = xr.Coordinates(found, indexes=indexes)
-    return coords.assign(new) if new else coords
+    for name, labels in new.items():
+        if isinstance(labels, xr.IndexVariable) and labels.level_names:
+            coords = coords.assign(xr.Coordinates.from_pandas_multiindex(labels.to_index(), name))
+        else:
+            coords = coords.assign({name: labels})
+    return coords
 
 
 def chunks_of(
