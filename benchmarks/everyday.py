@@ -1,5 +1,6 @@
 """The jobs that users try first, each beside the tool that they already have. Each kind has a module of its own."""
 
+from .everyday_bins import *  # noqa: F403
 from .everyday_filters import *  # noqa: F403
 from .everyday_groups import *  # noqa: F403
 from .everyday_moments import *  # noqa: F403

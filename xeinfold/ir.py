@@ -206,8 +206,9 @@ class Pipeline(Expr):
 class Bin(Expr):
     """The number of the interval between `edges` that `x` lies in, or -1. Intervals are closed on one side.
 
-    The `guide` is four numbers that shorten the search and change no result. With the guess
-    g = rint(clip((x − origin) × scale, 0, the last edge's number)), x is past g − back edges, and at most `span` more.
+    The `guide` is five numbers that shorten the search and change no result. The guess is g = (x − origin) × scale,
+    clipped to the edges' numbers. If g is further than `doubt` from a whole number, x lies in bin floor(g). In any case
+    it is past rint(g) − `back` edges, and at most `span` more.
     """
 
     detail: bool

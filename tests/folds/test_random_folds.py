@@ -66,6 +66,13 @@ MASKS = [
     (T("f") < S("f")).any("d"),
 ]
 
+BINS = [
+    xf.bins("x", [-1, -0.25, 0, 2]),
+    xf.bins("y", np.linspace(-2, 2, 5), right=False),
+    xf.bins(xf.offset("t"), [-3, 0, 1, 20]),
+    ["kind", xf.bins(T("y") - S("n"), [-2, 0.5, np.inf], name="gap")],
+]
+
 
 def arguments(x):
     """For each set of operands that an aggregate may declare, its arguments, of which `x` is the main one."""

@@ -100,10 +100,11 @@ def _guide(edges: Array) -> tuple[Expr, ...]:
         origin = places[first] - first / scale
         if not (0 < scale < np.inf and np.isfinite(origin)):
             origin, scale = 0.0, 1.0
-        errors = np.rint(np.clip((places - origin) * scale, 0, len(edges) - 1)).astype(I64) - numbers
+        guesses = np.clip((places - origin) * scale, 0, len(edges) - 1)
+    doubt, errors = np.abs(guesses - numbers).max(), np.rint(guesses).astype(I64) - numbers
     back = errors[1:].max()
     span = np.clip(back + 1 - errors[:-1].min(), 1, len(edges))
-    return parameter(origin, F64), parameter(scale, F64), parameter(back, I64), parameter(span, I64)
+    return *(parameter(x, F64) for x in (origin, scale, doubt)), parameter(back, I64), parameter(span, I64)
 
 
 def _reach(x: Expr, edges: Array) -> Expr:

@@ -16,8 +16,8 @@ from .expressions import Site
 from .stream import StreamKernel
 from .strided import Line, Strided, TilePositions
 
-_BYTES_AHEAD = 1024  # along a row
-_SOURCES_AHEAD = 4  # across the outputs
+_SOURCES_AHEAD = 512  # that are prefetched along a long row
+_ROWS_AHEAD = 4  # of sources if they are short, or of outputs
 
 
 class ScatterKernel(StreamKernel):
@@ -47,8 +47,17 @@ class ScatterKernel(StreamKernel):
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides:
-            ahead = _BYTES_AHEAD if self.program.along_sources else array.strides[self.last] * _SOURCES_AHEAD
-            address.moved(ahead).prefetch()
+            address.moved(self._bytes_ahead(array)).prefetch()
+
+    def _bytes_ahead(self, array: Strided) -> Value:
+        with self.code.at_entry():
+            step, outer = array.strides[self.last], [a for a in self.program.sources[:-1] if a in array.strides]
+            if not self.program.along_sources:
+                return step * _ROWS_AHEAD
+            if not outer:
+                return step * _SOURCES_AHEAD
+            is_short = self.sizes[self.last] < _SOURCES_AHEAD
+            return is_short.select(array.strides[outer[-1]] * _ROWS_AHEAD, step * _SOURCES_AHEAD)
 
     def fold_sources(self, site: Site) -> None:
         with self.vectors() as lane:

@@ -35,6 +35,8 @@ def obstacle(condition: Expr, program: Program, sizes: Sizes, labels: ir.Labels)
         # Columns share the test of a pair, so they do not make it worth planning an array that has both sides.
         has_both_sides = not variable.axes.isdisjoint(program.lanes) and not variable.axes.isdisjoint(program.sources)
         outputs = [axis for axis in program.outputs if not (has_both_sides and axis in program.columns)]
+        if program.grouping is not None:  # Groups divide the pairs, and add none.
+            outputs.remove(program.grouping.axis)
         pairs = volume([*outputs, *program.sources], sizes)
         if variable not in labels and volume(variable.dims, sizes) * _PAIRS_A_VALUE > pairs:
             return "it reads an array that is about as large as the pairs"
