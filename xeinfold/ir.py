@@ -218,7 +218,7 @@ class Bin(Expr):
 
     @property
     def edges(self) -> Variable:
-        """They rise, are contiguous, have the type of `x`, and lie along an axis of their own."""
+        """They never fall, are contiguous, have the type of `x`, and lie along an axis of their own."""
         return typed(Variable, self.args[1])
 
     @property
@@ -228,6 +228,10 @@ class Bin(Expr):
     @property
     def guide(self) -> tuple[Expr, ...]:
         return self.args[2:]
+
+    @property
+    def span(self) -> int:
+        return int(typed(Variable, self.args[-1]).values)
 
     def _axes(self) -> frozenset[Axis]:
         return self.args[0].axes

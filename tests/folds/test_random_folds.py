@@ -143,7 +143,7 @@ def datasets(draw, dtype):
     st.sampled_from(MASKS),
     st.sampled_from(["float32", "float64"]),
     st.booleans(),
-    st.sampled_from([None, None, None, "kind"]),
+    st.sampled_from([None, None, None, "kind"]) | st.sampled_from([None] * 4 + BINS),
     st.data(),
 )
 def test_tiled_equals_reference(aggregate, mask, dtype, skipna, by, data):

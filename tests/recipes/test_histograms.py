@@ -1,5 +1,7 @@
 """`xf.bins`, against pandas, NumPy, SciPy and xarray."""
 
+from unittest import mock
+
 import cftime
 import numpy as np
 import pandas as pd
@@ -25,6 +27,7 @@ from support import (
 )
 
 import xeinfold as xf
+from xeinfold.tiling import passes, visits
 
 EDGES = np.array([-2, -0.7, -0.1, 0, 0.3, 1.5])
 
@@ -152,6 +155,22 @@ def test_a_lazy_key_is_read_at_compute():
     assert lazy.chunks is not None
     assert_same_bits(lazy.compute(), expected)
     assert_same_bits(as_coordinate.compute().rename(k_bins="k"), expected)
+
+
+def test_a_median_by_bins_in_each_cell():
+    ds = xr.Dataset({"x": cube(1, 0), "y": cube(2, 0, "float64")})
+    result = check(lambda ds: ds.einfold.fold(xf.median("y"), over="time", by=xf.bins("x", EDGES)), ds, {"time": 15})
+    cell = ds.isel(level=3, lon=11)
+    assert_close(result.isel(level=3, lon=11), binned_statistic(cell.x, cell.y, "median", EDGES)[0])
+
+
+def test_counting_by_groups_does_not_bound_the_data_first():
+    x = cube().rename("x")
+    plan = x.einfold.explain.fold(xf.count(), over=x.dims, by=xf.bins("x", np.arange(100)))
+    refused = mock.patch.object(visits, "_Descent", side_effect=AssertionError)
+    with refused, mock.patch.object(passes, "_WORTH_PLANNING", 0):
+        assert histogram(x, np.arange(100)).sum() == (x > 0).sum()
+    assert "pair by pair" in str(plan)
 
 
 def test_repeated_calls_see_new_values_and_edges():

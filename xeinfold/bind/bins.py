@@ -12,7 +12,7 @@ from .. import ir, reference
 from ..arrays import Array
 from ..formula.bins import Bins, check_order
 from ..formula.nodes import VariableNode
-from ..ir import F64, FALSE, I64, TRUE, Axis, Bin, Constant, Expr, Variable, call, cast, parameter
+from ..ir import F32, F64, FALSE, I64, TRUE, Axis, Bin, Constant, Expr, Variable, call, cast, parameter
 from . import attributes, terms, times
 from .keys import Key
 from .reader import Reader
@@ -33,12 +33,22 @@ def _intervals(edges: Array | pd.Index, right: bool) -> pd.Index:
     return pd.IntervalIndex.from_breaks(edges, closed="right" if right else "left")
 
 
+def _in_float32(edges: Array, right: bool) -> Array:
+    """The edges, rounded to the side that keeps each float32 in its bin."""
+    with np.errstate(over="ignore", under="ignore"):
+        near = edges.astype(F32)
+        crossed, outwards = (near > edges, -np.inf) if right else (near < edges, np.inf)
+        return np.where(crossed, np.nextafter(near, F32.type(outwards)), near)
+
+
 def _number_edges(node: Bins, term: Term) -> tuple[Array, pd.Index]:
-    """The edges in the type that NumPy would compare in, or a wider one that compares alike, and the labels."""
+    """The edges, in a type in which they compare with the operand as they do in NumPy, and the labels."""
     if not term.is_number or node.edges.dtype.kind not in "iuf":
         wanted = "numbers" if term.is_number else "numbers, dates or durations"
         found = f"the edge {node.edges[0]!r}" if term.is_number else term.describe()
         raise TypeError(f"{node!r} takes {wanted}; found {found}")
+    if term.expr.dtype == F32:
+        return _in_float32(node.edges.astype(F64), node.right), _intervals(node.edges, node.right)
     common = np.result_type(term.expr.dtype, node.edges.dtype)
     dtype = F64 if common.kind == "f" else common if common.name == "uint64" else I64
     return node.edges.astype(dtype), _intervals(node.edges, node.right)

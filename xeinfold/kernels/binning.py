@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from ..ir import F64, I64
-from .code import Pointer, Value
+from .code import I32, Pointer, Value
 
 _COUNTERS = 4  # so that no addition waits for the one before it
 _FEW_EDGES = 128  # A vector is compared with so many sooner than its lanes can each search them.
@@ -33,12 +33,12 @@ def _searched(is_past: IsPast, edges: Pointer, known: Value, span: Value) -> Val
 
 def _counted(is_past: IsPast, edges: Pointer, count: Value, width: int) -> Value:
     """How many edges are passed, if the last is not."""
-    counters = [edges.code.local(0, I64, width) for _ in range(_COUNTERS)]
+    counters = [edges.code.local(0, I32, width) for _ in range(_COUNTERS)]
     with edges.code.loop(0, count - 1, _COUNTERS) as first:
         for number, passed in enumerate(counters):
             edge = edges[(first + number).at_most(count - 1)]
             passed.set(is_past(edge).select(passed.get() + 1, passed.get()))
-    return functools.reduce(Value.__add__, (passed.get() for passed in counters))
+    return functools.reduce(Value.__add__, (passed.get() for passed in counters)).to(I64)
 
 
 def bin_of(x: Value, edges: Pointer, count: Value, right: bool, guide: list[Value]) -> Value:

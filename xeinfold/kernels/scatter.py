@@ -28,7 +28,7 @@ class ScatterKernel(StreamKernel):
     def __init__(self, program: Scatter, module: ll.Module, name: str, register_bytes: int) -> None:
         super().__init__(program, module, name, register_bytes=8)
         assert program.grouping is not None
-        self.group, self.pair_width = program.grouping.group, register_bytes // 8
+        self.group, self.pair_width = program.grouping.group, register_bytes // 8 * program.vectors_at_once
         self.exprs.append(self.group)
         # A batch of pairs is held between the two steps: the state of each, whether each tally takes it, and its terms.
         self._places = self.allocate(I64, MOST_LANES)
@@ -47,7 +47,9 @@ class ScatterKernel(StreamKernel):
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides:
-            address.moved(self._bytes_ahead(array)).prefetch()
+            ahead = self._bytes_ahead(array)
+            for line in range(0, self.pair_width * address.dtype.itemsize, 64):
+                address.moved(ahead - line).prefetch()
 
     def _bytes_ahead(self, array: Strided) -> Value:
         with self.code.at_entry():

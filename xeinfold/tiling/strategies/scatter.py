@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...arrays import Array
-from ...ir import Axis, Variable
+from ...ir import Axis, Bin, Variable, walk
 from ...ramp import Ramp
 from ...stages import Stage
 from ...tuning import MOST_LANES
@@ -19,6 +19,8 @@ _FEWEST = 8  # sources in a row, or outputs, that fill a vector
 
 @dataclass(frozen=True)
 class Scatter(Stream):
+    vectors_at_once: int = 1  # Each step of a search waits for the one before it, so several vectors take turns.
+
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
         if stage.grouping is None or (program := super().of(stage)) is None:
@@ -28,7 +30,8 @@ class Scatter(Stream):
         is_costly = not isinstance(group, Variable) and volume(program.lanes, sizes) < _FEWEST
         if group.axes.isdisjoint(program.lanes) and not is_costly:
             return None
-        return replace(program, along_sources=program._has_better_rows(sizes))
+        searches = any(isinstance(node, Bin) and node.span > 2 for node in walk(group))
+        return replace(program, along_sources=program._has_better_rows(sizes), vectors_at_once=4 if searches else 1)
 
     def _has_better_rows(self, sizes: Sizes) -> bool:
         """Whether vectors should run along the sources, whatever the strides."""
