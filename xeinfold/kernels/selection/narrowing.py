@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...arrays import DType
-from ...ir import F64, I64
+from ...ir import BOOL, F64, I64
 from ..code import Pointer, Value
 from .keys import absent, key_of, value_of
 
 _EXACT_BITS = 53
+_HALVING_TURN = 8
+_BOLDER = 2.0
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Sample:
 def _pivot(sample: Sample, low: Value, high: Value, share: Value, turn: Value) -> Value:
     """A key from `low` up to, but not at, `high`: `share` of the way in value.
 
-    Every third is halfway between the keys, which bounds the passes whatever the values are.
+    Now and then it is halfway between the keys, which bounds the passes whatever the values are.
     """
     halfway = (low & high) + ((low ^ high) >> 1)
     if sample.dtype.kind == "f":
@@ -100,7 +102,7 @@ def _pivot(sample: Sample, low: Value, high: Value, share: Value, turn: Value) -
     else:
         guess = (low.to(F64) + (high.to(F64) - low.to(F64)) * share).at_most(0.999 * absent(low.dtype))
         key = guess.at_least(-0.999 * absent(low.dtype)).to(low.dtype)
-    key = (guess.is_finite() & (turn % 3).differs(2)).select(key, halfway)
+    key = (guess.is_finite() & ((turn + 1) % _HALVING_TURN).differs(0)).select(key, halfway)
     return (key < high).select(key, high - 1).at_least(low)
 
 
@@ -114,6 +116,7 @@ def narrowed(sample: Sample, total: Value, wanted: Value) -> tuple[Value, Value]
     high, beyond = (code.local(absent(dtype), dtype, outputs) for _ in range(2))
     before, through = code.local(0, F64, outputs), code.local(total.spread(outputs))  # the amounts at the two ends
     pivot, turn = code.local(absent(dtype) - 1, dtype, outputs), code.local(0)
+    rose, boldness = code.local(False, BOOL, outputs), code.local(1 / _BOLDER, F64, outputs)
     with code.loop_while(lambda: (low.get() < high.get()).any()):
         amount, under, over = sample.split(pivot.get())
         is_open = low.get() < high.get()
@@ -123,6 +126,12 @@ def narrowed(sample: Sample, total: Value, wanted: Value) -> tuple[Value, Value]
         before.set(rises.select(amount, before.get()))
         low.set(through.get().equals(wanted).select(high.get(), rises.select(over, low.get())))
         share = (wanted - before.get()) / (through.get() - before.get() + 1)
+        # While only one end moves, each guess goes further from it, to bring the other end in too.
+        boldness.set((rises ^ rose.get()).select(1, boldness.get() * _BOLDER))
+        rose.set(rises)
+        step = rises.select(share, 1 - share)
+        step = (step * boldness.get()).at_most(step.at_least(0.5))
+        share = rises.select(step, 1 - step)
         is_next = (before.get() + 1).equals(wanted)
         pivot.set(is_next.select(low.get(), _pivot(sample, low.get(), high.get(), share, turn.get())))
         turn.set(turn.get() + 1)
