@@ -191,7 +191,7 @@ def test_a_fused_result_can_be_stored(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [
-        (algebra.Translator, "group", ValueError("a bug")),
+        (algebra.Translator, "relation", ValueError("a bug")),
         (names, "qualifiers", KeyError("a bug")),
         (splice.Splicer, "_rebuild", AttributeError("a bug")),
     ],

@@ -1,0 +1,24 @@
+"""The columns that a plan node computes, with the names that the host gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .declined import Declined
+from .host import RawExpr
+from .values import Column, Relation, SqlValue
+
+
+def column_of(e: RawExpr, compute: Callable[[RawExpr, Relation], SqlValue], relation: Relation) -> Column:
+    value: SqlValue | Declined
+    try:
+        value = compute(e, relation)
+    except Declined as reason:
+        value = reason
+    if e.variant_name() == "Column":
+        return Column(e.to_variant().relation(), e.to_variant().name(), value)
+    return Column(None, e.to_variant().alias() if e.variant_name() == "Alias" else e.schema_name(), value)
+
+
+def unaliased(e: RawExpr) -> RawExpr:
+    return unaliased(e.to_variant().expr()) if e.variant_name() == "Alias" else e
