@@ -170,7 +170,7 @@ def test_folds_are_found_and_give_the_hosts_rows(query, data):
 @pytest.mark.parametrize(
     ("query", "reason"),
     [
-        ("SELECT t, SUM(x) FROM q GROUP BY t", "no aggregate runs over a join"),
+        ("SELECT t, x FROM q", "no aggregate"),
         ("SELECT q.t, SUM(k.x) FILTER (WHERE k.d > 0) FROM q, k GROUP BY q.t", "FILTER"),
         ("SELECT q.t, SUM(DISTINCT k.d), AVG(k.x) FROM q, k GROUP BY q.t", "DISTINCT"),
         ("SELECT q.t, SUM(k.x) IGNORE NULLS FROM q, k GROUP BY q.t", "IGNORE NULLS"),

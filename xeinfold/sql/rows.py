@@ -37,10 +37,6 @@ _BATCH_ROWS = 2**17
 WINDOW_CELLS = 2**25
 
 
-def _folds_a_join(value: SqlValue) -> bool:
-    return (value.op == "aggregate" and value.folding.over_a_join) or any(map(_folds_a_join, value.args))
-
-
 def _reads_values(values: Sequence[SqlValue]) -> bool:
     return next(reads_in(values), None) is not None
 
@@ -84,8 +80,8 @@ class FusedRows:
             ):
                 raise Declined(f"the computed column {field.name!r} has the type {field.type}")
             self.values.append(value)
-        if not any(map(_folds_a_join, self.values)):
-            raise Declined("no aggregate runs over a join, and the host does the others as fast")
+        if not any(value.has("aggregate") for value in self.values):
+            raise Declined("no column of the result is an aggregate")
         reads = dict.fromkeys(reads_in([*self.values, *relation.conditions]))
         outlines = {(table, name): table.outline(name) for table, name in reads}
         self._planned = _Lowered(relation, self.values, outlines, dict.fromkeys(reads, Traits()))

@@ -29,8 +29,7 @@ class _PlanNode:
             self.plan, self.variant = plan, plan.to_variant()
         self.kind = type(self.variant).__name__
         self.inputs = [_PlanNode(child, depth + 1) for child in plan.inputs()]
-        self.has_join: bool = self.kind == "Join" or any(child.has_join for child in self.inputs)
-        self.may_fold: bool = (self.kind in _FOLDS and self.has_join) or any(child.may_fold for child in self.inputs)
+        self.may_fold: bool = self.kind in _FOLDS or any(child.may_fold for child in self.inputs)
 
 
 def _all_true(count: int) -> pa.Array:
@@ -99,7 +98,7 @@ class Splicer:
 
     def _spliced(self, root: _PlanNode, predicates: Sequence[Expr | str]) -> DataFrame | None:
         if not root.may_fold:
-            raise Declined("no aggregate runs over a join, outside subqueries in expressions")
+            raise Declined("the query has no aggregate, outside subqueries in expressions")
         if (frame := self._splice(root)) is None:
             return None
         if frame.schema() != self._frame(root).schema():
