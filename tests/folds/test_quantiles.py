@@ -111,6 +111,13 @@ def test_dates():
     assert dates.einfold.fold(xf.quantile(0.5, method="lower"), over="t", skipna=False).isnull()
 
 
+@pytest.fixture
+def plain_xarray():
+    with xr.set_options(use_numbagg=False):  # It would take many seconds to compile.
+        yield
+
+
+@pytest.mark.usefixtures("plain_xarray")
 def test_a_dataset_and_a_dict_over_two_dimensions():
     ds = xr.Dataset({name: (("t", "y", "x"), random(6, 9, 20, seed=ord(name), gaps=0.1)) for name in "ab"})
     xr.testing.assert_allclose(

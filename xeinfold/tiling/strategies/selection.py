@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -41,6 +42,8 @@ class Selection(Pairwise):
         if stage.grouping is not None:
             placing |= {stage.grouping.axis, *stage.grouping.group.axes}
         lanes = tuple(axis for axis in stage.outputs if axis not in placing)
+        if stage.targets and stage.grouping is None and math.prod(ir.shape_of(lanes)) < _FEWEST_COLUMNS:
+            lanes = in_output_order(stage, stage.targets)  # Left to each block, this would cost a second plan.
         given = stage.tallies, stage.results, stage.sources, stage.outputs, lanes, in_output_order(stage, stage.targets)
         return cls(*given, mask=stage.mask, grouping=stage.grouping)
 
