@@ -10,5 +10,6 @@ from .everyday_quantiles import *  # noqa: F403
 from .everyday_repeats import *  # noqa: F403
 from .everyday_shapes import *  # noqa: F403
 from .everyday_spellings import *  # noqa: F403
+from .everyday_sql import *  # noqa: F403
 from .everyday_stored import *  # noqa: F403
 from .everyday_windows import *  # noqa: F403
