@@ -6,7 +6,6 @@ import contextlib
 import re
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -16,23 +15,12 @@ from datafusion import DataFrame, LogicalPlan, SessionContext, SQLOptions
 from datafusion.catalog import Schema
 from xarray_sql.ds import XarrayDataFrame
 
-from .explain.report import Plan
 from .sql import host, names
 from .sql.registry import Registry, as_plain_table
+from .sql.report import Report
 from .sql.splice import Splicer
 
 _EXPLAIN_FORMAT = re.compile(r"(?i)\s*explain\s+format\s+\w+")
-
-
-@dataclass(frozen=True)
-class Report:
-    """What `Context.explain_folds` found: a `Plan` for each part that the kernels run, and why not more."""
-
-    folds: list[Plan]
-    declined: list[str]
-
-    def __repr__(self) -> str:
-        return "\n".join([*map(repr, self.folds), *(f"declined  {reason}" for reason in self.declined)])
 
 
 class Context(xarray_sql.Context):
@@ -104,7 +92,7 @@ class Context(xarray_sql.Context):
         Parameters are given as to `sql`.
 
         >>> xf.Context().explain_folds("SELECT 1")
-        declined  the query has no aggregate, outside subqueries in expressions
+        declined  since the query has no aggregate, outside subqueries in expressions
         """
         only_queries = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
         return self._report(SessionContext.sql(self, query, only_queries, param_values, **named_params).logical_plan())[
@@ -114,7 +102,7 @@ class Context(xarray_sql.Context):
     def _report(self, plan: LogicalPlan) -> tuple[Report, DataFrame | None]:
         splicer = Splicer(self, self._registry)
         frame = splicer.splice(plan)
-        return Report([rows.plan() for rows in splicer.found], splicer.declined), frame
+        return splicer.report(), frame
 
     def _explained(self, query: str, explained: DataFrame, plan: LogicalPlan) -> DataFrame:
         report, frame = self._report(plan.inputs()[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dask.utils import format_bytes
@@ -15,6 +15,7 @@ from ..tiling.passes import Pass
 from . import costs, picture
 
 _FEW_TILES = 16  # So few may all be needed in any order.
+Namer = Callable[[Axis], str]
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class _Summary:
     unplanned: list[str]
 
 
-def _strategy(pass_: Pass) -> str:
+def _strategy(pass_: Pass, name_of: Namer) -> str:
     def names(axes: Sequence[Axis]) -> str:
-        return ", ".join(str(pass_.axes[axis]) for axis in axes)
+        return ", ".join(name_of(pass_.axes[axis]) for axis in axes)
 
     return pass_.program.description(names, pass_.recipe.leaf)
 
@@ -40,9 +41,9 @@ def _relates_two_axes(condition: Expr) -> bool:
     return len(condition.axes) == 2 and all(len(side.axes) == 1 for side in condition.args)
 
 
-def _unplanned(pass_: Pass) -> list[str]:
+def _unplanned(pass_: Pass, name_of: Namer) -> list[str]:
     def names(condition: Expr) -> str:
-        return ", ".join(str(real) for axis, real in pass_.axes.items() if axis in condition.axes) or "no dimension"
+        return ", ".join(name_of(real) for axis, real in pass_.axes.items() if axis in condition.axes) or "no dimension"
 
     reasons = pass_.unplanned
     if pass_.tiling.tiles_visited == pass_.tiling.tiles_total > _FEW_TILES:
@@ -51,21 +52,21 @@ def _unplanned(pass_: Pass) -> list[str]:
     return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in reasons.items()]
 
 
-def _summary(pass_: Pass, bands: Sequence[Schedule]) -> _Summary:
+def _summary(pass_: Pass, bands: Sequence[Schedule], name_of: Namer) -> _Summary:
     counts, peaks = zip(*[costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_))], strict=True)
     tiling, count, peak = pass_.tiling, sum(counts), max(peaks)
     segments = tiling.visits.segments
     lengths = segments[:, 1] - segments[:, 0]
     partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
     return _Summary(
-        _strategy(pass_),
+        _strategy(pass_, name_of),
         tiling.tiles_total,
         tiling.tiles_visited,
         partial,
         count,
         peak,
         picture.squares(tiling),
-        _unplanned(pass_),
+        _unplanned(pass_, name_of),
     )
 
 
@@ -82,9 +83,11 @@ class Plan:
     (28, 100)
     """
 
-    def __init__(self, formulas: Sequence[str], passes: Sequence[tuple[Pass, Sequence[Schedule]]]) -> None:
+    def __init__(
+        self, formulas: Sequence[str], passes: Sequence[tuple[Pass, Sequence[Schedule]]], name_of: Namer = str
+    ) -> None:
         self._formulas = list(formulas)
-        self._passes = [_summary(each, bands) for each, bands in passes]
+        self._passes = [_summary(each, bands, name_of) for each, bands in passes]
         self.tiles_total: int = sum(each.tiles_total for each in self._passes)
         self.tiles_visited: int = sum(each.tiles_visited for each in self._passes)
         self.tasks: int = sum(each.tasks for each in self._passes)

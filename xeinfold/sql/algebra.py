@@ -11,16 +11,16 @@ from dataclasses import replace
 from datafusion import LogicalPlan
 from datafusion import expr as nodes
 
-from . import host, scalars
+from . import host, scalars, wording
 from .columns import column_of
 from .conditions import masks_of
-from .declined import Declined
+from .declined import Declined, about
 from .grouping import group
 from .joins import join
 from .registry import Registry
 from .scans import scan
 from .tables import Table
-from .values import Relation
+from .values import Relation, SqlValue
 from .windows import window
 
 MAX_NODES = 500
@@ -39,6 +39,18 @@ def _filter(node: nodes.Filter, relation: Relation) -> Relation:
     return replace(relation, conditions=relation.conditions + masks_of([scalars.value_of(node.predicate(), relation)]))
 
 
+def _name_indices(node: object, relation: Relation, is_one_table: bool) -> None:
+    """A dimension goes by its table's last alias, and a computed key by the first column that shows it."""
+    values = [(column, column.value) for column in relation.columns if isinstance(column.value, SqlValue)]
+    if is_one_table and isinstance(node, nodes.TableScan | nodes.SubqueryAlias):
+        table = node.fqn()[-1] if isinstance(node, nodes.TableScan) else node.alias()
+        for index in relation.indices:
+            index.name = f"{table}.{index.labels[0].dim}" if index.labels else f"repeated labels of {table}"
+    for column, value in values:
+        if value.op == "label" and not value.indices[0].name:
+            value.indices[0].name = wording.tidied(column.name)
+
+
 _RULES: dict[str, Callable[..., Relation]] = {
     "SubqueryAlias": _alias,
     "Projection": _project,
@@ -52,6 +64,7 @@ _RULES: dict[str, Callable[..., Relation]] = {
 class Translator:
     def __init__(self, registry: Registry) -> None:
         self.registry, self.nodes = registry, 0
+        self._combining = 0  # the nodes met so far that combine rows
         self.tables: dict[str, Table] = {}  # those met so far, by their marks
 
     def relation(self, plan: LogicalPlan, marked: Table | None = None) -> Relation:
@@ -61,10 +74,18 @@ class Translator:
             raise Declined(f"a plan of more than {MAX_NODES} nodes")
         with host.may_refuse():
             node = plan.to_variant()
+        before = self._combining
+        self._combining += isinstance(node, nodes.Join | nodes.Aggregate | nodes.WindowExpr)
+        with about(lambda: wording.clause(node)):
+            relation = self._translated(plan, node, marked)
+        _name_indices(node, relation, is_one_table=self._combining == before)
+        return relation
+
+    def _translated(self, plan: LogicalPlan, node: object, marked: Table | None) -> Relation:
         kind = type(node).__name__
-        if kind == "TableScan":
+        if isinstance(node, nodes.TableScan):
             return scan(node, marked)
-        if kind == "SubqueryAlias" and (table := self._table(node.alias())) is not None:
+        if isinstance(node, nodes.SubqueryAlias) and (table := self._table(node.alias())) is not None:
             marked = table
             self.nodes -= 1  # The limit is on what the user wrote.
         if kind not in _RULES:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .declined import Declined
+from . import wording
+from .declined import Declined, about
 from .host import RawExpr
 from .values import Column, Relation, SqlValue
 
@@ -12,7 +13,8 @@ from .values import Column, Relation, SqlValue
 def column_of(e: RawExpr, compute: Callable[[RawExpr, Relation], SqlValue], relation: Relation) -> Column:
     value: SqlValue | Declined
     try:
-        value = compute(e, relation)
+        with about(lambda: wording.text_of([e])):
+            value = compute(e, relation)
     except Declined as reason:
         value = reason
     if e.variant_name() == "Column":

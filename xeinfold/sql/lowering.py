@@ -20,7 +20,7 @@ from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp, as_ramp
-from . import means, nan_signs
+from . import means, nan_signs, wording
 from .alignment import Alignment
 from .declined import Declined
 from .inputs import Traits
@@ -81,7 +81,8 @@ class SqlLowering:
 
     def axes(self, indices: Sequence[Index], role: str) -> Axes:
         """Numbered by position, so that a subquery that the plan repeats gives an equal fold."""
-        return {index: Axis(f"{role[0]}{n}", role, self.alignment.size(index)) for n, index in enumerate(indices)}
+        names = {index: wording.axis_name(f"{role[0]}{n}", index.shown) for n, index in enumerate(indices)}
+        return {index: Axis(name, role, self.alignment.size(index)) for index, name in names.items()}
 
     def check_size(self, axes: Iterable[Axis]) -> None:
         """A result on dask is computed chunk by chunk, so it may be as large as the inputs."""
@@ -247,7 +248,10 @@ class SqlLowering:
 
     def _result(self, fold: Fold, outer: Mapping[Axis, Axis]) -> Variable:
         """The array that `fold` will give, along `outer` axes. Equal folds give the same one."""
-        new = {axis: Axis(f"t{n}", "shared", axis.size) for n, axis in enumerate(fold.outputs)}
+        new = {
+            axis: Axis(wording.axis_name(f"t{n}", wording.shown(axis)), "shared", axis.size)
+            for n, axis in enumerate(fold.outputs)
+        }
         self.chunks = {new[axis]: self.chunks[axis] for axis in new if axis in self.chunks} | self.chunks
         if (pending := self._pending.get(fold)) is None:
             targets = frozenset(map(new.__getitem__, fold.targets))

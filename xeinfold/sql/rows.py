@@ -20,7 +20,7 @@ from ..ir import FALSE, TRUE, Axis, Variable
 from ..ramp import Ramp
 from ..run import engine
 from ..tiling.ranges import Box, box_extents, boxes, edges_of, every, extents, longest, shifted
-from . import inputs, pruning
+from . import inputs, pruning, wording
 from .algebra import Translator
 from .declined import Declined
 from .host import RawExpr
@@ -78,7 +78,7 @@ class FusedRows:
             if value.op != "label" and (
                 value.dtype.kind not in "biuf" or pa.from_numpy_dtype(value.dtype) != field.type
             ):
-                raise Declined(f"the computed column {field.name!r} has the type {field.type}")
+                raise Declined(f"the computed column {column.name!r} has the type {field.type}")
             self.values.append(value)
         if not any(value.has("aggregate") for value in self.values):
             raise Declined("no column of the result is an aggregate")
@@ -95,11 +95,10 @@ class FusedRows:
 
     def plan(self) -> Plan:
         """The plan that would run if the data had no NULL."""
-        formulas = [
-            f"{fold.aggregate.name} over {list(ir.shape_of(fold.sources))}, for {list(ir.shape_of(fold.outputs))}"
-            for fold in self._planned.lowering.folds
-        ]
-        return Plan(formulas, engine.scheduled_passes(list(self._planned.pending.values()), self._planned.chunks))
+        formulas = list(map(wording.formula, self._planned.lowering.folds))
+        return Plan(
+            formulas, engine.scheduled_passes(list(self._planned.pending.values()), self._planned.chunks), wording.shown
+        )
 
     def batches(self, names: Sequence[str], filters: Sequence[RawExpr]) -> Iterator[pa.RecordBatch]:
         """The columns of those names. Rows that `filters` refuse may be left out."""

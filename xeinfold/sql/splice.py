@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, col, lit
 
-from . import host, names, wire
-from .declined import Declined
+from . import host, names, wire, wording
+from .declined import Declined, about
 from .registry import Registry
+from .report import Report
 from .rows import FusedRows
 
 MAX_DEPTH = 100
@@ -31,6 +32,11 @@ class _PlanNode:
         self.inputs = [_PlanNode(child, depth + 1) for child in plan.inputs()]
         self.may_fold: bool = self.kind in _FOLDS or any(child.may_fold for child in self.inputs)
 
+    def outermost_fold(self) -> str:
+        if self.kind in _FOLDS:
+            return wording.clause(self.variant)
+        return "; ".join(child.outermost_fold() for child in self.inputs if child.may_fold)
+
 
 def _all_true(count: int) -> pa.Array:
     """Made a byte at a time, where `pa.repeat` sets one bit after another."""
@@ -44,7 +50,8 @@ class _FlaggedRows:
     unique, also shows where the rows are in an optimized plan.
     """
 
-    def __init__(self, rows: FusedRows) -> None:
+    def __init__(self, rows: FusedRows, part: Callable[[], str]) -> None:
+        self.part = part  # words the part of the query that the rows stand for
         self.rows, self.flag = rows, f"row_{uuid.uuid4().hex[:16]}"
         self.schema = rows.schema.append(pa.field(self.flag, pa.bool_()))
         self.filters: list[host.RawExpr] = []  # those that the host applies directly to these rows
@@ -70,13 +77,13 @@ class FusedFrame(DataFrame):
 class Splicer:
     def __init__(self, context: SessionContext, registry: Registry) -> None:
         self.context, self.registry = context, registry
-        self.declined: list[str] = []
+        self._declined: dict[str, list[str]] = {}  # each reason, and the parts of the query that it is about
         self._readers: list[_FlaggedRows] = []
         self._rebuilt = False
 
-    @property
-    def found(self) -> list[FusedRows]:
-        return [reader.rows for reader in self._readers]
+    def report(self) -> Report:
+        plans, parts = [reader.rows.plan() for reader in self._readers], [r.part() for r in self._readers]
+        return Report(plans, list(self._declined), parts, self._declined)
 
     def splice(self, plan: LogicalPlan, predicates: Sequence[Expr | str] = ()) -> DataFrame | None:
         """The rows of `plan` that meet `predicates`. None means that the host should run its own plan."""
@@ -122,7 +129,9 @@ class Splicer:
             self._pass_filters_down(child)
 
     def _decline(self, reason: Declined) -> None:
-        self.declined += [str(reason)] * (str(reason) not in self.declined)
+        parts = self._declined.setdefault(str(reason), [])
+        if reason.part and reason.part not in parts:
+            parts.append(reason.part)
 
     def _frame(self, node: _PlanNode) -> DataFrame:
         return self.context.create_dataframe_from_logical_plan(node.plan)
@@ -134,14 +143,15 @@ class Splicer:
             node.kind == "Projection" and self._only_joins_results(node)
         ):
             try:
-                return self._rows(self._frame(node))
+                with about(node.outermost_fold):
+                    return self._rows(self._frame(node), node.outermost_fold)
             except Declined as reason:
                 self._decline(reason)
         new = [self._splice(child) for child in node.inputs]
         if all(frame is None for frame in new):
             return None
         frames = [self._frame(child) if frame is None else frame for frame, child in zip(new, node.inputs, strict=True)]
-        with host.may_refuse():
+        with about(lambda: wording.clause(node.variant)), host.may_refuse():
             return self._rebuild(node, *frames)
 
     def _only_joins_results(self, node: _PlanNode) -> bool:
@@ -150,12 +160,12 @@ class Splicer:
             node = node.inputs[0]
         return node.kind == "Join"
 
-    def _rows(self, frame: DataFrame) -> DataFrame:
+    def _rows(self, frame: DataFrame, part: Callable[[], str]) -> DataFrame:
         schema = frame.schema()
         numbered = pa.schema([field.with_name(f"c{n}") for n, field in enumerate(schema)])
         with host.may_refuse():
             optimized = frame.optimized_logical_plan()
-        reader = _FlaggedRows(FusedRows(optimized, self.registry, numbered))
+        reader = _FlaggedRows(FusedRows(optimized, self.registry, numbered), part)
         table = host.lazy_rows(self.context, reader.schema, reader.batches).filter(col(reader.flag))
         renames = zip(numbered.names, names.qualifiers(frame), schema.names, strict=True)
         columns = [wire.qualified(*rename, self.context) for rename in renames]

@@ -35,7 +35,7 @@ class Labels:
             raise Declined(f"the labels of {dim!r} have the type {values.dtype}")
         if kind in "fMm" and (np.isnan(values).any() or (kind == "f" and np.signbit(values[values == 0]).any())):
             raise Declined(f"the labels of {dim!r} hold NaN, NaT or −0.0, which join and sort in the host's own way")
-        self.values = values
+        self.values, self.dim = values, dim
         self.repeat = np.zeros(len(values), np.int64)
         if not np.all(values[:-1] < values[1:]):
             order = np.argsort(values, kind="stable")

@@ -27,11 +27,17 @@ class Index:
 
     def __init__(self, labels: Iterable[Labels] = (), size: int = 0) -> None:
         self.labels, self.size = list(labels), size
+        self.name = ""  # as the query calls it
         self._same_as: Index | None = None
 
     @property
     def root(self) -> Index:
         return self if self._same_as is None else self._same_as.root
+
+    @property
+    def shown(self) -> str:
+        """What a report calls it. One with no name is a copy that a window made, or numbers repeats."""
+        return self.name or (f"{self.labels[0].dim}′" if self.labels else "repeats")
 
     def unify(self, other: Index) -> None:
         if (first := self.root) is not (second := other.root):
