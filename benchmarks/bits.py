@@ -18,6 +18,7 @@ import pandas as pd
 import xarray as xr
 
 import xeinfold as xf
+from xeinfold.sql import payoff
 
 S, T = xf.source, xf.target
 
@@ -139,9 +140,10 @@ def in_chunks(ds):
 
 def through_sql(ds, query):
     context = xf.Context().from_dataset("e", ds, chunks={"t": 25})
-    if not context.explain_folds(query).folds:
-        raise RuntimeError(f"the host would run this query: {query}")
-    rows = context.sql(query).to_pandas()
+    with payoff.waived():
+        if not context.explain_folds(query).folds:
+            raise RuntimeError(f"the host would run this query: {query}")
+        rows = context.sql(query).to_pandas()
     return rows.set_index(list(rows.columns[:-1])).sort_index().to_xarray()
 
 

@@ -24,13 +24,13 @@ _EXPLAIN_FORMAT = re.compile(r"(?i)\s*explain\s+format\s+\w+")
 
 
 class Context(xarray_sql.Context):
-    """An `xarray_sql.Context` that differs only in speed: aggregates over joins run as folds, with no pairs stored.
+    """An `xarray_sql.Context` that differs only in speed: aggregates run as folds, with no pairs stored.
 
-    >>> ds = xr.Dataset({"x": ("t", [1.0, 2.0, 6.0])})
-    >>> ctx = xf.Context().from_dataset("a", ds, chunks={"t": 3})
+    >>> ds = xr.Dataset({"x": ("t", np.arange(2000.0))})
+    >>> ctx = xf.Context().from_dataset("a", ds, chunks={"t": 500})
     >>> query = "SELECT a.t, AVG(b.x) AS x FROM a JOIN a b ON b.t <= a.t GROUP BY a.t ORDER BY a.t"
-    >>> ctx.sql(query).to_pandas().x.tolist(), len(ctx.explain_folds(query).folds)
-    ([1.0, 1.5, 3.0], 1)
+    >>> ctx.sql(query).to_pandas().x.tolist()[:3], len(ctx.explain_folds(query).folds)
+    ([0.0, 0.5, 1.0], 1)
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -17,6 +17,7 @@ from .conditions import masks_of
 from .declined import Declined, about
 from .grouping import group
 from .joins import join
+from .payoff import HostWork
 from .registry import Registry
 from .scans import scan
 from .tables import Table
@@ -64,6 +65,7 @@ _RULES: dict[str, Callable[..., Relation]] = {
 class Translator:
     def __init__(self, registry: Registry) -> None:
         self.registry, self.nodes = registry, 0
+        self.host_work = HostWork()
         self._combining = 0  # the nodes met so far that combine rows
         self.tables: dict[str, Table] = {}  # those met so far, by their marks
 
@@ -84,7 +86,9 @@ class Translator:
     def _translated(self, plan: LogicalPlan, node: object, marked: Table | None) -> Relation:
         kind = type(node).__name__
         if isinstance(node, nodes.TableScan):
-            return scan(node, marked)
+            relation = scan(node, marked)
+            self.host_work.add_scan(node, marked, relation)
+            return relation
         if isinstance(node, nodes.SubqueryAlias) and (table := self._table(node.alias())) is not None:
             marked = table
             self.nodes -= 1  # The limit is on what the user wrote.
@@ -93,7 +97,9 @@ class Translator:
         inputs = [self.relation(child, None if kind == "Join" else marked) for child in plan.inputs()]
         if kind not in ("SubqueryAlias", "Projection", "Aggregate") and any(r.optional for r in inputs):
             raise Declined("a left join that is not grouped at once")
-        return _RULES[kind](node, *inputs)
+        relation = _RULES[kind](node, *inputs)
+        self.host_work.add(node, inputs, relation)
+        return relation
 
     def _table(self, alias: str) -> Table | None:
         if alias not in self.tables and (table := self.registry.table(alias)) is not None:

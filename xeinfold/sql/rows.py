@@ -68,6 +68,7 @@ class FusedRows:
     def __init__(self, source: LogicalPlan, registry: Registry, schema: pa.Schema) -> None:
         translator = Translator(registry)
         relation = translator.relation(source)
+        translator.host_work.check()
         if relation.optional is not None:
             raise Declined("a left join that is not grouped")
         self._source, self._registry, self._tables = source, registry, list(translator.tables.values())

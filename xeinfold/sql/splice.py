@@ -12,6 +12,7 @@ from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, col, lit
 
 from . import host, names, wire, wording
 from .declined import Declined, about
+from .payoff import TooSmall
 from .registry import Registry
 from .report import Report
 from .rows import FusedRows
@@ -147,6 +148,8 @@ class Splicer:
                     return self._rows(self._frame(node), node.outermost_fold)
             except Declined as reason:
                 self._decline(reason)
+                if isinstance(reason, TooSmall):
+                    return None
         new = [self._splice(child) for child in node.inputs]
         if all(frame is None for frame in new):
             return None

@@ -42,6 +42,11 @@ class Labels:
             self.repeat[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
         self.repeats = int(self.repeat.max(initial=0)) + 1
 
+    @property
+    def cells(self) -> int:
+        """How many places they take if each is given room for `repeats`."""
+        return int(np.count_nonzero(self.repeat == 0)) * self.repeats
+
 
 def layout_of(dataset: xr.Dataset) -> Layout:
     """The dimensions, shape and type of each column."""

@@ -1,0 +1,83 @@
+"""Whether a fold would be faster than the host.
+
+Fusing changes the rounding, so the answer follows from labels and shapes alone: never from chunks, values or caches.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from datafusion import expr as nodes
+
+from .declined import Declined
+from .tables import Table
+from .values import Relation, roots
+
+LEAST_ROWS = 1_000_000  # The host passes about so many through a node while a fold is planned and started.
+_GROUP_COST, _WINDOW_COST = 4, 8  # of a group, and of a row that the host sorts and frames, beside a row that it scans
+_PAIRS_PER_ROW = 256  # that the kernels test while the host hashes one row
+_MOST_PADDING = 4  # cells for each row of a table whose labels repeat
+_waived = False
+
+
+class TooSmall(Declined):
+    """The host is as fast on a subtree, and so on each part of it."""
+
+
+@contextlib.contextmanager
+def waived() -> Iterator[None]:
+    """Fuse whether it pays or not, so that tests can use tiny tables."""
+    global _waived
+    before, _waived = _waived, True
+    try:
+        yield
+    finally:
+        _waived = before
+
+
+def _rows(relation: Relation) -> int:
+    """About how many rows there are before any mask."""
+    return math.prod(min(len(own.values) for own in index.labels) for index in roots(relation.indices) if index.labels)
+
+
+class HostWork:
+    """The rows that the host would pass through the nodes of a plan."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+
+    def add_scan(self, node: nodes.TableScan, table: Table | None, relation: Relation) -> None:
+        labels = [index.labels[0] for index in relation.indices if index.labels]
+        if not _waived and math.prod(own.cells for own in labels) > _MOST_PADDING * _rows(relation):
+            raise Declined("some labels repeat far more often than others, so a fold would mostly visit padding")
+        if table is None or not labels:
+            self.rows += _rows(relation)
+        elif node.projection() or node.filters():  # Otherwise the host only counts rows, which it knows.
+            # It reads whole partitions, which are usually cut along the longest dimension alone.
+            sizes = dict(table.dataset.sizes)
+            longest = max(labels, key=lambda own: sizes.get(own.dim, 0))
+            self.rows += math.prod((sizes | {longest.dim: len(longest.values)}).values())
+
+    def add(self, node: object, inputs: Sequence[Relation], relation: Relation) -> None:
+        if isinstance(node, nodes.Join):
+            if not _waived and node.on():
+                _check_hash_join(inputs, relation)
+            self.rows += _rows(relation)
+        elif isinstance(node, nodes.Aggregate):
+            self.rows += _GROUP_COST * _rows(relation)
+        elif isinstance(node, nodes.WindowExpr):
+            self.rows += _WINDOW_COST * _rows(relation)
+
+    def check(self) -> None:
+        if self.rows < LEAST_ROWS and not _waived:
+            raise TooSmall("the host has so few rows to handle that a fold would be no faster")
+
+
+def _check_hash_join(inputs: Sequence[Relation], joined: Relation) -> None:
+    """A key that is left as a mask makes a fold visit every pair, where the host visits only those that match."""
+    before = {condition for side in inputs for condition in side.conditions}
+    new = [condition for condition in joined.conditions if condition not in before]
+    if any(c.op == "equal" and c.has("read") for c in new) and _rows(joined) > _PAIRS_PER_ROW * sum(map(_rows, inputs)):
+        raise Declined("a join of large tables on stored values, which the host matches faster by hashing")
