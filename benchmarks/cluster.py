@@ -1,6 +1,7 @@
 """Zarr to Zarr on two workers of 1 GB, beside xarray's usual ways."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -28,6 +29,8 @@ CHUNKS = {"time": (10, ROWS, 2 * ROWS), "space": (DAYS, 30, 30)}
 PATIENCE = 900  # seconds
 LEAD = 2.5  # A peer is stopped at this many times our time.
 CALM = 8e9  # More spilled than the input is a storm.
+XCLIM_BYTES = 2**26  # of one chunk's windows
+PERCENTILE_LEAD = 3
 
 
 def latitudes(rows):
@@ -88,6 +91,20 @@ def area(x):
 def regions_with_flox(x):
     x = x.assign_coords(region=regions(x))
     return (x * area(x)).groupby("region").sum() / (x.notnull() * area(x)).groupby("region").sum()
+
+
+def percentile(x, window):
+    days = {"where": xf.window("time.dayofyear", window // 2), "onto": {"dayofyear": range(1, 367)}}
+    return x.einfold.fold(xf.quantile(0.9, method="median_unbiased"), over="time", **days)
+
+
+def percentile_with_xclim(x, window):
+    """It needs whole series, and copies them for each day of the window, several times over."""
+    from xclim.core.calendar import percentile_doy
+
+    cells = max(1, XCLIM_BYTES // (4 * window * x.sizes["time"]))
+    width = max(n for n in (1, 2, 3, 5, 6, 10, 15, 30) if n == 1 or n * n <= cells)  # They divide the stored chunks.
+    return percentile_doy(x.chunk(time=-1, lat=width, lon=width), window, 90).isel(percentiles=0, drop=True)
 
 
 JOBS = {
@@ -196,6 +213,12 @@ def zarr_to_zarr(folder, job, lengths, patience=PATIENCE):
     return runs, reads.total() / max(len(reads), 1)
 
 
+def speed(run, theirs, patience):
+    has_failed = not theirs.finished and theirs.seconds < patience
+    ratio = f"{'over ' * (not theirs.finished)}{theirs.seconds / run.seconds:.2f}×"
+    return f"{'The peer failed' if has_failed else ratio} ({run}; against {theirs})"
+
+
 def archives(name):
     with tempfile.TemporaryDirectory() as folder:
         for days in DAYS, DAYS // 10:
@@ -204,12 +227,10 @@ def archives(name):
             (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
             (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=LEAD * run.seconds)
             ratio = theirs.seconds / run.seconds
-            has_failed = not theirs.finished and ratio < LEAD
-            speed = "The peer failed" if has_failed else f"{'over ' * (not theirs.finished)}{ratio:.2f}×"
             is_sound = run.finished and not run.killed and run.spilled < CALM and reads < 1.1
             yield Row(
                 f"{title}, chunked by {name}",
-                f"{speed} ({run}; against {theirs}); {reads:.2f} reads a chunk",
+                f"{speed(run, theirs, LEAD * run.seconds)}; {reads:.2f} reads a chunk",
                 "≥ 1×, no storm, no kill",
                 is_sound and (ratio >= 1 or not theirs.finished),
             )
@@ -230,6 +251,27 @@ def bench_by_time():
 
 def bench_by_space():
     yield from archives("space")
+
+
+def bench_percentile():
+    for name, chunks in CHUNKS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            save(archive(DAYS, ROWS, chunks), f"{folder}/{DAYS}")
+            for window in 5, 31:
+                yield percentile_row(folder, name, window)
+
+
+def percentile_row(folder, name, window):
+    ours, peer = (functools.partial(job, window=window) for job in (percentile, percentile_with_xclim))
+    (run,), reads = zarr_to_zarr(folder, ours, [DAYS])
+    patience = 2 * PERCENTILE_LEAD * run.seconds
+    (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience)
+    return Row(
+        f"The 90th percentile by day of the year, in a window of {window} days, chunked by {name}",
+        f"{speed(run, theirs, patience)}; {reads:.2f} reads a chunk; a worker's peak {run.resident / 1e6:.0f} MB",
+        f"≥ {PERCENTILE_LEAD}×, no kill",
+        run.finished and not run.killed and (theirs.seconds >= PERCENTILE_LEAD * run.seconds or not theirs.finished),
+    )
 
 
 def bench_attention():

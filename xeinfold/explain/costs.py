@@ -66,12 +66,16 @@ def _tiling(schedule: Schedule, job: Job) -> Tiling:
 
 
 def _moving_bytes(schedule: Schedule) -> int:
-    """The largest task that only moves data: it cuts a chunk, or makes a chunk of results from blocks."""
+    """The largest task that only moves data: it cuts or joins chunks, or makes a chunk of results from blocks."""
     program, found = schedule.recipe.program, [0]
     for job in schedule.widest_jobs:
         for chunked, gather in zip(schedule.inputs, schedule.gathers(job, job.largest_part, True), strict=True):
             if any(map(chunked.is_cut, gather.pieces)):
-                found.append(int((1 + CUT_SHARE) * chunked.itemsize * math.prod(map(longest, chunked.edges))))
+                found.append(int((1 + CUT_SHARE) * chunked.chunk_bytes))
+    for chunked in schedule.inputs:
+        while chunked.made_from is not None:
+            found.append(chunked.chunk_bytes + max(chunked.chunk_bytes, chunked.made_from.chunk_bytes))
+            chunked = chunked.made_from
     if not all(np.isin(schedule.blocks[axis], edges).all() for axis, edges in schedule.results.items()):
         chunk, block = (math.prod(map(longest, edges.values())) for edges in (schedule.results, schedule.blocks))
         nested = all(np.isin(edges, schedule.blocks[axis]).all() for axis, edges in schedule.results.items())

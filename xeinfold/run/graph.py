@@ -68,6 +68,17 @@ class _Tasks:
         alone = Gather(piece.shape, (piece._replace(corner=(0,) * len(piece.corner)),))
         return self.task(self.key("fold-cut", chunk.key, piece.ranges), cut_out, alone, chunk)
 
+    def chunk(self, chunked: Chunked, place: ChunkIndex) -> TaskRef:
+        key = (chunked.name, *place)
+        if chunked.made_from is None or key in self.graph:
+            return TaskRef(key)
+        gather = chunked.making(place)
+        parts = [self.chunk(chunked.made_from, piece.chunk) for piece in gather.pieces]
+        if len(parts) == 1:
+            return self.task(key, cut_out, gather, *parts)
+        gather, parts = self.fetch(chunked.made_from, gather, parts)
+        return self.task(key, gathered, gather, List(*parts))
+
     def fetch(self, chunked: Chunked, gather: Gather, chunks: Sequence[TaskRef]) -> tuple[Gather, list[TaskRef]]:
         """`gather` and its arguments, with small pieces of large chunks cut out first."""
         cuts = [chunked.is_cut(piece) for piece in gather.pieces]
@@ -82,7 +93,7 @@ class _Tasks:
     ) -> TaskRef:
         gathers, arguments = [], []
         for chunked, gather in zip(self.schedule.inputs, self.schedule.gathers(job, part, finishes), strict=True):
-            chunks = [TaskRef((chunked.name, *piece.chunk)) for piece in gather.pieces]
+            chunks = [self.chunk(chunked, piece.chunk) for piece in gather.pieces]
             if chunks and not chunked.is_lazy and chunks[0].key not in self.graph:
                 self.data(chunks[0].key, self.layer.in_memory[chunked.name])
             gather, chunks = self.fetch(chunked, gather, chunks)

@@ -17,6 +17,7 @@ from ..tiling.passes import Pass
 from ..tiling.ranges import Edges, edges_of, every, length, longest, regular_edges, split
 from ..tuning import COLUMNS
 from .bands import in_bands
+from .gathering import gathered
 from .pieces import Chunked
 from .reach import cells_of
 from .tasks import Schedule
@@ -169,7 +170,17 @@ def scheduled(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int
     blocks.join_few_targets()
     blocks.join_tiny()
     blocks.share_work()
-    bands = [blocks.fit(band, max(limit, floor + limit // 2)) for band in in_bands(blocks.schedule(), chunk_edges)]
+    if pass_.program.needs_all_sources:
+        bands = [gathered(blocks.schedule())]
+        # Where the data has no chunks to follow, the result's stay regular, as Zarr needs.
+        chunk_edges |= {
+            axis: edges
+            for axis, edges in bands[0].blocks.items()
+            if axis not in blocks.chunks and longest(edges) < longest(chunk_edges[axis])
+        }
+    else:
+        bands = in_bands(blocks.schedule(), chunk_edges)
+    bands = [blocks.fit(band, max(limit, floor + limit // 2)) for band in bands]
     results = {
         axis: edges
         if axis in blocks.chunks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..tiling.ranges import Ranges, by_interval, length, positions, ranges_of
+from ..tiling.ranges import Ranges, between, by_interval, length, longest, positions, ranges_of
 
 # If a task needs at most CUT_SHARE of a chunk of at least CUT_BYTES, a task of its own cuts that piece out first. The
 # whole chunk then need not travel to another worker, nor stay in memory.
@@ -60,6 +61,23 @@ class Chunked:
     is_converted: bool = False  # to a type or byte order that kernels read
     # by axis: edges at which pieces end, so that neighbouring tasks ask for the same pieces
     seams: Mapping[int, Array] = field(default_factory=dict)
+    made_from: Chunked | None = None  # the same array in other chunks, if tasks of the fold make these
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.itemsize * math.prod(map(longest, self.edges))
+
+    def regrouped(self, edges: tuple[Array, ...]) -> Chunked:
+        """The same array, in chunks that have `edges`."""
+        if all(map(np.array_equal, edges, self.edges)):
+            return self
+        name = hashlib.blake2b(repr((self.name, [own.tolist() for own in edges])).encode(), digest_size=16).hexdigest()
+        return replace(self, name=f"fold-regroup-{name}", edges=edges, made_from=replace(self, order=None, seams={}))
+
+    def making(self, chunk: tuple[int, ...]) -> Gather:
+        """How one chunk is made of those of `made_from`."""
+        assert self.made_from is not None
+        return self.made_from.gather([between(*own[n : n + 2]) for own, n in zip(self.edges, chunk, strict=True)])
 
     def is_cut(self, piece: Piece) -> bool:
         if piece.shape == piece.chunk_shape:
