@@ -42,6 +42,10 @@ TAP_STRIDE = 16  # Within a run, the taps that lie this far apart are added one 
 MOST_TAP_ROWS = 2**9
 RING_TOLERANCE = 2.0**-47  # radians by which the steps between evenly spaced longitudes may differ
 
+# Quantiles
+
+WEIGHT_BITS = 53  # Weights are scaled to integers whose sum has at most so many bits.
+
 # Tapers
 
 # The edge of a taper is moved by this share, since truncate × sigma may round to just under the offset that it means.

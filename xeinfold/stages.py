@@ -11,7 +11,7 @@ import numpy as np
 
 from . import ir
 from .arrays import Array, DType
-from .ir import F32, FALSE, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
+from .ir import F32, FALSE, I64, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
 from .ramp import stays_near
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by", "sorted"]
@@ -62,6 +62,31 @@ class Total(Expr):
     @property
     def tallies(self) -> tuple[int, ...]:
         return self.detail[1]
+
+
+def key_dtype(dtype: DType) -> DType:
+    """Of the integers that stand for values of `dtype`, in the same order."""
+    return np.dtype("int32") if dtype.itemsize <= 4 else I64
+
+
+class SortKey(Expr):
+    """An integer that sorts as `x` does, less its last `shift` bits."""
+
+    detail: int
+
+    def __init__(self, x: Expr, shift: int) -> None:
+        super().__init__("sort_key", (x,), I64, shift)
+
+    @property
+    def shift(self) -> int:
+        return self.detail
+
+
+class KeyedValue(Expr):
+    """The value that has a `SortKey`."""
+
+    def __init__(self, key: Expr, dtype: DType) -> None:
+        super().__init__("keyed_value", (key,), dtype)
 
 
 @dataclass(frozen=True)

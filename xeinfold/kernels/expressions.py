@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .. import ir
-from ..ir import BOOL, F64, Axis, Bin, Expr, Pipeline, Variable
+from ..ir import BOOL, F64, I64, Axis, Bin, Expr, Pipeline, Variable
 from ..rounding import RUN
-from ..stages import Total
+from ..stages import KeyedValue, SortKey, Total, key_dtype
 from ..tiling.program import Program
 from . import functions
 from .binning import bin_of
 from .code import Code, Pointer, Value
+from .keys import key_of, value_of
 from .strided import Allocate, LaneSpread, Strided
 
 Step = Callable[[Mapping[Axis, Value]], None]
@@ -91,6 +92,10 @@ class Site:
             assert isinstance(expr.edges.data, int)
             edges, count = self.inputs.arrays[expr.edges.data].address, self.inputs.sizes[expr.edges.dims[0]]
             return bin_of(self.value(expr.args[0]), edges, count, expr.right, list(map(self.value, expr.guide)))
+        if isinstance(expr, SortKey):
+            return (key_of(self.value(expr.args[0]), key_dtype(expr.args[0].dtype)) >> expr.shift).to(I64)
+        if isinstance(expr, KeyedValue):
+            return value_of(self.value(expr.args[0]).to(key_dtype(expr.dtype)), expr.dtype)
         if isinstance(expr, Total):
             assert self.totals
             return self.totals(expr, self)

@@ -13,7 +13,7 @@ from .. import ir
 from ..ir import F64, I64, Axis, Constant, Expr, Grouping, Variable, call, cast
 from ..ramp import counting_ramp
 from ..rounding import WEIGHT_BITS
-from ..stages import KeyedValue, Produced, Result, SortKey, Stage, Tally, Total, reads_labels_only
+from ..stages import KeyedValue, Produced, Result, SortKey, Stage, Tally, Total, key_dtype, reads_labels_only
 from .derived import Derived
 from .windows import as_windowed
 
@@ -71,7 +71,7 @@ class _Search:
     def __init__(self, stage: Stage, sample: Tally, extra: tuple[Axis, ...], bits: int) -> None:
         self.stage, self.value, self.bits = stage, sample.operands[0], bits
         self.outputs, self.digits = (*stage.outputs, *extra), Axis("digit", "group", 2**bits)
-        self.shifts = range((32 if self.value.dtype.itemsize <= 4 else 64) - bits, -1, -bits)
+        self.shifts = range(8 * key_dtype(self.value.dtype).itemsize - bits, -1, -bits)
         self.origin = _whole(-self.digits.size // 2)  # Keys have a sign.
 
     def histograms(self, tallies: Sequence[Tally], shift: int, origin: Expr) -> list[Variable]:
@@ -92,7 +92,9 @@ class _Search:
     def accumulated(self, histogram: Variable) -> Variable:
         target, tallies = self.digits._replace(role="target"), (Tally("integer", (), (histogram,)),)
         mask = call("less_equal", _positions(self.digits), _positions(target))
-        pairs = Stage(tallies, _totals(tallies), (self.digits,), (*histogram.dims[:-1], target), frozenset({target}), mask)
+        pairs = Stage(
+            tallies, _totals(tallies), (self.digits,), (*histogram.dims[:-1], target), frozenset({target}), mask
+        )
         running = as_windowed(pairs, None, Derived())
         assert running is not None
         return Variable(Produced(running[0]), histogram.dims, I64)
@@ -146,7 +148,9 @@ def by_histograms(stage: Stage, most_values: int) -> Stage:
     tallies = tuple(Tally("max", (call("equal", _positions(ends), _whole(n)),), (key,)) for n in range(ends.size))
     for pick in picks:
         known[pick] = KeyedValue(Total("value", (int(pick.reading == "after_rank"),), I64), pick.dtype)
-    return Stage(tallies, (Result(ir.substitution(known)(result.expr)),), (ends,), (*stage.outputs, *levels), frozenset())
+    return Stage(
+        tallies, (Result(ir.substitution(known)(result.expr)),), (ends,), (*stage.outputs, *levels), frozenset()
+    )
 
 
 def _key_at_share(search: _Search, amount: Tally, share: Expr) -> Expr:

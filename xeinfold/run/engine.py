@@ -16,7 +16,8 @@ from ..arrays import Array
 from ..ir import Chunks, Data, Fold, Pending
 from ..optimize.pipeline import pending_results
 from ..options import OPTIONS
-from ..schedule.tasks import Schedule
+from ..schedule.oversized import within_limit
+from ..schedule.tasks import Schedule, task_limit
 from ..stages import Produced, Taken, makers, taken
 from ..tiling.passes import Pass, Planned, planned
 from . import memory, recent
@@ -83,9 +84,13 @@ def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequen
     return data
 
 
+def _planned(pending: Sequence[Data], chunks: Chunks | None) -> Planned:
+    return planned(pending if chunks is None else [within_limit(data, chunks, task_limit()) for data in pending])
+
+
 def run_pending(pending: Sequence[Data], chunks: Chunks | None) -> list[AnyArray]:
     """The arrays that `pending` stands for. Each stage behind them runs once."""
-    return _run(planned(pending), chunks)[0]
+    return _run(_planned(pending, chunks), chunks)[0]
 
 
 def run_ready(plan: recent.Ready, arrays: Sequence[Array]) -> list[AnyArray]:
@@ -96,7 +101,7 @@ def run_ready(plan: recent.Ready, arrays: Sequence[Array]) -> list[AnyArray]:
 
 def scheduled_passes(pending: Sequence[Data], chunks: Chunks | None) -> list[tuple[Pass, Sequence[Schedule]]]:
     """What `run_pending` would run. In memory a pass has no schedule."""
-    work = planned(pending)
+    work = _planned(pending, chunks)
     return list(zip(work.passes, [()] * len(work.passes) if chunks is None else _run(work, chunks)[1], strict=True))
 
 

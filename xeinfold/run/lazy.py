@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
-from dask.utils import parse_bytes
 
 from .. import ir, reference
 from ..arrays import Array
@@ -20,7 +18,7 @@ from ..ir import Axis, Chunks, Expr, Fold, Variable
 from ..ramp import Ramp
 from ..schedule.blocks import scheduled
 from ..schedule.pieces import Chunked
-from ..schedule.tasks import Schedule
+from ..schedule.tasks import Schedule, task_limit
 from ..tiling.passes import Pass
 from ..tiling.ranges import edges_of
 from .graph import FoldLayer
@@ -58,7 +56,7 @@ def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray | Ramp) -> Chun
 
 def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
     inputs = [_as_chunked(pass_, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
-    limit = 2 * parse_bytes(dask.config.get("array.chunk-size"))
+    limit = task_limit()
     bands = scheduled(pass_, chunks, inputs, limit)
     token = tokenize(
         repr(pass_.recipe),

@@ -15,7 +15,7 @@ import numpy as np
 from ..arrays import Array
 from ..ir import Axis, Variable
 from ..tiling.ranges import Edges, box_extents, by_interval, every, length, longest, regular_edges, split
-from .pieces import Chunked
+from .pieces import CUT_BYTES, Chunked
 from .tasks import Schedule
 
 _OVERLAP = 1.6  # Between them, the blocks along the targets gather each source at most this many times.
@@ -52,6 +52,8 @@ def _regrouped(chunked: Chunked, variable: Variable, schedule: Schedule, columns
         if math.prod(parts.values()) == 1:
             break
         together = min(math.prod(parts.values()), _PIECES_A_ROUND) * piece_bytes // chunked.chunk_bytes
+        # A chunk of less than CUT_BYTES would be held whole.
+        together = max(together, -(-min(CUT_BYTES, schedule.limit // 4) // chunked.chunk_bytes))
         chunked = chunked.regrouped(_joined_sources(chunked, sources, together))
         is_whole = all(len(chunked.edges[n]) <= 2 for n in sources)
         if is_whole or math.prod(parts.values()) * piece_bytes <= 2 * chunked.chunk_bytes:
@@ -134,7 +136,9 @@ def _chunks_read(schedule: Schedule) -> int:
 
 
 def _chunk_count(schedule: Schedule) -> int:
-    return math.prod(len(edges) - 1 for axis, edges in schedule.chunks.items() if axis in schedule.recipe.program.sources)
+    return math.prod(
+        len(edges) - 1 for axis, edges in schedule.chunks.items() if axis in schedule.recipe.program.sources
+    )
 
 
 def gathered(schedule: Schedule) -> Schedule:

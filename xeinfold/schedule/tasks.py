@@ -8,7 +8,9 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import dask
 import numpy as np
+from dask.utils import parse_bytes
 
 from .. import ir
 from ..arrays import Array
@@ -56,6 +58,11 @@ class Job:
     @property
     def largest_part(self) -> Part:
         return max(itertools.chain(*self.chains), key=lambda part: math.prod(map(length, part)))
+
+
+def task_limit() -> int:
+    """The bytes that a task should stay under."""
+    return 2 * int(parse_bytes(dask.config.get("array.chunk-size")))
 
 
 def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges) -> list[Array]:

@@ -52,6 +52,8 @@ class Program(abc.ABC):
     adds_exactly: ClassVar[bool] = False
     # Whether a part of the sources costs only its share of the work, so that threads gain by taking one each.
     threads_share_sources: ClassVar[bool] = True
+    # Whether it has no state to hand on, and so needs all the sources of an output at once.
+    needs_all_sources: ClassVar[bool] = False
     # Whether the kernel follows a plan of the cells that each tile visits. If not, it finds its own sources.
     visits_tiles: ClassVar[bool] = True
 

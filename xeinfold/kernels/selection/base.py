@@ -13,8 +13,8 @@ from ...tiling.strategies.selection import Selection
 from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..frame import RANK
+from ..keys import absent, key_of, value_of
 from ..skeleton import Kernel, Totals
-from .keys import absent, key_of, value_of
 from .narrowing import Sample, narrowed, weight_at_share
 from .sorting import in_row
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from ...arrays import DType
 from ...ir import BOOL, F64, I64
+from ...rounding import WEIGHT_BITS
 from ..code import Pointer, Value
-from .keys import absent, key_of, value_of
+from ..keys import absent, key_of, value_of
 
-_EXACT_BITS = 53
 _HALVING_TURN = 8
 _BOLDER = 2.0
 
@@ -79,7 +79,7 @@ class Sample:
             return (x.bits(I64) >> 52) - 1022
 
         power = (
-            _EXACT_BITS - exponent(count.to(F64).at_least(1)) - exponent(self.reduced(self.weights, 0, Value.at_least))
+            WEIGHT_BITS - exponent(count.to(F64).at_least(1)) - exponent(self.reduced(self.weights, 0, Value.at_least))
         )
         factors = [((part + 1023) << 52).bits(F64) for part in (power >> 1, power - (power >> 1))]
         with code.loop(0, self.length, self.width) as place:

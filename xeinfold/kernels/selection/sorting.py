@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...ir import I64
 from ..code import Code, Pointer, Value
-from .keys import absent
+from ..keys import absent
 
 
 def sort_rows(keys: Pointer, rows: Value, width: int) -> None:

@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from ... import ir
 from ...arrays import Array, DType
-from ...ir import I64, TRUE, Axis, Expr
+from ...ir import TRUE, Axis, Expr
 from ...ramp import Ramp
-from ...stages import Stage, Tally
+from ...stages import Stage, Tally, key_dtype
 from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REACH_TILE_ROW
 from ..program import Leaf, Names, Sizes, volume
 from ..ranges import box_extents
@@ -33,6 +31,7 @@ class Selection(Pairwise):
     """It has no state to pass on, so one task gets all the sources of an output. Every way gives the same bits."""
 
     threads_share_sources = False
+    needs_all_sources = True
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
@@ -66,7 +65,7 @@ class Selection(Pairwise):
     @property
     def key_dtype(self) -> DType:
         """Of the integers that stand for the values, in the same order."""
-        return np.dtype("int32") if self.sample.operands[0].dtype.itemsize <= 4 else I64
+        return key_dtype(self.sample.operands[0].dtype)
 
     @property
     def shared_conditions(self) -> list[Expr]:

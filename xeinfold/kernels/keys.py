@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...arrays import DType
-from ..code import Value
+from ..arrays import DType
+from .code import Value
 
 
 def absent(key_dtype: DType) -> int:
