@@ -11,7 +11,7 @@ from support import S, assert_close, by_reference, check, random
 
 import xeinfold as xf
 from xeinfold import ir, reference
-from xeinfold.catalog.aggregates import AGGREGATES, WIDE, Normalized, Outcome, aggregate_in_sql
+from xeinfold.catalog.aggregates import AGGREGATES, WIDE, Normalized, Outcome, SqlForm, aggregate_in_sql
 from xeinfold.optimize.lowering import lower
 from xeinfold.stages import Total
 
@@ -49,7 +49,7 @@ def var_pop(scratch_catalog):
 
     class PopulationVariance(Normalized):
         name = "population_variance"
-        sql_name = "var_pop"
+        sql_forms = (SqlForm("var_pop"),)
 
         def from_tallies(self, tallies):
             part = self.taking_part(tallies)
@@ -129,7 +129,7 @@ def test_what_is_not_declared_fails_loudly(scratch_catalog):
     with pytest.raises(ValueError, match="two aggregates are named 'mean'"):
         type("Again", (Normalized,), {"name": "mean"})
     with pytest.raises(ValueError, match="two aggregates have the SQL name 'avg'"):
-        type("Again", (Normalized,), {"name": "average", "sql_name": "avg"})
+        type("Again", (Normalized,), {"name": "average", "sql_forms": (SqlForm("avg"),)})
     type("Unfinished", (Normalized,), {"name": "unfinished"})
     with pytest.raises(TypeError, match="from_pairs"):
         data().einfold.fold(xf.Aggregate("unfinished", "x", {}), over="t")

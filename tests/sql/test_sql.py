@@ -171,11 +171,10 @@ def test_folds_are_found_and_give_the_hosts_rows(query, data):
     ("query", "reason"),
     [
         ("SELECT t, x FROM q", "no aggregate"),
-        ("SELECT q.t, SUM(k.x) FILTER (WHERE k.d > 0) FROM q, k GROUP BY q.t", "FILTER"),
         ("SELECT q.t, SUM(DISTINCT k.d), AVG(k.x) FROM q, k GROUP BY q.t", "DISTINCT"),
         ("SELECT q.t, SUM(k.x) IGNORE NULLS FROM q, k GROUP BY q.t", "IGNORE NULLS"),
         ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.t IS NOT DISTINCT FROM k.t GROUP BY q.t", "NULL keys"),
-        ("SELECT q.t, median(k.x) FROM q, k GROUP BY q.t", "median"),
+        ("SELECT q.t, bit_or(k.d) FROM q, k GROUP BY q.t", "bit_or"),
         ("SELECT q.t / 2, SUM(k.x) FROM q, k GROUP BY 1", "int64 / int64"),
         ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.x * k.x > 0.1 GROUP BY q.t", "may be NaN"),
         ("SELECT q.t, AVG(q.x) FROM q LEFT JOIN k ON q.t > k.t GROUP BY q.t", "no match"),
@@ -195,11 +194,9 @@ def test_what_is_in_doubt_runs_on_the_host(query, reason):
     assert_same_rows(ours, host, query)
 
 
-def test_a_maximum_with_order_by_is_left_to_the_host():
+def test_a_running_maximum_is_not_taken_for_a_softmax():
     query = attention(weights="SELECT i, j, exp(s - MAX(s) OVER (PARTITION BY i ORDER BY j)) AS w FROM scores")
-    ours, host = contexts(clean())
-    assert "ORDER BY" in " ".join(ours.explain_folds(query).declined)
-    assert_same_rows(ours, host, query)
+    assert_same_rows(*contexts(clean()), query)
 
 
 def test_a_udf_that_shadows_a_built_in():

@@ -13,7 +13,13 @@ from .values import Folding, FoldKind, Index, SqlValue
 
 
 def aggregate_value(
-    name: str, x: SqlValue, over: tuple[Index, ...], conditions: tuple[SqlValue, ...], joined: bool, grouped: bool
+    name: str,
+    x: SqlValue,
+    over: tuple[Index, ...],
+    conditions: tuple[SqlValue, ...],
+    joined: bool,
+    grouped: bool,
+    framed: bool = False,
 ) -> SqlValue:
     free = {index for value in (x, *conditions) for index in value.free}.difference(over)
     result_size = math.prod(max((len(labels.values) for labels in index.labels), default=index.size) for index in free)
@@ -24,13 +30,13 @@ def aggregate_value(
             (operand, *conditions),
             dtype,
             over,
-            Folding(kind, joined, result_size, grouped and issubclass(kind, Extreme)),
+            Folding(kind, joined, result_size, grouped and issubclass(kind, Extreme), framed),
         )
 
     declared = aggregate_in_sql(name)
     if declared is Count:
         return folded(Count, x, I64)
-    if declared is None or x.dtype.kind not in "if":
+    if declared is None or x.dtype.kind not in "bif":
         raise Declined(f"the aggregate {name} of {x.dtype}")
     dtype = declared.sql_type(x.dtype)
     operand = scalars.cast(x, dtype.name)

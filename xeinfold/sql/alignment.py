@@ -70,6 +70,10 @@ class Alignment:
             else self._once(("stored", id(places)), np.greater_equal, places, 0)
         )
 
+    def ranks(self, labels: Labels, index: Index) -> Array:
+        """For each label of the domain, how many of the sorted `labels` are less."""
+        return self._once(("ranks", labels, id(self.domain(index))), np.searchsorted, labels.values, self.domain(index))
+
     def read(self, table: Table, name: Hashable, indices: Sequence[Index]) -> Data:
         labelled = [index for index in indices if index.labels]
         places = [self.places(table.labels(dim), index) for dim, index in zip(table.dims(name), labelled, strict=True)]

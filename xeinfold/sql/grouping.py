@@ -5,8 +5,9 @@ from __future__ import annotations
 from datafusion import expr as nodes
 
 from ..ir import BOOL, I64
-from . import scalars, wire
+from . import scalars
 from .aggregates import aggregate_value
+from .calls import aggregate_call
 from .columns import column_of, unaliased
 from .conditions import label_index
 from .declined import Declined
@@ -27,11 +28,9 @@ def group(node: nodes.Aggregate, relation: Relation) -> Relation:
 
     def aggregated(e: RawExpr, relation: Relation) -> SqlValue:
         call = unaliased(e)
-        wire.check_plain_call(call)
-        operands = [scalars.value_of(operand, relation) for operand in call.rex_call_operands()]
-        name, x = call.to_variant().aggregate_type(), operands[0]
-        if len(operands) != 1:
-            raise Declined(f"the aggregate {name} of several columns")
+        return aggregate_call(call, call.to_variant().aggregate_type(), call.rex_call_operands(), relation, fold)
+
+    def fold(name: str, x: SqlValue) -> SqlValue:
         if relation.optional is None:
             return aggregate_value(name, x, over, inside, relation.joined, bool(keys))
         return after_left_join(name, x, over, inside, relation, bool(keys))

@@ -48,7 +48,7 @@ def _is_null_unless(matches: SqlValue, value: SqlValue) -> bool:
     """Whether `value` is NULL in every row of a left join that has no match."""
     if value.op == "matched" and value.args[0] is matches:
         return True
-    passes_null_on = value.op not in ("is_null", "bitwise_and", "bitwise_or", "aggregate")
+    passes_null_on = value.op not in ("is_null", "case", "bitwise_and", "bitwise_or", "aggregate")
     return passes_null_on and any(_is_null_unless(matches, arg) for arg in value.args[value.op == "matched" :])
 
 

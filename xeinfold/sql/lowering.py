@@ -49,7 +49,7 @@ class Nullable:
 
     @functools.cached_property
     def is_known(self) -> Expr:
-        return ir.all_of(map(ir.negation, ir.terms(self.null, "bitwise_or")))
+        return FALSE if self.null == TRUE else ir.all_of(map(ir.negation, ir.terms(self.null, "bitwise_or")))
 
 
 @dataclass(eq=False)
@@ -64,6 +64,14 @@ def _machine_type(dtype: DType) -> DType:
     return I64 if dtype.kind in "Mm" else dtype
 
 
+def _chosen(test: Expr, a: Expr, b: Expr) -> Expr:
+    if a == b or test in (TRUE, FALSE):
+        return b if test == FALSE else a
+    if a.dtype != BOOL:
+        return call("where", test, a, b)
+    return ir.any_of(ir.all_of(side) for side in ((test, a), (ir.negation(test), b)) if side[1] != FALSE)
+
+
 class SqlLowering:
     def __init__(self, data: Mapping[Read, AnyArray], traits: Mapping[Read, Traits]) -> None:
         self.traits, self.alignment = traits, Alignment(data)
@@ -76,6 +84,7 @@ class SqlLowering:
         self._lowered: dict[Hashable, Nullable] = {}
         self._largest_input = max((array.size for array in data.values()), default=0)
         self.is_lazy = any(map(is_dask_collection, data.values()))
+        self._frames: set[tuple[Axis, ...]] = set()  # the sources of the folds over frames
         self._depth = 0
         self._in_fold = False
 
@@ -91,8 +100,12 @@ class SqlLowering:
             raise Declined(f"a result of more than {most:,} cells, which the host can stream")
 
     def is_linear(self) -> bool:
-        """Whether every fold planned so far has about as many pairs as the largest input has values."""
-        pairs = (math.prod(ir.shape_of(fold.sources + fold.outputs)) for fold in self.folds)
+        """Whether every fold planned so far has about as many pairs as the largest input has values.
+
+        A frame takes no more work than that, however many pairs it has.
+        """
+        plain = (fold for fold in self.folds if fold.sources not in self._frames)
+        pairs = (math.prod(ir.shape_of(fold.sources + fold.outputs)) for fold in plain)
         return max(pairs, default=0) <= 4 * self._largest_input
 
     def _variable(
@@ -120,6 +133,11 @@ class SqlLowering:
             if dtype == I64 and abs(value.number) >= 2**63:
                 raise Declined("a time beyond the range of nanoseconds")
             return Nullable(self._literals.setdefault((repr(value.number), dtype), ir.parameter(value.number, dtype)))
+        if op == "null":
+            return Nullable(Constant(0, dtype), TRUE)
+        if op == "rank":
+            ranks = self.alignment.ranks(value.labels, value.indices[0].root)
+            return Nullable(self._variable(ranks, value.indices, axes, I64, label=True))
         if op == "label":
             numbers = self.alignment.numbers(value.indices[0].root)
             return Nullable(cast(self._variable(numbers, value.indices, axes, numbers.dtype, label=True), dtype))
@@ -145,6 +163,11 @@ class SqlLowering:
             return Nullable(null)
         if op == "matched":
             return Nullable(exprs[1], ir.any_of([ir.negation(args[0].holds), args[1].null]))
+        if op == "among":
+            return Nullable(exprs[1], args[0].null)
+        if op == "case":
+            test = args[0].holds
+            return Nullable(_chosen(test, *exprs[1:]), _chosen(test, args[1].null, args[2].null))
         if op in ("bitwise_and", "bitwise_or"):  # One side can settle these although the other is NULL.
             settles = [a.holds if op == "bitwise_or" else Nullable(ir.negation(a.expr), a.null).holds for a in args]
             null = null if null == FALSE else ir.all_of([null, ir.negation(ir.any_of(settles))])
@@ -205,7 +228,7 @@ class SqlLowering:
         if not over:
             # A sum or an extreme of one value is that value, but another aggregate need not be.
             if kind is not Count and kind.inner_fold is None:
-                raise Declined(f"the aggregate {kind.sql_name} of single rows")
+                raise Declined(f"the aggregate {kind.name} of single rows")
             x, mask = self._inside(value, axes)
             return cast(mask, I64) if kind is Count else x
         if (
@@ -241,8 +264,9 @@ class SqlLowering:
     def _fold(self, value: SqlValue, kind: FoldKind, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
         over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
         self.check_size(outputs)
+        self._frames.update([over] * value.folding.framed)
         nan_wins = issubclass(kind, Extreme) and not self._is_finite(x) and nan_signs.wins(value, kind.greatest)
-        aggregate = kind.for_sql(x, nan_wins)
+        aggregate = kind.for_sql(x.args if x.op == "operands" else (x,), nan_wins)
         beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
         return Fold(aggregate, over, outputs, frozenset(outputs) - beside_sources, mask)
 

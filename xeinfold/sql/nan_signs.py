@@ -63,6 +63,11 @@ def _signs(operand: SqlValue, inputs_are_finite: bool) -> frozenset[float]:
     return signs(operand)
 
 
+def may_be_nan(operand: SqlValue) -> bool:
+    """Whether finite inputs can make it NaN."""
+    return bool(_signs(operand, inputs_are_finite=True))
+
+
 def wins(extreme: SqlValue, greatest: bool) -> bool:
     """Whether a NaN among the rows is the result of a MIN or a MAX."""
     if extreme.folding.finite:

@@ -36,13 +36,13 @@ def _may_hold(e: RawExpr, relation: Relation, index: Index) -> Mask:
     try:
         if kind == "InList" and not e.to_variant().negated():
             x, *choices = (scalars.value_of(operand, relation) for operand in e.rex_call_operands())
-            return functools.reduce(np.logical_or, (_holds(scalars.compare("=", x, y), index) for y in choices))
-        return _holds(scalars.value_of(e, relation), index)
+            return functools.reduce(np.logical_or, (holds(scalars.compare("=", x, y), index) for y in choices))
+        return holds(scalars.value_of(e, relation), index)
     except Declined:  # What cannot be translated rules nothing out.
         return np.True_
 
 
-def _holds(condition: SqlValue, index: Index) -> Mask:
+def holds(condition: SqlValue, index: Index) -> Mask:
     if condition.free != (index,) or condition.has("read", "aggregate"):
         return np.True_
     lowering = SqlLowering({}, {})

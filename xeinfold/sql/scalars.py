@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ..catalog.functions import FUNCTIONS
 from ..ir import BOOL, F64, I64
-from . import wire
+from . import choices, wire
 from .declined import Declined
 from .host import RawExpr
 from .values import Relation, SqlValue, literal, nanoseconds_in
@@ -27,7 +27,9 @@ _DAY = 86400 * 10**9
 def _literal(scalar: pa.Scalar) -> SqlValue:
     kind = scalar.type
     if not scalar.is_valid:
-        raise Declined("a NULL literal")
+        if not (pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())):
+            raise Declined(f"a NULL of type {kind}")
+        return SqlValue("null", (), np.dtype(kind.to_pandas_dtype()))
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kind in (pa.float32(), pa.float64()):
         return literal(scalar.as_py(), np.dtype(kind.to_pandas_dtype()))
     if kind == pa.month_day_nano_interval() and not (interval := scalar.as_py()).months:
@@ -55,13 +57,20 @@ def cast(value: SqlValue, name: str) -> SqlValue:
 
 def _is_ordinary(value: SqlValue) -> bool:
     """Whether arithmetic cannot have made it NaN. The host orders NaN as a number."""
-    if value.dtype.kind != "f" or value.op in ("read", "label"):
+    if value.dtype.kind != "f" or value.op in ("read", "label", "null"):
         return True
     if value.op == "literal":
         return bool(value.number == value.number)
     if value.op in ("cast", "absolute", "matched"):
         return _is_ordinary(value.args[-1])
+    if value.op == "case" or (value.op in ("add", "subtract", "multiply", "divide") and _is_affine(value)):
+        return all(map(_is_ordinary, value.args))
     return value.op in ("add", "subtract", "multiply", "negative") and _is_modest(value)
+
+
+def _is_affine(value: SqlValue) -> bool:
+    """Whether one side is a finite number other than 0, as in a change of units. No infinity then gives NaN."""
+    return any(side.op == "literal" and 0 < abs(side.number) < np.inf for side in value.args)
 
 
 def _is_modest(value: SqlValue) -> bool:
@@ -115,7 +124,7 @@ def compare(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
     return SqlValue(_COMPARISONS[symbol].name, (a, b), BOOL)
 
 
-def _arithmetic(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
+def arithmetic(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
     kinds = a.dtype.kind + symbol + b.dtype.kind
     if kinds in ("M-M", "M+m", "M-m", "m+M"):
         date, other = (a, b) if a.dtype.kind == "M" else (b, a)
@@ -168,6 +177,8 @@ def value_of(e: RawExpr, relation: Relation) -> SqlValue:
         return _literal(e.python_value())
     if kind == "Alias":
         return value_of(e.to_variant().expr(), relation)
+    if choices.is_choice(e):
+        return choices.choice(e, lambda operand: value_of(operand, relation), compare)
     if kind not in ("BinaryExpr", "ScalarFunction", "Cast", "Negative", "Not", "IsNull", "IsNotNull"):
         raise Declined(f"an expression of the kind {kind}")
     args = [value_of(operand, relation) for operand in e.rex_call_operands()]
@@ -188,4 +199,4 @@ def value_of(e: RawExpr, relation: Relation) -> SqlValue:
         return compare(symbol, *args)
     if symbol not in _ARITHMETIC:
         raise Declined(f"the operator {symbol}")
-    return _arithmetic(symbol, *args)
+    return arithmetic(symbol, *args)

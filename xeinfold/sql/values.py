@@ -58,9 +58,14 @@ class SqlValue:
     | label | the index | | |
     | read | each dimension's index, and its repeat if it has any | `read`: the table and the name | |
     | stored | the same, for one dimension | `labels` | |
+    | rank | the index | `labels`, sorted: the value is the place of the row's label among them | |
+    | null | | | |
+    | case | | | a condition, the value where it holds, and the value elsewhere |
+    | among | | | a row's operands, and one of them, which is then NULL if any is |
+    | operands | | | the arguments and options of an aggregate that has several; NULL if any is |
     | literal | | `number` | |
     | aggregate | those folded | `folding` | the operand, then the conditions |
-    | matched | | | a left join's condition, and a value that is NULL where it fails |
+    | matched | | | a condition, such as a left join's, and a value that is NULL where it fails |
     | is_null | | | the value to test |
     | same | | | a time, cast to another unit that holds it exactly |
     | interval | | | two literals: the whole length in nanoseconds, and the days in it |
@@ -126,6 +131,7 @@ class Folding:
     # so how it rounds, which must be the same for every copy of a subquery in the plan.
     result_size: int
     finite: bool = False  # The host starts a grouped extreme from the largest finite number.
+    framed: bool = False  # It runs over a window's frame, so neighbouring rows share their work.
 
 
 def reads_in(values: Sequence[SqlValue]) -> Iterator[Read]:

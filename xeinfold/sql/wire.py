@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from datafusion import DataFrame, Expr, SessionContext, col
+from datafusion import DataFrame, Expr, SessionContext, WindowFrame, col
 from google.protobuf import descriptor_pb2, empty_pb2, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -16,9 +16,11 @@ from .host import RawExpr
 # What makes a call other than plain, by the number of its field in the message of each kind of call.
 _MODIFIERS = {
     "ScalarFunction": {3: "a UDF"},
-    "AggregateFunction": {3: "FILTER", 4: "ORDER BY", 5: "DISTINCT", 6: "a UDF", 7: "IGNORE NULLS"},
-    "WindowFunction": {6: "ORDER BY", 10: "a UDF", 11: "IGNORE NULLS", 12: "DISTINCT", 13: "FILTER"},
+    "AggregateFunction": {5: "DISTINCT", 6: "a UDF", 7: "IGNORE NULLS"},
+    "WindowFunction": {10: "a UDF", 11: "IGNORE NULLS", 12: "DISTINCT"},
 }
+_FILTERS = {"AggregateFunction": 3, "WindowFunction": 13}
+_FRAME, _FRAME_ENDS = 8, (2, 3)
 _CAST_TYPES = {
     2: "bool", 3: "uint8", 4: "int8", 5: "uint16", 6: "int16", 7: "uint32", 8: "int32", 9: "uint64", 10: "int64",
     12: "float32", 13: "float64", 16: "duration", 20: "timestamp", 23: "interval",
@@ -48,17 +50,47 @@ def check_plain_call(call: RawExpr) -> None:
     (body,) = _fields(message).values()
     if modifiers := [name for number, name in _MODIFIERS[call.variant_name()].items() if number in _fields(body)]:
         raise Declined(f"a call with {modifiers[0]}")
+    calls = [Expr(call), decoded]
+    if call.variant_name() == "WindowFunction" and _FILTERS["WindowFunction"] not in _fields(body):
+        # The bytes lose a hint in some frames. This drops all but the function and its arguments.
+        calls = [expr.window_frame(WindowFrame("rows", None, None)).build() for expr in calls]
     # A UDF that cannot be pickled has the bytes of the built-in that it shadows. Only plans compare by structure.
-    ours, stock = (table.repartition_by_hash(expr, num=1).logical_plan() for expr in (Expr(call), decoded))
+    ours, stock = (table.repartition_by_hash(expr, num=1).logical_plan() for expr in calls)
     if ours != stock:
         # The bytes also lose the quotes of an alias such as "p.q", so its columns come back as others.
         raise Declined("a function that shadows a built-in, or that reads a table with a dot in its alias")
 
 
+def _body(e: RawExpr) -> dict[int, Any]:
+    (body,) = _fields(e.to_bytes()).values()
+    return _fields(body)
+
+
+def _decoded(message: bytes) -> RawExpr:
+    return Expr.from_bytes(message, _stock()[0]).expr
+
+
+def filter_of(call: RawExpr) -> RawExpr | None:
+    """The condition in the FILTER of an aggregate, with or without OVER."""
+    message = _body(call).get(_FILTERS[call.variant_name()])
+    return None if message is None else _decoded(message)
+
+
+def sorts_ascending(call: RawExpr) -> bool | None:
+    """The direction of the ORDER BY within an aggregate, if it has one."""
+    key = _body(call).get(4)
+    return None if key is None else bool(_fields(key).get(2))
+
+
+def frame_offset(call: RawExpr, end: int) -> RawExpr:
+    """The literal before PRECEDING or FOLLOWING, at the start (0) or the end (1) of a window's frame."""
+    bound = _fields(_body(call)[_FRAME])[_FRAME_ENDS[end]]
+    return _decoded(_envelope()(field3=_fields(bound)[2]).SerializeToString())
+
+
 def cast_type(cast: RawExpr) -> str:
     """The name of the NumPy type that it casts to."""
-    (body,) = _fields(cast.to_bytes()).values()
-    ((number, detail),) = _fields(_fields(body)[2]).items()
+    ((number, detail),) = _fields(_body(cast)[2]).items()
     name = _CAST_TYPES.get(number)
     if name == "timestamp" and set(unit := _fields(detail)) <= {1}:
         return f"datetime64[{_UNITS[unit.get(1, 0)]}]"

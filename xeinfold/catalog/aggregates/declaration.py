@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
@@ -35,6 +35,17 @@ class Takes(enum.Enum):
     CARRIED = enum.auto()  # only hands one back, so they may be of any type
 
 
+class SqlForm(NamedTuple):
+    """An aggregate of the SQL host that means the same as one of ours. It must skip each row that has a NULL."""
+
+    name: str
+    arguments: int = 1
+    options: tuple[float, ...] = ()  # numbers that `for_sql` gets after the arguments
+    fewest_rows: int = 1  # With fewer, the result is NULL.
+    must_vary: tuple[int, ...] = ()  # So it is if one of these arguments is constant.
+    slides: bool = True  # whether the host gives the same over a frame that rows leave
+
+
 class BoundAggregate(NamedTuple):
     aggregate: DeclaredAggregate
     restore: Restore | None = None
@@ -59,8 +70,7 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
     outcome: ClassVar[Outcome] = Outcome.OTHER
     cell_method: ClassVar[str | None] = None  # the CF cell method that stays true, as a sum of sums is a sum
     inner_fold: ClassVar[Literal["sum", "min", "max"] | None] = None  # the `ir.Pipeline` that computes the same
-    # The host's aggregate of one column that means the same. It must skip NULL, and be NULL only with no row.
-    sql_name: ClassVar[str | None] = None
+    sql_forms: ClassVar[tuple[SqlForm, ...]] = ()  # A subclass with a name of its own does not inherit them.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -68,8 +78,9 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
             return
         if cls.name in AGGREGATES:
             raise ValueError(f"two aggregates are named {cls.name!r}")
-        if cls.sql_name is not None and aggregate_in_sql(cls.sql_name) is not None:
-            raise ValueError(f"two aggregates have the SQL name {cls.sql_name!r}")
+        cls.sql_forms = vars(cls).get("sql_forms", ())
+        if taken := [form.name for form in cls.sql_forms if aggregate_in_sql(form.name) is not None]:
+            raise ValueError(f"two aggregates have the SQL name {taken[0]!r}")
         AGGREGATES[cls.name] = cls
 
     @classmethod
@@ -96,14 +107,18 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
         return cls(value=x, dtype=x.dtype, skipna=skipna)
 
     @classmethod
+    def sql_form(cls, name: str) -> SqlForm:
+        return next(form for form in cls.sql_forms if form.name == name)
+
+    @classmethod
     def sql_type(cls, column: DType) -> DType:
-        """The type of the host's result for a column of integers or floats. The column is cast to it first."""
+        """The type of the host's result for a column of a type that it takes. The column is cast to it first."""
         return F64
 
     @classmethod
-    def for_sql(cls, x: Expr, nan_wins: bool) -> Self:
-        """The instance that means what `sql_name` does. The fold's mask leaves NULL out, so a NaN is not skipped."""
-        return cls.of_numbers(x, False, nan_wins)
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        """The instance for a `SqlForm`'s arguments and options. The mask leaves NULL out, so a NaN is not skipped."""
+        return cls.of_numbers(operands[0], False, nan_wins)
 
 
 def aggregate_named(name: str) -> type[DeclaredAggregate]:
@@ -113,7 +128,7 @@ def aggregate_named(name: str) -> type[DeclaredAggregate]:
 
 
 def aggregate_in_sql(sql_name: str) -> type[DeclaredAggregate] | None:
-    return next((declared for declared in AGGREGATES.values() if declared.sql_name == sql_name), None)
+    return next((kind for kind in AGGREGATES.values() for form in kind.sql_forms if form.name == sql_name), None)
 
 
 def aggregate_of(fold: Fold) -> DeclaredAggregate:

@@ -14,7 +14,7 @@ from ...ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variab
 from ...ramp import Ramp
 from ...stages import MonoidName, Total
 from .arguments import Arguments, Encoded, Restore, TypedOperand
-from .declaration import BoundAggregate, DeclaredAggregate, Outcome, Takes
+from .declaration import BoundAggregate, DeclaredAggregate, Outcome, SqlForm, Takes
 from .pairs import DensePairs
 from .tallies import Tallies
 
@@ -156,7 +156,8 @@ class Min(Extreme):
     greatest = False
     cell_method = "minimum"
     inner_fold = "min"
-    sql_name = "min"
+    # Over a frame that rows leave, the host keeps an earlier minimum where the frame holds only NULLs.
+    sql_forms = (SqlForm("min", slides=False),)
 
 
 class Max(Extreme):
@@ -165,7 +166,7 @@ class Max(Extreme):
     greatest = True
     cell_method = "maximum"
     inner_fold = "max"
-    sql_name = "max"
+    sql_forms = (SqlForm("max"),)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from ...arrays import Array
 from ...ir import F64, I64, TRUE, Constant, Expr, call, cast, parameter
 from ...stages import Total
 from .arguments import Arguments
-from .declaration import BoundAggregate, Outcome
+from .declaration import BoundAggregate, Outcome, SqlForm
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
 from .weighted import Normalized
@@ -23,7 +25,7 @@ class Mean(Normalized):
     times_taken = ("dates", "durations")
     outcome = Outcome.AVERAGE
     cell_method = "mean"
-    sql_name = "avg"
+    sql_forms = (SqlForm("avg"),)
 
     # `smooth` sets these limits. The result is NaN where one is not met.
     min_count: Expr | None = None  # of the pairs that take part
@@ -123,6 +125,10 @@ class _Spread(Normalized):
             spread = replace(spread, ddof=parameter(arguments.options["ddof"], F64))
         return BoundAggregate(spread, restore)
 
+    @classmethod
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        return replace(super().for_sql(operands, nan_wins), ddof=operands[1])
+
     def tallied_variance(self, tallies: Tallies) -> tuple[Expr, int]:
         """The variance, and the number of the tally Σw."""
         return self.covariance(tallies, self.value, self.value, self.ddof), self.moment(tallies)
@@ -143,6 +149,7 @@ class _Spread(Normalized):
 
 class Var(_Spread):
     name = "var"
+    sql_forms = (SqlForm("var", options=(1,), fewest_rows=2), SqlForm("var_pop", options=(0,)))
 
     def from_tallies(self, tallies: Tallies) -> Expr:
         return self.or_fill(*self.tallied_variance(tallies))
@@ -154,6 +161,7 @@ class Var(_Spread):
 
 class Std(_Spread):
     name = "std"
+    sql_forms = (SqlForm("stddev", options=(1,), fewest_rows=2), SqlForm("stddev_pop", options=(0,)))
     times_taken = ("durations",)
     outcome = Outcome.SAME_UNITS
 

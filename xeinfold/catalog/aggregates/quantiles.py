@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from ... import ir
-from ...arrays import Array
+from ...arrays import Array, DType
 from ...ir import F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
 from ...stages import Total
 from .arguments import Arguments, Encoded
-from .declaration import BoundAggregate, Outcome
+from .declaration import BoundAggregate, Outcome, SqlForm
 from .extremes import bind_pick
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
@@ -93,12 +93,14 @@ class Quantile(Weighted):
     operand_names: ClassVar[tuple[str, ...]] = ("weights",)
     option_names: ClassVar[tuple[str, ...]] = ("q", "method")
     outcome = Outcome.AVERAGE
+    sql_forms = (SqlForm("percentile_cont", 2),)
 
     q: Variable  # one number, or several along the new axis
     method: str
     fill: Expr
     missing: Expr | None = None  # the result where a value is missing and is not skipped, or a weight is unfit
     spoils: Expr = FALSE  # where a time or a text is missing; a number shows that by being NaN
+    steps: float | None = None  # The way between two values is rounded down to one of so many steps.
 
     @property
     def new_axis(self) -> Axis | None:
@@ -123,6 +125,18 @@ class Quantile(Weighted):
         bound = cls(value=x.expr, dtype=dtype, skipna=arguments.skipna, q=q, method=method, fill=fill, missing=missing)
         return BoundAggregate(bound, x.restore, labels)
 
+    @classmethod
+    def sql_type(cls, column: DType) -> DType:
+        return F32 if column == F32 else F64
+
+    @classmethod
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        x, q = operands
+        assert isinstance(q, Variable)
+        nan = Constant(math.nan, x.dtype)
+        # The host goes between two values in millionths.
+        return cls(value=x, dtype=x.dtype, skipna=False, q=q, method="linear", fill=nan, missing=nan, steps=1e6)
+
     def from_tallies(self, tallies: Tallies) -> Expr:
         x, weighs = self.value, self.has_weight()
         faults = [] if self.skipna else [self.spoils, ir.negation(ir.present(x))]
@@ -146,7 +160,10 @@ class Quantile(Weighted):
         if self.method in _PICKING:
             return low
         high = Total("after_rank", (tally,), self.value.dtype, cast(whole, I64))
-        return _between(cast(low, F64), cast(high, F64), _minus(place, whole))
+        share = _minus(place, whole)
+        if self.steps is not None:
+            share = call("divide", call("floor", _times(share, self.steps)), _number(self.steps))
+        return _between(cast(low, F64), cast(high, F64), share)
 
     def from_pairs(self, pairs: DensePairs) -> Array:
         x, levels = pairs.dense(self.value), pairs.per_result(self.q).ravel()
@@ -170,11 +187,12 @@ class Quantile(Weighted):
         low, high = (x[order[end(places).astype(I64)]] for end in (np.floor, np.ceil))
         if self.method in _PICKING:
             return low
-        share = (places % 1).astype(WIDE)
+        share = (places % 1 if self.steps is None else np.floor(places % 1 * self.steps) / self.steps).astype(WIDE)
         return np.where(low == high, low, low * (1 - share) + high * share)
 
 
 class Median(Quantile):
     name = "median"
+    sql_forms = (SqlForm("median", options=(0.5,)),)
     operand_names = ()
     option_names = ()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ...arrays import Array
 from ...ir import F32, F64, Constant, Expr, call, parameter
 from ...stages import Total
 from .arguments import Arguments, Encoded
-from .declaration import BoundAggregate, Outcome
+from .declaration import BoundAggregate, Outcome, SqlForm
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
 from .weighted import DenseWeights, Normalized
@@ -52,6 +53,10 @@ class OfTwoValues(Normalized):
         bound = cls.with_weights(arguments, Encoded(value, arguments.numeric_fill(), math.nan), dtype)
         return BoundAggregate(replace(bound, other=other))
 
+    @classmethod
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        return replace(super().for_sql(operands, nan_wins), other=operands[1])
+
     def taking_part(self, tallies: Tallies) -> list[Expr]:
         return [*super().taking_part(tallies), tallies.not_skipped(self.other)]
 
@@ -78,6 +83,10 @@ class Cov(OfTwoValues):
     name = "cov"
     operand_names = ("y", *Normalized.operand_names)
     option_names = ("ddof",)
+    sql_forms = (
+        SqlForm("covar_samp", 2, options=(1,), fewest_rows=2, slides=False),
+        SqlForm("covar_pop", 2, options=(0,), slides=False),
+    )
 
     ddof: Expr | None = None  # only with no weights
 
@@ -88,6 +97,10 @@ class Cov(OfTwoValues):
         return BoundAggregate(
             replace(cov, ddof=parameter(arguments.options["ddof"], F64)) if cov.is_unweighted else cov
         )
+
+    @classmethod
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        return replace(super().for_sql(operands, nan_wins), ddof=operands[2])
 
     def from_moments(self, tallies: Tallies) -> Expr:
         return self.covariance(tallies, self.value, self.other, self.ddof)
@@ -101,6 +114,7 @@ class Cov(OfTwoValues):
 
 class Corr(OfTwoValues):
     name = "corr"
+    sql_forms = (SqlForm("corr", 2, fewest_rows=2, must_vary=(0, 1), slides=False),)
     operand_names = ("y", *Normalized.operand_names)
 
     def from_moments(self, tallies: Tallies) -> Expr:
@@ -126,6 +140,8 @@ class Slope(OfTwoValues):
     """Of the line that predicts `value` from `other`."""
 
     name = "slope"
+    # The host subtracts the rows that leave a frame, so rounding decides whether it finds x constant there.
+    sql_forms = (SqlForm("regr_slope", 2, fewest_rows=2, must_vary=(1,), slides=False),)
     operand_names = ("x", *Normalized.operand_names)
 
     def from_moments(self, tallies: Tallies) -> Expr:
@@ -140,6 +156,7 @@ class Slope(OfTwoValues):
 
 class Intercept(Slope):
     name = "intercept"
+    sql_forms = (Slope.sql_forms[0]._replace(name="regr_intercept"),)
     outcome = Outcome.SAME_UNITS
 
     def from_moments(self, tallies: Tallies) -> Expr:

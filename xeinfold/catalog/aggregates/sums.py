@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -13,7 +13,7 @@ from ...arrays import Array, DType
 from ...ir import BOOL, F32, F64, FALSE, I64, Constant, Expr, call, cast
 from ...stages import Total
 from .arguments import Arguments, Encoded
-from .declaration import BoundAggregate, DeclaredAggregate, Outcome, Takes
+from .declaration import BoundAggregate, DeclaredAggregate, Outcome, SqlForm, Takes
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
 from .weighted import Weighted
@@ -22,7 +22,7 @@ from .weighted import Weighted
 class Count(DeclaredAggregate):
     name = "count"
     takes = Takes.PRESENCE
-    sql_name = "count"
+    sql_forms = (SqlForm("count"),)
 
     @classmethod
     def bind(cls, arguments: Arguments) -> BoundAggregate:
@@ -46,10 +46,15 @@ class _OfBooleans(DeclaredAggregate):
     def bind(cls, arguments: Arguments) -> BoundAggregate:
         return BoundAggregate(cls(value=arguments.boolean(), dtype=BOOL, skipna=arguments.skipna))
 
+    @classmethod
+    def sql_type(cls, column: DType) -> DType:
+        return BOOL
+
 
 class AnyOf(_OfBooleans):
     name = "any"
     neutral = False
+    sql_forms = (SqlForm("bool_or", slides=False),)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
         return tallies.some(self.value)
@@ -61,6 +66,7 @@ class AnyOf(_OfBooleans):
 class AllOf(_OfBooleans):
     name = "all"
     neutral = True
+    sql_forms = (SqlForm("bool_and", slides=False),)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
         return ir.negation(tallies.some(ir.negation(self.value)))
@@ -77,7 +83,7 @@ class Sum(DeclaredAggregate):
     outcome = Outcome.SAME_UNITS
     cell_method: ClassVar[str | None] = "sum"
     inner_fold = "sum"
-    sql_name = "sum"
+    sql_forms = (SqlForm("sum"),)
 
     # Durations are integers, with no NaN. Without `skipna`, the result is `missing` if `spoils` holds for any pair.
     spoils: Expr = FALSE
@@ -105,8 +111,8 @@ class Sum(DeclaredAggregate):
         return F64 if column.kind == "f" else I64
 
     @classmethod
-    def for_sql(cls, x: Expr, nan_wins: bool) -> Self:
-        return cls(value=x, dtype=x.dtype, skipna=False, wraps=True)
+    def for_sql(cls, operands: Sequence[Expr], nan_wins: bool) -> Self:
+        return cls(value=operands[0], dtype=operands[0].dtype, skipna=False, wraps=True)
 
     def from_tallies(self, tallies: Tallies) -> Expr:
         x = self.value
