@@ -175,7 +175,7 @@ def test_folds_are_found_and_give_the_hosts_rows(query, data):
         ("SELECT q.t, SUM(k.x) IGNORE NULLS FROM q, k GROUP BY q.t", "IGNORE NULLS"),
         ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.t IS NOT DISTINCT FROM k.t GROUP BY q.t", "NULL keys"),
         ("SELECT q.t, bit_or(k.d) FROM q, k GROUP BY q.t", "bit_or"),
-        ("SELECT q.t / 2, SUM(k.x) FROM q, k GROUP BY 1", "int64 / int64"),
+        ("SELECT q.t, SUM(k.x::int) FROM q, k GROUP BY 1", "a cast of float64"),
         ("SELECT q.t, SUM(k.x) FROM q JOIN k ON q.x * k.x > 0.1 GROUP BY q.t", "may be NaN"),
         ("SELECT q.t, AVG(q.x) FROM q LEFT JOIN k ON q.t > k.t GROUP BY q.t", "no match"),
     ],

@@ -13,7 +13,7 @@ from ..ir import Data
 from ..stages import Taken
 from .declined import Declined
 from .tables import Labels, Read, Table
-from .values import Index, nanoseconds_in
+from .values import Index, SqlValue, nanoseconds_in
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
@@ -78,6 +78,31 @@ class Alignment:
         labelled = [index for index in indices if index.labels]
         places = [self.places(table.labels(dim), index) for dim, index in zip(table.dims(name), labelled, strict=True)]
         return self._once((table, name, *map(id, places)), _laid_out, self._inputs[table, name], places)
+
+    def looked_up(self, value: SqlValue, entries: Array) -> Array:
+        """`entries`, which has an item for each entry of a lookup, laid out along its indices."""
+        labels, labelled = value.lookup.labels, [index.root for index in value.indices if index.labels]
+        places = [self.places(own, index) for own, index in zip(labels, labelled, strict=True)]
+        array = entries.reshape([len(own.values) for own in labels])
+        for axis, own in reversed(list(enumerate(places))):
+            if own is not None:
+                padded = array if array.shape[axis] else np.insert(array, 0, 0, axis)
+                array = padded.take(own.clip(0), axis)
+        return array
+
+    def lookup(self, value: SqlValue) -> tuple[Array, Array]:
+        """A lookup as numbers for the kernels, and where it is NULL."""
+        entries = value.lookup.entries
+        if value.dtype.kind not in "biufMm" or value.lookup.has_nan:
+            raise Declined("a formula that reads a function of labels which gives NaN, or gives no number or time")
+        nulls = entries.is_null().to_numpy(zero_copy_only=False)
+        numbers = np.zeros(len(entries), value.dtype)
+        numbers[~nulls] = entries.drop_null().to_numpy(zero_copy_only=False)
+        numbers = _nanoseconds(numbers) if value.dtype.kind in "Mm" else numbers
+        return self._shared(self.looked_up(value, numbers)), self._shared(self.looked_up(value, nulls))
+
+    def _shared(self, array: Array) -> Array:
+        return self._once((array.dtype, array.shape, array.tobytes()), np.ascontiguousarray, array)
 
 
 def _nanoseconds(times: Array) -> Array:

@@ -8,22 +8,26 @@ from ..ir import BOOL, I64
 from . import scalars
 from .aggregates import aggregate_value
 from .calls import aggregate_call
-from .columns import column_of, unaliased
-from .conditions import label_index
+from .columns import column_of, named, unaliased
 from .declined import Declined
 from .host import RawExpr
 from .joins import after_left_join
+from .keys import groups_of, key_values
 from .values import TRUE, Relation, SqlValue, literal, roots
 
 
 def group(node: nodes.Aggregate, relation: Relation) -> Relation:
-    keys = [(e, scalars.value_of(e, relation)) for e in node.group_by_exprs()]
-    kept = roots(index for _, key in keys if (index := label_index(key)) is not None)
-    if not all(set(key.free) <= set(kept) for _, key in keys):
-        raise Declined("a GROUP BY key that is not a dimension, and does not follow from the other keys")
+    keys, kept = key_values(node.group_by_exprs(), relation)
     over = tuple(index for index in roots(relation.indices) if index not in kept)
     inside = tuple(c for c in relation.conditions if not keys or not set(c.free) <= set(kept))
     outside = tuple(c for c in relation.conditions if c not in inside)
+    # The keys that are not dimensions, and do not follow from those.
+    if computed := [number for number, key in enumerate(keys) if not set(key.free) <= set(kept)]:
+        groups = groups_of([keys[number] for number in computed], kept, relation)
+        # Groups go first, as time usually does.
+        kept, inside, outside = (groups.index, *kept), (*inside, groups.membership), (*outside, groups.exists)
+        for number, key in zip(computed, groups.keys, strict=True):
+            keys[number] = key
     rows = aggregate_value("count", TRUE, over, inside, relation.joined, grouped=False)
 
     def aggregated(e: RawExpr, relation: Relation) -> SqlValue:
@@ -35,7 +39,7 @@ def group(node: nodes.Aggregate, relation: Relation) -> Relation:
             return aggregate_value(name, x, over, inside, relation.joined, bool(keys))
         return after_left_join(name, x, over, inside, relation, bool(keys))
 
-    columns = [column_of(e, scalars.value_of, relation) for e, _ in keys]
+    columns = [named(e, key) for e, key in zip(node.group_by_exprs(), keys, strict=True)]
     columns += [column_of(e, aggregated, relation) for e in node.aggregate_exprs()]
     has_rows = (SqlValue("less", (literal(0, I64), rows), BOOL),) if keys else ()
     return Relation(kept, outside + has_rows, tuple(columns))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias
 
 import pyarrow as pa
 import xarray as xr
-from datafusion import DataFrame, SessionContext
+from datafusion import DataFrame, SessionConfig, SessionContext
 from datafusion._internal import expr as internal_expr
 from xarray_sql._native import LazyArrowStreamTable
 from xarray_sql.df import _ensure_default_indexes, resolve_chunks
@@ -42,6 +44,18 @@ def lazy_rows(
         return pa.RecordBatchReader.from_batches(pa.schema(map(schema.field, wanted)), batches(wanted))
 
     return context.read_table(LazyArrowStreamTable([(read, {}, _GUESSED_ROWS)], schema))
+
+
+@functools.cache
+def serial_context() -> SessionContext:
+    """A context that keeps rows in order, and runs a projection on the thread that asks for it."""
+    return SessionContext(SessionConfig().with_target_partitions(1))
+
+
+def only_column(frame: Callable[[], DataFrame]) -> pa.Array:
+    """Runs a frame of the `serial_context` on a new thread, since this one may be the host's, which cannot wait."""
+    with may_refuse(), ThreadPoolExecutor(1) as pool:
+        return pool.submit(lambda: frame().to_arrow_table()).result().column(0).combine_chunks()
 
 
 @contextlib.contextmanager

@@ -15,14 +15,16 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from .. import ir
-from ..arrays import DType
+from ..arrays import Array, DType
 from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp, as_ramp
+from ..stages import Taken
 from . import means, nan_signs, wording
 from .alignment import Alignment
 from .declined import Declined
+from .group_codes import GroupCodes
 from .inputs import Traits
 from .tables import Read
 from .values import FoldKind, Index, SqlValue, roots
@@ -85,6 +87,7 @@ class SqlLowering:
         self._largest_input = max((array.size for array in data.values()), default=0)
         self.is_lazy = any(map(is_dask_collection, data.values()))
         self._frames: set[tuple[Axis, ...]] = set()  # the sources of the folds over frames
+        self._groups = GroupCodes()
         self._depth = 0
         self._in_fold = False
 
@@ -105,7 +108,8 @@ class SqlLowering:
         A frame takes no more work than that, however many pairs it has.
         """
         plain = (fold for fold in self.folds if fold.sources not in self._frames)
-        pairs = (math.prod(ir.shape_of(fold.sources + fold.outputs)) for fold in plain)
+        axes = ({*fold.sources, *fold.outputs} - {fold.grouping and fold.grouping.axis} for fold in plain)
+        pairs = (math.prod(ir.shape_of(own)) for own in axes)
         return max(pairs, default=0) <= 4 * self._largest_input
 
     def _variable(
@@ -118,6 +122,11 @@ class SqlLowering:
             self.chunks = dict(zip(dims, data.chunks, strict=True)) | self.chunks
         ramp = as_ramp(data, dtype) if label and isinstance(data, np.ndarray) else None
         return Variable(ramp or data, dims, dtype, label)
+
+    def _listed(self, array: Array, indices: Sequence[Index], axes: Axes) -> Expr:
+        if array.dtype == BOOL and (array.all() or not array.any()):
+            return TRUE if array.any() else FALSE
+        return self._variable(array, indices, axes, array.dtype, label=True)
 
     def lower(self, value: SqlValue, axes: Axes) -> Nullable:
         key = value, self._in_fold, *[axes[index] for index in value.free]
@@ -144,6 +153,14 @@ class SqlLowering:
         if op == "stored":
             stored = self.alignment.stored(value.labels, value.indices[0].root)
             return Nullable(TRUE if stored is None else self._variable(stored, value.indices, axes, BOOL, label=True))
+        if op == "lookup":
+            numbers, nulls = self.alignment.lookup(value)
+            return Nullable(self._listed(numbers, value.indices, axes), self._listed(nulls, value.indices, axes))
+        if op == "in_group":
+            code, index = self.lower(value.args[0], axes).expr, value.indices[0].root
+            return Nullable(self._groups.membership(code, self.alignment.places(value.labels, index), axes[index]))
+        if op == "only_key":
+            raise Declined(f"{value.read[1]!r} has the type {value.dtype}")
         if op == "read":
             table, name = value.read
             data = self.alignment.read(table, name, [index.root for index in value.indices])
@@ -307,8 +324,11 @@ class SqlLowering:
                     else node
                 )
 
-            (data.pending,) = pending_results([ir.rewritten(data.fold, rule, ("variable",))], None)
-            self.folds.append(data.fold)
+            fold, moved = self._groups.grouped(data.fold)
+            (data.pending,) = pending_results([ir.rewritten(fold, rule, ("variable",))], None)
+            if fold.grouping is not None and moved is not None:
+                data.pending = Taken(data.pending, fold.outputs.index(fold.grouping.axis), moved)
+            self.folds.append(fold)
         return data.pending
 
     def _fused(self, kind: FoldKind, value: SqlValue, axes: Axes) -> Expr | None:

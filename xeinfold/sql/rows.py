@@ -28,11 +28,12 @@ from .inputs import Traits
 from .lowering import SqlLowering
 from .registry import Registry
 from .tables import Positions, Read, indexer
-from .values import Column, Index, Relation, SqlValue, reads_in, roots
+from .values import Column, Relation, SqlValue, reads_in, roots
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
 
+_LISTED = ("label", "lookup")  # Columns that need no formula, and so may have any type.
 _BATCH_ROWS = 2**17
 WINDOW_CELLS = 2**25
 
@@ -51,7 +52,7 @@ class _Lowered:
         self.lowering = lowering = SqlLowering(data, traits)
         self.axes = lowering.axes(roots(relation.indices), "result")
         self.present = ir.all_of(lowering.lower(condition, self.axes).holds for condition in relation.conditions)
-        self.columns = [None if value.op == "label" else lowering.lower(value, self.axes) for value in values]
+        self.columns = [None if value.op in _LISTED else lowering.lower(value, self.axes) for value in values]
         everything = self.variables(range(len(values)))
         self.pending = {variable: lowering.planned(variable.data) for variable in everything}
         self.chunks = lowering.chunks if lowering.is_lazy else None
@@ -76,10 +77,12 @@ class FusedRows:
         for column, field in zip(relation.columns, schema, strict=True):
             if isinstance(value := column.value, Declined):
                 raise value
-            if value.op != "label" and (
+            if value.op not in _LISTED and (
                 value.dtype.kind not in "biuf" or pa.from_numpy_dtype(value.dtype) != field.type
             ):
                 raise Declined(f"the computed column {column.name!r} has the type {field.type}")
+            if value.op == "lookup" and len(value.free) < len(value.indices):
+                raise Declined("a diagonal of one table")
             self.values.append(value)
         if not any(value.has("aggregate") for value in self.values):
             raise Declined("no column of the result is an aggregate")
@@ -123,11 +126,7 @@ class FusedRows:
         sizes = {axis: len(kept[axis]) if axis in kept else axis.size for axis in axes}
         if 0 in sizes.values():
             return
-        domains = {
-            index: pa.array(lowered.lowering.alignment.domain(index)[kept.get(axis, slice(None))])
-            for index, axis in lowered.axes.items()
-            if index.labels
-        }
+        listed = {n: self._listed(lowered, n, kept) for n in numbers if self.values[n].op in _LISTED}
         for window in _windows(sizes, variables, results):
             held = _within(variables, results, dict(zip(axes, window, strict=True)))
             held = list(compute(*held)) if any(map(is_dask_collection, held)) else held
@@ -135,7 +134,7 @@ class FusedRows:
             for box in boxes(extents(window), [steps[axis] for axis in axes]):
                 data = _within(variables, held, dict(zip(axes, box, strict=True)))
                 parts = {axis: slice(*bounds) for axis, bounds in zip(axes, shifted(box, window), strict=True)}
-                yield self._batch(lowered, numbers, parts, dict(zip(variables, data, strict=True)), domains)
+                yield self._batch(lowered, numbers, parts, dict(zip(variables, data, strict=True)), listed)
 
     def _planned_again(self) -> FusedRows:
         try:
@@ -162,13 +161,26 @@ class FusedRows:
         places = {axis: pruning.admitted(filters, relation, index) for index, axis in lowered.axes.items()}
         return {axis: own for axis, own in places.items() if own is not None}
 
+    def _listed(self, lowered: _Lowered, number: int, kept: Mapping[Axis, Positions]) -> tuple[pa.Array, Array]:
+        """The values that a column can have, and which of them it has along its indices."""
+        value, alignment = self.values[number], lowered.lowering.alignment
+        if value.op == "label":
+            entries = pa.array(alignment.domain(value.free[0]))
+            places = np.arange(len(entries))
+        else:
+            entries = value.lookup.entries
+            places = alignment.looked_up(value, np.arange(len(entries)))
+        for position, index in enumerate(value.free):
+            places = places[(*[slice(None)] * position, kept.get(lowered.axes[index], slice(None)))]
+        return entries, places
+
     def _batch(
         self,
         lowered: _Lowered,
         numbers: Sequence[int],
         parts: Mapping[Axis, slice],
         data: Mapping[Variable, Array],
-        domains: Mapping[Index, pa.Array],
+        listed: Mapping[int, tuple[pa.Array, Array]],
     ) -> pa.RecordBatch:
         axes, shape = tuple(parts), tuple(part.stop - part.start for part in parts.values())
         present = None if lowered.present == TRUE else reference.evaluate(lowered.present, axes, data)
@@ -181,10 +193,13 @@ class FusedRows:
         for number in numbers:
             value, column, field = self.values[number], lowered.columns[number], self.schema.field(number)
             if column is None:
-                index = value.indices[0].root
-                axis = lowered.axes[index]
-                places = ir.aligned(np.arange(parts[axis].start, parts[axis].stop), (axis,), axes)
-                columns.append(domains[index].take(rows(places)).cast(field.type))
+                entries, places = listed[number]
+                own = tuple(lowered.axes[index] for index in value.free)
+                columns.append(
+                    entries.take(rows(ir.aligned(places[tuple(parts[axis] for axis in own)], own, axes))).cast(
+                        field.type
+                    )
+                )
             else:
                 null = None if column.null == FALSE else reference.evaluate(column.null, axes, data)
                 mask = None if null is None or not null.any() else rows(null)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ..catalog.functions import FUNCTIONS
 from ..ir import BOOL, F64, I64
-from . import choices, wire
+from . import choices, lookups, wire
 from .declined import Declined
 from .host import RawExpr
 from .values import Relation, SqlValue, literal, nanoseconds_in
@@ -61,6 +61,8 @@ def _is_ordinary(value: SqlValue) -> bool:
         return True
     if value.op == "literal":
         return bool(value.number == value.number)
+    if value.op == "lookup":
+        return not value.lookup.has_nan
     if value.op in ("cast", "absolute", "matched"):
         return _is_ordinary(value.args[-1])
     if value.op == "case" or (value.op in ("add", "subtract", "multiply", "divide") and _is_affine(value)):
@@ -170,6 +172,18 @@ def _is_square(x: SqlValue) -> bool:
 
 
 def value_of(e: RawExpr, relation: Relation) -> SqlValue:
+    """A formula for the kernels or, where they have none, the host's own values of a function of labels."""
+    try:
+        value = _formula(e, relation)
+    except Declined:
+        if (found := lookups.evaluated(e, relation)) is None:
+            raise
+        return found
+    is_no_join = value.op == "same_text" and any(arg.op != "label" for arg in value.args)
+    return (is_no_join and lookups.evaluated(e, relation)) or value
+
+
+def _formula(e: RawExpr, relation: Relation) -> SqlValue:
     kind = e.variant_name()
     if kind == "Column":
         return relation.column(e.to_variant().relation(), e.to_variant().name())

@@ -32,7 +32,7 @@ def _rows_of(table: Table, name: str) -> tuple[Relation, dict[Hashable, Index]]:
             raise Declined(f"{key!r} lacks some of its table's dimensions")
         read = SqlValue("read", (), dtype, tuple(index for dim in dims for index in indices[dim]), (table, key))
         is_plain = dtype.kind in "biu" or dtype in ("float32", "float64")
-        columns.append(Column(name, str(key), read if is_plain else Declined(f"{key!r} has the type {dtype}")))
+        columns.append(Column(name, str(key), read if is_plain else replace(read, op="only_key")))
     relation = Relation(tuple(index for own in indices.values() for index in own), tuple(stored), tuple(columns))
     return relation, {dim: own[0] for dim, own in indices.items()}
 

@@ -81,6 +81,7 @@ class Table:
     layout: Layout
     kept: Mapping[Hashable, Positions] = field(default_factory=dict)
     _labels: dict[Hashable, Labels] = field(default_factory=dict)
+    _keys: dict[Hashable, Array] = field(default_factory=dict)
     _narrowed: dict[Hashable, Table] = field(default_factory=dict)
 
     def check_layout(self) -> None:
@@ -91,8 +92,11 @@ class Table:
     def is_current(self) -> bool:
         """Whether all that a plan assumes of this table still holds."""
         now = layout_of(self.dataset)
-        return all(now.get(name) == then for name, then in self.layout.items()) and all(
-            np.array_equal(labels.values, self._label_values(dim)) for dim, labels in self._labels.items()
+        return (
+            all(now.get(name) == then for name, then in self.layout.items())
+            and all(np.array_equal(labels.values, self._label_values(dim)) for dim, labels in self._labels.items())
+            and all(np.asarray(self.data(name)).tobytes() == then.tobytes() for name, then in self._keys.items())
+            and all(table.is_current() for table in self._narrowed.values())
         )
 
     def narrowed(self, kept: Mapping[Hashable, Positions]) -> Table:
@@ -126,6 +130,14 @@ class Table:
         if not _is_plain(data := variable.data):
             raise Declined(f"{name!r} is not an array of NumPy, nor a dask array of those")
         return data
+
+    def key_values(self, name: Hashable) -> Array:
+        """A copy of a variable whose values shape the plan, as labels do."""
+        if name not in self._keys:
+            if not isinstance(data := self.data(name), np.ndarray):
+                raise Declined(f"the key {name!r} is not in memory")
+            self._keys[name] = data.copy()
+        return self._keys[name]
 
     def outline(self, name: Hashable) -> AnyArray:
         """An array with the shape, type and chunks of `data`, to plan with.

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from ..arrays import DType
 from ..catalog.aggregates import DeclaredAggregate
 from ..ir import BOOL
 from .declined import Declined
+from .host import RawExpr
 from .tables import Labels, Read
 
 Number: TypeAlias = bool | int | float
@@ -63,6 +65,9 @@ class SqlValue:
     | case | | | a condition, the value where it holds, and the value elsewhere |
     | among | | | a row's operands, and one of them, which is then NULL if any is |
     | operands | | | the arguments and options of an aggregate that has several; NULL if any is |
+    | only_key | as for `read`, in a type that formulas cannot read | `read` | |
+    | lookup | as for `read` | `lookup` | |
+    | in_group | the index of the groups | `labels`, as it first had them | the place of the row's group among those |
     | literal | | `number` | |
     | aggregate | those folded | `folding` | the operand, then the conditions |
     | matched | | | a condition, such as a left join's, and a value that is NULL where it fails |
@@ -76,7 +81,8 @@ class SqlValue:
     args: tuple[SqlValue, ...]
     dtype: DType
     indices: tuple[Index, ...] = ()
-    detail: Number | Read | Labels | Folding | None = None
+    detail: Number | Read | Labels | Folding | Lookup | None = None
+    spelling: tuple[RawExpr, Relation] | None = None  # of a computed column, so that the host can evaluate it
 
     @property
     def number(self) -> Number:
@@ -91,6 +97,11 @@ class SqlValue:
     @property
     def labels(self) -> Labels:
         assert isinstance(self.detail, Labels), self.op
+        return self.detail
+
+    @property
+    def lookup(self) -> Lookup:
+        assert isinstance(self.detail, Lookup), self.op
         return self.detail
 
     @property
@@ -115,10 +126,22 @@ class SqlValue:
         if not any(index in new for index in self.free):
             return self
         indices = tuple(new.get(index.root, index) for index in self.indices)
-        return replace(self, args=tuple(arg.renamed(new) for arg in self.args), indices=indices)
+        return replace(self, args=tuple(arg.renamed(new) for arg in self.args), indices=indices, spelling=None)
 
     def has(self, *ops: str) -> bool:
         return self.op in ops or any(arg.has(*ops) for arg in self.args)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A column that planning knows: an entry for each tuple of `labels`, the last varying fastest."""
+
+    labels: tuple[Labels, ...]
+    entries: pa.Array
+
+    @functools.cached_property
+    def has_nan(self) -> bool:
+        return pa.types.is_floating(self.entries.type) and bool(np.isnan(self.entries.drop_null().to_numpy()).any())
 
 
 @dataclass(frozen=True)
