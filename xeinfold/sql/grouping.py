@@ -5,11 +5,9 @@ from __future__ import annotations
 from datafusion import expr as nodes
 
 from ..ir import BOOL, I64
-from . import scalars
 from .aggregates import aggregate_value
 from .calls import aggregate_call
 from .columns import column_of, named, unaliased
-from .declined import Declined
 from .host import RawExpr
 from .joins import after_left_join
 from .keys import groups_of, key_values
