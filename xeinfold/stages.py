@@ -207,6 +207,15 @@ class Taken(Pending):
     order: Array | slice
 
 
+@dataclass(frozen=True, eq=False)
+class Picked(Pending):
+    """The array that `data` will be, at some points. The fields are the arguments of `picking.picked`."""
+
+    data: Data
+    axes: tuple[int, ...]
+    positions: tuple[Array, ...]
+
+
 def is_reversal(order: Array | slice) -> bool:
     return order == Reversal.stored_at if isinstance(order, slice) else stays_near(order, len(order) - 1, -1)
 
@@ -224,7 +233,7 @@ def taken(array: Array, axis: int, order: Array | slice) -> Array:
 def makers(arrays: Iterable[Data]) -> Iterator[Stage]:
     """The stages whose results are among `arrays`."""
     for data in arrays:
-        while isinstance(data, Taken):
+        while isinstance(data, Taken | Picked):
             data = data.data
         if isinstance(data, Produced):
             yield data.stage

@@ -16,9 +16,10 @@ from ..arrays import Array
 from ..ir import Chunks, Data, Fold, Pending
 from ..optimize.pipeline import pending_results
 from ..options import OPTIONS
+from ..picking import picked
 from ..schedule.oversized import within_limit
 from ..schedule.tasks import Schedule, task_limit
-from ..stages import Produced, Taken, makers, taken
+from ..stages import Picked, Produced, Taken, makers, taken
 from ..tiling.passes import Pass, Planned, planned
 from . import memory, recent
 
@@ -76,6 +77,8 @@ def _run(
 def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequence[Data]) -> AnyArray:
     if isinstance(data, Taken):
         return taken(_array(data.data, made, arguments), data.axis, data.order)
+    if isinstance(data, Picked):
+        return picked(_array(data.data, made, arguments), data.axes, data.positions)
     if isinstance(data, recent.Argument):
         data = arguments[data.number]
     if isinstance(data, Produced):

@@ -20,6 +20,7 @@ from .joins import join
 from .payoff import HostWork
 from .registry import Registry
 from .scans import scan
+from .small_tables import SmallTable
 from .tables import Table
 from .values import Relation, SqlValue
 from .windows import window
@@ -68,6 +69,11 @@ class Translator:
         self.host_work = HostWork()
         self._combining = 0  # the nodes met so far that combine rows
         self.tables: dict[str, Table] = {}  # those met so far, by their marks
+        self.small_tables: dict[bytes, SmallTable] = {}
+
+    @property
+    def met(self) -> list[Table | SmallTable]:
+        return [*self.tables.values(), *self.small_tables.values()]
 
     def relation(self, plan: LogicalPlan, marked: Table | None = None) -> Relation:
         """`marked` is the table whose mark, the alias that `Registry` gave it, stands above `plan`."""
@@ -85,8 +91,10 @@ class Translator:
 
     def _translated(self, plan: LogicalPlan, node: object, marked: Table | None) -> Relation:
         kind = type(node).__name__
+        if kind == "Values":
+            return self._small_table(plan).relation(None)
         if isinstance(node, nodes.TableScan):
-            relation = scan(node, marked)
+            relation = self._small_table(plan).relation(node.fqn()[-1]) if marked is None else scan(node, marked)
             self.host_work.add_scan(node, marked, relation)
             return relation
         if isinstance(node, nodes.SubqueryAlias) and (table := self._table(node.alias())) is not None:
@@ -100,6 +108,11 @@ class Translator:
         relation = _RULES[kind](node, *inputs)
         self.host_work.add(node, inputs, relation)
         return relation
+
+    def _small_table(self, plan: LogicalPlan) -> SmallTable:
+        """Equal tables are one object, so that a subquery that the plan repeats gives equal folds."""
+        table = SmallTable(plan)
+        return self.small_tables.setdefault(table.contents, table).also_read_by(table)
 
     def _table(self, alias: str) -> Table | None:
         if alias not in self.tables and (table := self.registry.table(alias)) is not None:

@@ -12,6 +12,7 @@ from . import scalars
 from .aggregates import aggregate_value
 from .conditions import conjuncts, masks_of
 from .declined import Declined
+from .join_keys import equated
 from .values import TRUE, Index, Relation, SqlValue, literal, roots
 
 
@@ -20,7 +21,7 @@ def join(node: nodes.Join, left: Relation, right: Relation) -> Relation:
     if how not in ("Inner", "Left", "Right") or node.null_equals_null():
         raise Declined("a join that matches NULL keys" if node.null_equals_null() else f"a join of the type {how}")
     both = Relation(left.indices + right.indices, (), left.columns + right.columns, joined=True)
-    on = [scalars.compare("=", scalars.value_of(a, left), scalars.value_of(b, right)) for a, b in node.on()]
+    on = [equated(a, left, b, right) for a, b in node.on()]
     on += [] if node.filter() is None else [scalars.value_of(node.filter(), both)]
     if how == "Inner":
         return replace(both, conditions=left.conditions + right.conditions + masks_of(on))

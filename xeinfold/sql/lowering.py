@@ -24,6 +24,7 @@ from ..stages import Taken
 from . import means, nan_signs, wording
 from .alignment import Alignment
 from .declined import Declined
+from .gathers import Gathers
 from .group_codes import GroupCodes
 from .inputs import Traits
 from .tables import Read
@@ -88,6 +89,7 @@ class SqlLowering:
         self.is_lazy = any(map(is_dask_collection, data.values()))
         self._frames: set[tuple[Axis, ...]] = set()  # the sources of the folds over frames
         self._groups = GroupCodes()
+        self._gathers = Gathers()
         self._depth = 0
         self._in_fold = False
 
@@ -325,7 +327,8 @@ class SqlLowering:
                 )
 
             fold, moved = self._groups.grouped(data.fold)
-            (data.pending,) = pending_results([ir.rewritten(fold, rule, ("variable",))], None)
+            fold = self._gathers.applied(ir.rewritten(fold, rule, ("variable",)))
+            (data.pending,) = pending_results([fold], None)
             if fold.grouping is not None and moved is not None:
                 data.pending = Taken(data.pending, fold.outputs.index(fold.grouping.axis), moved)
             self.folds.append(fold)

@@ -52,6 +52,9 @@ class Registry:
             return None
         return Table(dataset, entry.partitions, entry.layout)
 
+    def is_marked(self, plan: LogicalPlan) -> bool:
+        return _alias(plan) in self._entries
+
     def dropped_by(self, context: SessionContext, query: str, named_params: Mapping[str, object]) -> list[str]:
         """The names of Datasets that `query` may mean to drop. A name with a dot can be read in several ways."""
         texts = {key: str(value) for key, value in named_params.items() if not isinstance(value, DataFrame)}

@@ -72,7 +72,7 @@ class FusedRows:
         translator.host_work.check()
         if relation.optional is not None:
             raise Declined("a left join that is not grouped")
-        self._source, self._registry, self._tables = source, registry, list(translator.tables.values())
+        self._source, self._registry, self._tables = source, registry, translator.met
         self.relation, self.schema, self.values = relation, schema, list[SqlValue]()
         for column, field in zip(relation.columns, schema, strict=True):
             if isinstance(value := column.value, Declined):

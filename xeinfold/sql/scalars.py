@@ -89,6 +89,8 @@ def _is_modest(value: SqlValue) -> bool:
 def _may_be_negative_zero(value: SqlValue) -> bool:
     if value.dtype.kind != "f" or value.op in ("label", "absolute"):
         return False
+    if value.op == "lookup":
+        return value.lookup.has_negative_zero
     if value.op == "literal":
         return bool(value.number == 0 and np.signbit(value.number))
     return value.op not in ("add", "subtract", "cast", "matched") or _may_be_negative_zero(

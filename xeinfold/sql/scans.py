@@ -52,10 +52,10 @@ def _pruned_rows(table: Table, name: str, filters: list[RawExpr]) -> Relation:
     return _rows_of(table.narrowed(kept), name)[0] if kept else relation
 
 
-def scan(node: nodes.TableScan, table: Table | None) -> Relation:
+def scan(node: nodes.TableScan, table: Table) -> Relation:
     name = node.fqn()[-1]
-    if table is None or node.fetch() is not None:
-        raise Declined(f"the table {name!r} is not a Dataset that from_dataset registered")
+    if node.fetch() is not None:
+        raise Declined(f"a LIMIT on the table {name!r}")
     relation = _pruned_rows(table, name, node.filters())
     masks = masks_of(scalars.value_of(e, relation) for e in node.filters())
     columns = [column for _, wanted in node.projection() for column in relation.columns if column.name == wanted]

@@ -16,6 +16,7 @@ from .payoff import TooSmall
 from .registry import Registry
 from .report import Report
 from .rows import FusedRows
+from .small_tables import check_small_tables
 
 MAX_DEPTH = 100
 _FOLDS = {"Aggregate", "WindowExpr"}
@@ -168,6 +169,7 @@ class Splicer:
         numbered = pa.schema([field.with_name(f"c{n}") for n, field in enumerate(schema)])
         with host.may_refuse():
             optimized = frame.optimized_logical_plan()
+        check_small_tables(optimized, self.registry)
         reader = _FlaggedRows(FusedRows(optimized, self.registry, numbered), part)
         table = host.lazy_rows(self.context, reader.schema, reader.batches).filter(col(reader.flag))
         renames = zip(numbered.names, names.qualifiers(frame), schema.names, strict=True)

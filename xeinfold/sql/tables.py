@@ -134,9 +134,7 @@ class Table:
     def key_values(self, name: Hashable) -> Array:
         """A copy of a variable whose values shape the plan, as labels do."""
         if name not in self._keys:
-            if not isinstance(data := self.data(name), np.ndarray):
-                raise Declined(f"the key {name!r} is not in memory")
-            self._keys[name] = data.copy()
+            self._keys[name] = np.array(self.data(name))
         return self._keys[name]
 
     def outline(self, name: Hashable) -> AnyArray:

@@ -143,6 +143,11 @@ class Lookup:
     def has_nan(self) -> bool:
         return pa.types.is_floating(self.entries.type) and bool(np.isnan(self.entries.drop_null().to_numpy()).any())
 
+    @functools.cached_property
+    def has_negative_zero(self) -> bool:
+        numbers = self.entries.drop_null().to_numpy()
+        return bool(np.signbit(numbers[numbers == 0]).any())
+
 
 @dataclass(frozen=True)
 class Folding:

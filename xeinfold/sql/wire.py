@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from datafusion import DataFrame, Expr, SessionContext, WindowFrame, col
+from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, WindowFrame, col
 from google.protobuf import descriptor_pb2, empty_pb2, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -25,6 +25,7 @@ _CAST_TYPES = {
     2: "bool", 3: "uint8", 4: "int8", 5: "uint16", 6: "int16", 7: "uint32", 8: "int32", 9: "uint64", 10: "int64",
     12: "float32", 13: "float64", 16: "duration", 20: "timestamp", 23: "interval",
 }  # fmt: skip
+_MEMORY_SCAN = 35
 _UNITS, _MONTH_DAY_NANO = ("s", "ms", "us", "ns"), 2
 
 
@@ -37,6 +38,19 @@ def _stock() -> tuple[SessionContext, DataFrame]:
     """A context with the built-in functions and no others, and a table of it."""
     context = SessionContext()
     return context, context.empty_table()
+
+
+def stock_frame(plan: LogicalPlan) -> DataFrame:
+    """`plan` in a context whose settings no user has changed."""
+    return _stock()[0].create_dataframe_from_logical_plan(plan)
+
+
+def stored_partitions(message: bytes) -> list[bytes]:
+    """The Arrow streams in a physical plan that is a scan of memory."""
+    if (scan := _fields(message).get(_MEMORY_SCAN)) is None:
+        raise Declined("a table whose rows the host does not hold in memory")
+    fields = UnknownFieldSet(empty_pb2.Empty.FromString(scan))
+    return [field.data for field in fields if field.field_number == 1 and field.data]
 
 
 def check_plain_call(call: RawExpr) -> None:
