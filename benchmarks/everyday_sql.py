@@ -3,7 +3,9 @@
 `python -m benchmarks.everyday_sql [ROWS [JOB ...]]` runs them at another size, such as `2e6 zonal skill`.
 """
 
+import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -69,6 +71,19 @@ JOBS = {
            FROM era e JOIN normal n ON e.lat = n.lat AND e.lon = n.lon AND date_part('hour', e.time) = n.hour""",
     ),
 }
+GROWTH = """
+import re, sys
+from benchmarks.everyday_sql import *
+def kilobytes(field): return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+path, job, on_dask = sys.argv[1:]
+era = xr.open_dataset(path, chunks={"time": 240} if on_dask == "True" else None)
+small = climate_tables(2e6)
+with_tables(xf.Context(), small | {"era": era.isel(time=slice(720))}).sql(JOBS[job][2]).collect()  # It compiles.
+before = kilobytes("VmRSS")
+for batch in with_tables(xf.Context(), small | {"era": era}).sql(JOBS[job][2]).execute_stream():
+    pass
+print(kilobytes("VmHWM") - before)
+"""
 
 
 def kelvins(*shape, seed=0):
@@ -132,6 +147,19 @@ def bench_sql_queries(rows=10_000_000, jobs=tuple(JOBS)):
         yield Row(
             f"SQL: {title}, against the host", f"{host / ours:.1f}× ({times})", f"≥ {target}×", host >= target * ours
         )
+
+
+def bench_sql_memory(rows=100_000_000, jobs=("zonal", "climatology", "daily", "regrid", "rows", "anomaly")):
+    """Each query runs in a new process, which reads the rows as a stream."""
+    with tempfile.TemporaryDirectory() as folder:
+        era = climate_tables(rows / 10)["era"].chunk()
+        era = xr.concat([era] * 10, "time")
+        era.assign_coords(time=pd.date_range("2000", periods=era.sizes["time"], freq="h")).to_netcdf(f"{folder}/era.nc")
+        for job in jobs:
+            runs = ([sys.executable, "-c", GROWTH, f"{folder}/era.nc", job, str(on_dask)] for on_dask in (True, False))
+            on_dask, without = (float(subprocess.check_output(run)) / 1e3 for run in runs)
+            title = f"SQL: {JOBS[job][0]}, growth of memory on a file of {era.x.nbytes / 1e6:.0f} MB"
+            yield Row(title, f"{on_dask:.0f} MB on dask, {without:.0f} MB without")
 
 
 if __name__ == "__main__":

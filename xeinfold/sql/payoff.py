@@ -47,6 +47,7 @@ class HostWork:
 
     def __init__(self) -> None:
         self.rows = 0
+        self.largest_join = 0
 
     def add_scan(self, node: nodes.TableScan, table: Table | None, relation: Relation) -> None:
         labels = [index.labels[0] for index in relation.indices if index.labels]
@@ -65,6 +66,7 @@ class HostWork:
             if not _waived and node.on():
                 _check_hash_join(inputs, relation)
             self.rows += _rows(relation)
+            self.largest_join = max(self.largest_join, _rows(relation))
         elif isinstance(node, nodes.Aggregate):
             self.rows += _GROUP_COST * _rows(relation)
         elif isinstance(node, nodes.WindowExpr):

@@ -22,6 +22,7 @@ from ..run import engine
 from ..tiling.ranges import Box, box_extents, boxes, edges_of, every, extents, longest, shifted
 from . import inputs, pruning, wording
 from .algebra import Translator
+from .arrow_columns import BoxRows, ListedColumn
 from .declined import Declined
 from .host import RawExpr
 from .inputs import Traits
@@ -88,14 +89,16 @@ class FusedRows:
             raise Declined("no column of the result is an aggregate")
         reads = dict.fromkeys(reads_in([*self.values, *relation.conditions]))
         outlines = {(table, name): table.outline(name) for table, name in reads}
-        self._planned = _Lowered(relation, self.values, outlines, dict.fromkeys(reads, Traits()))
-        self._planned.lowering.check_size(self._planned.axes.values())
+        clean, assumed = dict.fromkeys(reads, Traits()), {read: inputs.assumed(a) for read, a in outlines.items()}
+        # Lowering is most of planning, so start from the traits that the plan is likely to keep.
+        few_pairs = translator.host_work.largest_join <= max((a.size for a in outlines.values()), default=0)
+        self._planned = _Lowered(relation, self.values, outlines, assumed if few_pairs else clean)
         # Knowing that no value is NULL or infinite speeds up each pair, but takes a pass over the inputs. The choice
         # changes the rounding, so it follows from the shapes alone, and not from how the inputs are held.
         self._scans_first = not self._planned.lowering.is_linear()
-        if not self._scans_first:
-            assumed = {read: inputs.assumed(outline) for read, outline in outlines.items()}
-            self._planned = _Lowered(relation, self.values, outlines, assumed)
+        if (traits := clean if self._scans_first else assumed) != self._planned.traits:
+            self._planned = _Lowered(relation, self.values, outlines, traits)
+        self._planned.lowering.check_size(self._planned.axes.values())
 
     def plan(self) -> Plan:
         """The plan that would run if the data had no NULL."""
@@ -127,7 +130,9 @@ class FusedRows:
         if 0 in sizes.values():
             return
         listed = {n: self._listed(lowered, n, kept) for n in numbers if self.values[n].op in _LISTED}
-        for window in _windows(sizes, variables, results):
+        windows = list(_windows(sizes, variables, results))
+        results = _with_small_ones_computed(results, math.prod(sizes.values())) if len(windows) > 1 else results
+        for window in windows:
             held = _within(variables, results, dict(zip(axes, window, strict=True)))
             held = list(compute(*held)) if any(map(is_dask_collection, held)) else held
             steps = box_extents(axes, dict(zip(axes, extents(window), strict=True)), _BATCH_ROWS)
@@ -161,7 +166,7 @@ class FusedRows:
         places = {axis: pruning.admitted(filters, relation, index) for index, axis in lowered.axes.items()}
         return {axis: own for axis, own in places.items() if own is not None}
 
-    def _listed(self, lowered: _Lowered, number: int, kept: Mapping[Axis, Positions]) -> tuple[pa.Array, Array]:
+    def _listed(self, lowered: _Lowered, number: int, kept: Mapping[Axis, Positions]) -> ListedColumn:
         """The values that a column can have, and which of them it has along its indices."""
         value, alignment = self.values[number], lowered.lowering.alignment
         if value.op == "label":
@@ -172,7 +177,7 @@ class FusedRows:
             places = alignment.looked_up(value, np.arange(len(entries)))
         for position, index in enumerate(value.free):
             places = places[(*[slice(None)] * position, kept.get(lowered.axes[index], slice(None)))]
-        return entries, places
+        return ListedColumn(entries, places)
 
     def _batch(
         self,
@@ -180,33 +185,31 @@ class FusedRows:
         numbers: Sequence[int],
         parts: Mapping[Axis, slice],
         data: Mapping[Variable, Array],
-        listed: Mapping[int, tuple[pa.Array, Array]],
+        listed: Mapping[int, ListedColumn],
     ) -> pa.RecordBatch:
         axes, shape = tuple(parts), tuple(part.stop - part.start for part in parts.values())
         present = None if lowered.present == TRUE else reference.evaluate(lowered.present, axes, data)
-        kept = ... if present is None or present.all() else np.broadcast_to(present, shape).ravel()
-
-        def rows(array: Array | bool) -> Array:
-            return np.broadcast_to(array, shape).ravel()[kept]
-
+        rows = BoxRows(shape, None if present is None or present.all() else np.broadcast_to(present, shape).ravel())
         columns = []
         for number in numbers:
             value, column, field = self.values[number], lowered.columns[number], self.schema.field(number)
             if column is None:
-                entries, places = listed[number]
                 own = tuple(lowered.axes[index] for index in value.free)
-                columns.append(
-                    entries.take(rows(ir.aligned(places[tuple(parts[axis] for axis in own)], own, axes))).cast(
-                        field.type
-                    )
-                )
+                places = listed[number].places[tuple(parts[axis] for axis in own)]
+                columns.append(listed[number].column(ir.aligned(places, own, axes), rows).cast(field.type))
             else:
                 null = None if column.null == FALSE else reference.evaluate(column.null, axes, data)
-                mask = None if null is None or not null.any() else rows(null)
-                columns.append(pa.array(rows(reference.evaluate(column.expr, axes, data)), field.type, mask=mask))
+                columns.append(rows.column(reference.evaluate(column.expr, axes, data), null, field.type))
         if not columns:  # A batch learns its number of rows from a column.
-            return pa.record_batch({"rows": pa.nulls(len(rows(True)))}).select([])
+            return pa.record_batch({"rows": pa.nulls(len(rows.flat(True)))}).select([])
         return pa.record_batch(columns, schema=pa.schema(map(self.schema.field, numbers)))
+
+
+def _with_small_ones_computed(results: Sequence[AnyArray], cells: int) -> list[AnyArray]:
+    """Windows share a result that lacks some of their axes, and each would read all its inputs again."""
+    small = {n: result for n, result in enumerate(results) if result.size < cells and result.size <= WINDOW_CELLS}
+    (computed,) = compute(small) if any(map(is_dask_collection, small.values())) else (small,)
+    return [computed.get(n, result) for n, result in enumerate(results)]
 
 
 def _within(
