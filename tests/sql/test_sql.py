@@ -391,7 +391,7 @@ def test_a_lazy_result_is_computed_a_window_at_a_time():
     with mock.patch.object(rows, "WINDOW_CELLS", 60), mock.patch.object(rows, "compute", wraps=rows.compute) as compute:
         with dask.config.set({"array.chunk-size": 800}):
             assert assert_fused({"v": x.to_dataset(name="x")}, query)
-    assert compute.call_count == 4
+    assert compute.call_count == 1 + 4  # the counts of rows, which lack d, and then each window
 
 
 def test_a_lazy_result_may_be_larger_than_memory():

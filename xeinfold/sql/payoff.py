@@ -63,10 +63,8 @@ class HostWork:
 
     def add(self, node: object, inputs: Sequence[Relation], relation: Relation) -> None:
         if isinstance(node, nodes.Join):
-            if not _waived and node.on():
-                _check_hash_join(inputs, relation)
-            self.rows += _rows(relation)
-            self.largest_join = max(self.largest_join, _rows(relation))
+            matches = _matches(inputs, relation) if node.on() else _rows(relation)
+            self.rows, self.largest_join = self.rows + matches, max(self.largest_join, matches)
         elif isinstance(node, nodes.Aggregate):
             self.rows += _GROUP_COST * _rows(relation)
         elif isinstance(node, nodes.WindowExpr):
@@ -77,9 +75,14 @@ class HostWork:
             raise TooSmall("the host has so few rows to handle that a fold would be no faster")
 
 
-def _check_hash_join(inputs: Sequence[Relation], joined: Relation) -> None:
-    """A key that is left as a mask makes a fold visit every pair, where the host visits only those that match."""
+def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
+    """About how many rows a hash join gives. A fold can only look up a key that is known and follows from one index."""
     before = {condition for side in inputs for condition in side.conditions}
-    new = [condition for condition in joined.conditions if condition not in before]
-    if any(c.op == "equal" and c.has("read") for c in new) and _rows(joined) > _PAIRS_PER_ROW * sum(map(_rows, inputs)):
+    keys = [condition for condition in joined.conditions if condition.op == "equal" and condition not in before]
+    if not keys:
+        return _rows(joined)
+    matches = max(map(_rows, inputs))
+    has_lookup = any(not key.has("read") and any(len(side.free) == 1 for side in key.args) for key in keys)
+    if not has_lookup and not _waived and _rows(joined) > _PAIRS_PER_ROW * matches:
         raise Declined("a join of large tables on stored values, which the host matches faster by hashing")
+    return matches
