@@ -9,9 +9,11 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
+from datafusion import LogicalPlan
 from datafusion import expr as nodes
 
 from .declined import Declined
+from .registry import Registry
 from .tables import Table
 from .values import Relation, roots
 
@@ -71,8 +73,25 @@ class HostWork:
             self.rows += _WINDOW_COST * _rows(relation)
 
     def check(self) -> None:
-        if self.rows < LEAST_ROWS and not _waived:
-            raise TooSmall("the host has so few rows to handle that a fold would be no faster")
+        check_work(self.rows)
+
+
+def check_work(rows: float) -> None:
+    if rows < LEAST_ROWS and not _waived:
+        raise TooSmall("the host has so few rows to handle that a fold would be no faster")
+
+
+def at_most(plan: LogicalPlan, registry: Registry) -> tuple[float, float]:
+    """Bounds on the rows of any plan and on its `HostWork`. They spare a tiny query the cost of being translated."""
+    node = plan.to_variant()
+    if isinstance(node, nodes.SubqueryAlias) and (table := registry.table(node.alias())) is not None:
+        return (math.prod(table.dataset.sizes.values()),) * 2
+    if not plan.inputs():
+        return math.inf, math.inf
+    sizes, works = zip(*(at_most(child, registry) for child in plan.inputs()), strict=True)
+    rows = math.prod(max(size, 1) for size in sizes) if isinstance(node, nodes.Join) else sum(sizes)
+    costs = {nodes.Join: 1, nodes.Aggregate: _GROUP_COST, nodes.WindowExpr: _WINDOW_COST}
+    return rows, sum(works) + (costs[type(node)] * rows if type(node) in costs else 0)
 
 
 def _matches(inputs: Sequence[Relation], joined: Relation) -> int:

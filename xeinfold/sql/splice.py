@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 from datafusion import DataFrame, Expr, LogicalPlan, SessionContext, col, lit
 
-from . import host, names, wire, wording
+from . import host, names, payoff, wire, wording
 from .declined import Declined, about
-from .payoff import TooSmall
 from .registry import Registry
 from .report import Report
 from .rows import FusedRows
@@ -108,6 +107,8 @@ class Splicer:
     def _spliced(self, root: _PlanNode, predicates: Sequence[Expr | str]) -> DataFrame | None:
         if not root.may_fold:
             raise Declined("the query has no aggregate, outside subqueries in expressions")
+        with about(root.outermost_fold):
+            payoff.check_work(payoff.at_most(root.plan, self.registry)[1])
         if (frame := self._splice(root)) is None:
             return None
         if frame.schema() != self._frame(root).schema():
@@ -149,7 +150,7 @@ class Splicer:
                     return self._rows(self._frame(node), node.outermost_fold)
             except Declined as reason:
                 self._decline(reason)
-                if isinstance(reason, TooSmall):
+                if isinstance(reason, payoff.TooSmall):
                     return None
         new = [self._splice(child) for child in node.inputs]
         if all(frame is None for frame in new):
