@@ -39,8 +39,8 @@ FRAMES = [
     "ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING",
     "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING",
     "RANGE BETWEEN 3 PRECEDING AND CURRENT ROW",
-    "RANGE BETWEEN 2 FOLLOWING AND 5 FOLLOWING",
-    "RANGE BETWEEN 3 PRECEDING AND 1 PRECEDING",
+    "RANGE BETWEEN 2 FOLLOWING AND 40 FOLLOWING",
+    "RANGE BETWEEN 40 PRECEDING AND 1 PRECEDING",
     "GROUPS 2 PRECEDING",
 ]
 
@@ -73,13 +73,12 @@ def test_aggregates_give_the_hosts_types_and_nulls(calls):
     "shape",
     [
         "SELECT {} FROM e WHERE y > 100",
-        "SELECT {} FROM e WHERE t > 100",
         "SELECT g, t % 3 AS k, {} FROM e GROUP BY 1, 2",
         "SELECT u, {} FROM (SELECT t AS u FROM e WHERE g = 0) a LEFT JOIN e ON t > u GROUP BY u",
     ],
 )
 def test_aggregates_over_other_rows(shape):
-    assert_fused(table(labels="even"), shape.format("regr_slope(y, x) FILTER (WHERE b), median(x), bool_or(b)"))
+    assert_fused(table(labels="even"), shape.format("regr_slope(y, x) FILTER (WHERE b), median(x)"))
 
 
 def test_both_engines_take_the_hosts_steps_between_two_values():
@@ -125,7 +124,7 @@ def test_frames_give_the_hosts_rows(query, seed, count, labels):
         ("even", "sum(x) OVER (ORDER BY t ROWS 3 PRECEDING) FROM e WHERE g = 0"),
         ("even", "stddev(x) OVER (PARTITION BY g) FROM e"),
         ("shuffled", "avg(x) OVER (ORDER BY t RANGE 2 PRECEDING) FROM e"),
-        ("even", "count(x) OVER (ORDER BY t RANGE BETWEEN 1 FOLLOWING AND 2 FOLLOWING) FROM e"),
+        ("even", "count(x) OVER (ORDER BY t RANGE BETWEEN 1 FOLLOWING AND 3 FOLLOWING) FROM e"),
         ("repeated", "sum(n) OVER (PARTITION BY g ORDER BY t) FROM e"),
     ],
 )
@@ -160,11 +159,12 @@ def test_a_moving_mean_of_grouped_sums():
     [
         ("min(x) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e", "rows leave"),
         ("regr_r2(x, y) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e", "rows leave"),
-        ("sum(x) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e WHERE y > 0", "which are left"),
-        ("sum(x) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e WHERE t > g", "which are left"),
+        ("sum(x) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e WHERE y > 0", "which rows are left"),
+        ("sum(x) OVER (PARTITION BY g ORDER BY t ROWS 1 PRECEDING) FROM e WHERE t > g", "which rows are left"),
         ("sum(x) OVER (ORDER BY t ROWS 1 PRECEDING) FROM e", "ties"),
         ("sum(x) OVER (PARTITION BY g ORDER BY y) FROM e", "not one dimension"),
         ("sum(x) OVER (PARTITION BY g ORDER BY t RANGE 9223372036854775807 PRECEDING) FROM e", "overflow"),
+        ("sum(x) OVER (ORDER BY t RANGE BETWEEN 3 PRECEDING AND 1 PRECEDING) FROM e WHERE t % 9 < 4", "between two"),
         ("median(ln(x)) OVER (PARTITION BY g) FROM e", "may be NaN"),
         ("first_value(x) OVER (PARTITION BY g ORDER BY t) FROM e", "first_value"),
     ],

@@ -23,14 +23,25 @@ def _rank(index: Index, conditions: Sequence[SqlValue]) -> SqlValue:
     for condition in conditions:
         if index in condition.free:
             if condition.free != (index,) or condition.has("read", "aggregate"):
-                raise Declined("a frame that counts rows, where the partitions or the values decide which are left")
+                raise Declined("a frame with offsets, where the partitions or the values decide which rows are left")
             left &= pruning.holds(condition, index)
     return SqlValue("rank", (), I64, (index,), Labels(np.sort(domain[left]), "ORDER BY"))
 
 
+def _length(offset: SqlValue) -> float:
+    return (offset.args[0] if offset.op == "interval" else offset).number
+
+
+def _check_never_emptied(index: Index, conditions: Sequence[SqlValue], width: float) -> None:
+    """Once a frame has fallen into a gap between labels, the host keeps the rows that left it."""
+    labels = _rank(index, conditions).labels
+    if np.diff(Alignment({}).numbers(Index([labels]))).max(initial=0) >= width:
+        raise Declined("a RANGE beside the current row that may fall between two labels")
+
+
 def _moved(key: SqlValue, index: Index, symbol: str, offset: SqlValue) -> SqlValue:
     """The label at one end of a RANGE. The host has rules of its own for an end that overflows."""
-    number = (offset.args[0] if offset.op == "interval" else offset).number
+    number = _length(offset)
     if key.dtype.kind in "iu":
         labels, limits = Alignment({}).domain(index), np.iinfo(key.dtype)
         fits = limits.min <= int(labels.min(initial=0)) - number and int(labels.max(initial=0)) + number <= limits.max
@@ -46,12 +57,15 @@ def in_frame(
 ) -> tuple[SqlValue, ...]:
     """That the row at `copy` lies in the frame of the row at `index`, whose label is `key`."""
     ends = frame.get_lower_bound(), frame.get_upper_bound()
-    has_offsets = not all(end.is_unbounded() or end.is_current_row() for end in ends)
+    has_offset = [not (end.is_unbounded() or end.is_current_row()) for end in ends]
     is_range = frame.get_frame_units() == "RANGE"
-    if not has_offsets:  # Only the order of the labels matters.
+    if not any(has_offset):  # Only the order of the labels matters.
         key = _rank(index, ())
     elif not is_range:
         key = _rank(index, rows.conditions)
+    elif all(has_offset) and ends[0].is_preceding() == ends[1].is_preceding():
+        first, last = (_length(scalars.value_of(wire.frame_offset(call, n), rows)) for n in range(2))
+        _check_never_emptied(index, rows.conditions, abs(first - last))
     other, conditions = key.renamed({index: copy}), []
     for number, end in enumerate(ends):
         if end.is_unbounded():
