@@ -8,7 +8,18 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, assert_same_bits, check, chunkings, no_computing, random, sample, series, shaped_kernels, watched
+from support import (
+    S,
+    assert_same_bits,
+    check,
+    chunkings,
+    no_computing,
+    random,
+    sample,
+    series,
+    shaped_kernels,
+    watched,
+)
 from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper
 
 import xeinfold as xf
@@ -291,3 +302,16 @@ def test_over_all_dimensions_of_each_value():
 def test_bad_groups_are_an_error_at_the_call(error, message, arguments, calendar):
     with pytest.raises(error, match=message):
         cube(calendar).chunk(time=50).einfold.fold(xf.mean(), over=..., **arguments)
+
+
+@pytest.mark.parametrize(("over", "key"), [(..., "lat"), (..., "lon"), (["lat", "lon"], "lat")])
+def test_groups_of_whole_rows_are_added_in_vectors_with_the_same_bits(over, key):
+    coords = {"time": np.arange(9), "lat": np.linspace(-80, 80, 40), "lon": np.linspace(-100, 100, 35)}
+    x, edges = xr.DataArray(280 + random(9, 40, 35, gaps=0.1), coords), [-70, 0, 1, 90]
+
+    def bands(a):
+        return a.einfold.fold(xf.mean(), over=over, by={key: BinGrouper(edges)})
+
+    with shaped_kernels():
+        result = check(bands, x, {"lat": 30}, {"time": 4})
+    assert_same_bits(result, bands(x))

@@ -95,7 +95,7 @@ class StreamKernel(Kernel):
             taking_part = (admitted & site.holds(kind.tally.conditions)).spread(self.width)
             kind.deposit(part, taking_part, site)
 
-    def fold_source(self, site: Site, full: Value, fused: Mapping[Expr, Pointer], group: Value | int = 0) -> None:
+    def fold_source(self, site: Site, full: Value, fused: Mapping[Expr, Pointer], group: Value) -> None:
         site.prepare(self.exprs)
         with self.vectors() as at:
             pairs = site.at(spread=self.lanes.vector(at))
@@ -123,15 +123,20 @@ class StreamKernel(Kernel):
                 fused: dict[Expr, Pointer] = {node: tile + self.lane_count * number for node, tile in tiles.items()}
                 yield run.site.at({self.last: first + number}), fused
 
+    @contextlib.contextmanager
+    def in_a_group(self, site: Site) -> Iterator[Value]:
+        """The group at `site`, among those of the block. The body is skipped if there is none."""
+        if self.program.grouping is None:
+            yield self.code.value(0, I64)
+            return
+        group = site.value(self.program.grouping.group) - self.header["origin"]
+        with self.code.when((group >= 0) & (group < self.groups)):
+            yield group
+
     def fold_across_outputs(self, site: Site) -> None:
-        code, program = self.code, self.program
         with self.runs(site, self.longest_live_length(site)) as run, self.sources(run) as (source, fused):
-            if program.grouping is None:
-                self.fold_source(source, run.full, fused)
-            else:
-                group = source.value(program.grouping.group) - self.header["origin"]
-                with code.when((group >= 0) & (group < self.groups)):
-                    self.fold_source(source, run.full, fused, group)
+            with self.in_a_group(source) as group:
+                self.fold_source(source, run.full, fused, group)
 
     def fold_short_rows(self, site: Site) -> None:
         """Fold with each lane along a row of its own, so that no lanes need merging at the end of the row."""
@@ -189,28 +194,30 @@ class StreamKernel(Kernel):
     def fold_along_sources(self, site: Site) -> None:
         """Fold with the lanes along the sources.
 
-        Each output in turn gets a vector of states, one in each lane. Those vectors are then transposed and merged,
-        which gives one vector of states whose lanes are the outputs.
+        Each output in turn gets a vector of states for each group, one state in each lane. Those vectors are then
+        transposed and merged, which gives one vector of states whose lanes are the outputs.
         """
         code, width = self.code, self.width
         size = self.words * width
-        own, transposed = State(self.allocate(I64, size), width), self.allocate(I64, size * width)
+        own, transposed = self.allocate(I64, self.groups, size), self.allocate(I64, self.groups, size * width)
         with self.vectors() as at:
-            with code.loop(0, width) as part:
+            with code.loop(0, self.groups * width) as part:
                 self.clear(self.split(State(transposed + part * size, width)))
             with code.loop(0, (self.lanes.count - at).at_most(width)) as lane:
                 output = site.at(self.lanes.index(at + lane))
                 output.prepare(self.exprs)
                 self.fetch_row_start(site.at(self.lanes.index((at + lane + 1).at_most(self.lanes.count - 1))))
-                self.clear(self.split(own))
-                with self.runs(output, self.live_length(output)) as run:
+                with code.loop(0, self.groups) as group:
+                    self.clear(self.split(State(own + group * size, width)))
+                with self.runs(output, self.live_length(output)) as run, self.in_a_group(run.site) as group:
                     run.site.prepare(self.exprs)
-                    self.fold_row(run, own)
-                with code.loop(0, self.words) as word:
+                    self.fold_row(run, State(own + group * size, width))
+                with code.loop(0, self.groups) as group, code.loop(0, self.words) as word:
+                    words = State(own + group * size, width).word(word)
                     for part_number in range(width):
-                        transposed[part_number * size + word * width + lane] = own.word(word)[part_number]
-            with code.loop(0, width) as part:
-                self.merge(self.split(self.state(at)), State(transposed + part * size, width))
+                        transposed[(group * width + part_number) * size + word * width + lane] = words[part_number]
+            with code.loop(0, self.groups) as group, code.loop(0, width) as part:
+                self.merge(self.split(self.state(at, group)), State(transposed + (group * width + part) * size, width))
 
     def fetch_row_start(self, site: Site) -> None:
         """Prefetch the start of a row. Prefetching ahead within a row misses it, and it is most of a short row."""

@@ -25,10 +25,10 @@ class Scatter(Stream):
     def of(cls, stage: Stage) -> Self | None:
         if stage.grouping is None or (program := super().of(stage)) is None:
             return None
-        group, sizes = stage.grouping.group, {axis: axis.size for axis in (*program.lanes, *program.sources)}
+        group, sizes = stage.grouping.group, program.own_sizes
         # With few outputs to share it, a group that takes work to find is worth finding in vectors.
         is_costly = not isinstance(group, Variable) and volume(program.lanes, sizes) < _FEWEST
-        if group.axes.isdisjoint(program.lanes) and not is_costly:
+        if group.axes.isdisjoint(program.lanes) and (not is_costly or program.groups_whole_rows(sizes)):
             return None
         searches = any(isinstance(node, Bin) and node.span > 2 for node in walk(group))
         return replace(program, along_sources=program._has_better_rows(sizes), vectors_at_once=4 if searches else 1)

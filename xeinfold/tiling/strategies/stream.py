@@ -21,7 +21,10 @@ _PAIR_WORK = 64
 _TILE_STATE_BYTES = 2**19  # so that a tile's states stay in the cache
 _SHORTEST_ROW = 32  # of sources that vectors run along
 _FEWEST_SOURCES = 256  # of an output, to outweigh merging the lanes of such vectors
+_FEWEST_OUTPUTS = 4  # for vectors to run across them
 _VECTOR = 8  # states in the widest one
+_STATES_ALONG = _VECTOR * (1 + _VECTOR)  # of one group, if vectors run along the sources: a vector, and its transpose
+_ALONG_STATE_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,24 @@ class Stream(Pairwise):
         longest = max(others, key=lambda axis: axis.size, default=last)
         # Each row is planned and begun on its own. The order changes no bit, so very short rows give way to long ones.
         if program.limit is None and last.size < _VECTOR and longest.size >= _FEWEST_SOURCES:
-            return replace(program, sources=(*(axis for axis in program.sources if axis != longest), longest))
+            program = program._with_rows_along(longest)
+        # With too few outputs for a vector, the rows should each lie in one group.
+        if (
+            program.grouping is not None
+            and program.limit is None
+            and math.prod(shape_of(program.lanes)) < _FEWEST_OUTPUTS
+        ):
+            turned = (program._with_rows_along(axis) for axis in reversed(program.sources))
+            return next((other for other in turned if other.groups_whole_rows(other.own_sizes)), program)
         return program
+
+    def _with_rows_along(self, last: Axis) -> Self:
+        return replace(self, sources=(*(axis for axis in self.sources if axis != last), last))
+
+    @property
+    def own_sizes(self) -> Sizes:
+        """For a program that is not yet anonymous."""
+        return {axis: axis.size for axis in (*self.outputs, *self.sources)}
 
     def group_count(self, sizes: Sizes) -> int:
         return 1 if self.grouping is None else sizes[self.grouping.axis]
@@ -61,6 +80,18 @@ class Stream(Pairwise):
     def cell_length(self) -> int:
         return 2**62 if self.mask == TRUE else RUN  # With no mask there is nothing to skip, so a row is one cell.
 
+    def groups_whole_rows(self, sizes: Sizes) -> bool:
+        """Whether each long row lies in one group, and the groups are few and large enough for states in each lane."""
+        if self.grouping is None or self.targets or self.sources[-1] in self.grouping.group.axes:
+            return False
+        groups = self.group_count(sizes)
+        fits = 8 * self.words * _STATES_ALONG * groups <= _ALONG_STATE_BYTES
+        return (
+            fits
+            and sizes[self.sources[-1]] >= _SHORTEST_ROW
+            and volume(self.sources, sizes) >= _FEWEST_SOURCES * groups
+        )
+
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         if self.targets:
             return self
@@ -68,8 +99,14 @@ class Stream(Pairwise):
         is_large = volume((*self.lanes, *self.sources), sizes) >= WORTH_A_KERNEL
         if self.whole_in_a_tile is not None:
             has_far_rows = is_long and is_large and self.lanes and self.sources_lie_closest(self.lanes, arrays, sizes)
+            if (
+                is_large
+                and (has_far_rows or volume(self.lanes, sizes) < _FEWEST_OUTPUTS)
+                and self.groups_whole_rows(sizes)
+            ):
+                return replace(self, along_sources=True)
             return replace(self, few_rows=True) if has_far_rows else self
-        if volume(self.lanes, sizes) < 4:
+        if volume(self.lanes, sizes) < _FEWEST_OUTPUTS:
             return replace(self, along_sources=True)
         if not self.sources_lie_closest(self.lanes, arrays, sizes):
             return self
@@ -85,6 +122,8 @@ class Stream(Pairwise):
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         states = self.padded_lanes(extents) * self.group_count(sizes) + REGISTER_ROWS * PADDING
+        if self.grouping is not None and self.sources[-1] not in self.grouping.group.axes:
+            states += min(_STATES_ALONG * self.group_count(sizes), _ALONG_STATE_BYTES // (8 * self.words))
         fused = sum(isinstance(node, Pipeline) for node in walk(*self.folding_exprs()))
         terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
         held = terms + fused * REGISTER_ROWS * self.padded_lanes(extents)
