@@ -120,7 +120,8 @@ def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
         for dim, size in bound.labelling.dims.items():
             if sizes.setdefault(dim, size) != size:
                 raise ValueError(
-                    f"the results differ in the length of {dim!r}, {sizes[dim]} and {size}; give each its own dim"
+                    f"the results differ in the length of {dim!r}, {sizes[dim]} and {size}; "
+                    "give each its own dim or, for quantiles, the same q"
                 )
         if (dim := bound.labelling.leading) is not None:
             own = bound.labelling.coords[dim].values.tolist()
