@@ -120,6 +120,7 @@ def test_a_large_mean_costs_no_accuracy(dtype, seed, count, mean, weights):
         ("float32", None, {"weights": S("w") ** 9}),
         ("float32", WEEK, {}),
         ("float64", WEEK, {"weights": "w"}),
+        ("float32", None, {"weights": xf.gaussian(xf.steps("time"), 2)}),
     ],
 )
 def test_equal_and_constant_values(dtype, where, weighing):

@@ -15,7 +15,7 @@ from ..rounding import DIGITS
 from ..stages import Tally, Variance
 from .monoids import float_plus, state_words
 
-PlainKind = Literal["sum", "spread", "extreme", "exact"]
+PlainKind = Literal["sum", "spread", "extreme", "pick", "exact"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class PlainState:
     | sum | A count or a sum |
     | spread | One pair's values as centres, Σw, Σwd for each difference d from a centre, and Σwdd′ for each variance |
     | extreme | The least or the greatest float, or NaN |
+    | pick | The one best key, with its position and value, as the monoid of `min_by` or `max_by` has them |
     | exact | The state of the tally's own monoid |
     """
 
@@ -34,6 +35,7 @@ class PlainState:
     numbers: tuple[int, ...]  # of the tallies that it stands for
     means: tuple[tuple[int, Tally], ...] = ()  # of a spread: each Σwx, with its number
     variances: tuple[Variance, ...] = ()  # of a spread
+    on_heaviest: bool = False  # A spread's centres are found ahead, at the heaviest pair.
 
     @property
     def has_level(self) -> bool:
@@ -45,10 +47,15 @@ class PlainState:
         return self.has_level or len(self.tally.operands) > 1
 
     @property
+    def may_cancel(self) -> bool:
+        """Whether a spread's centres may weigh next to nothing, and so lie far from all that matters."""
+        return self.is_weighted and not self.on_heaviest
+
+    @property
     def floats_in_a_sum(self) -> int:
         """Two where rounding errors must be kept: for float64 results, and where weights may make squares cancel."""
         if self.kind == "spread":
-            return 2 if self.is_weighted or self.tally.dtype.itemsize == 8 else 1
+            return 2 if self.may_cancel or self.tally.dtype.itemsize == 8 else 1
         return 2 if self.tally.kind == "real" and self.tally.digits > DIGITS[4] else 1
 
     @property
@@ -57,7 +64,7 @@ class PlainState:
         if self.kind == "spread":
             moments = len(self.means) + len(self.variances)
             return self.has_level + len(self.means) + (sums if self.is_weighted else 1) + moments * sums
-        return {"sum": self.has_level + sums, "extreme": 1, "exact": state_words(self.tally)}[self.kind]
+        return {"sum": self.has_level + sums, "extreme": 1}.get(self.kind, state_words(self.tally))
 
 
 def _spreads(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:
@@ -74,15 +81,18 @@ def _spreads(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[Pl
     return states
 
 
+def _kind(tally: Tally) -> PlainKind:
+    if (plus := float_plus(tally)) is not None:
+        return "sum" if plus == "sum" else "extreme"
+    return "pick" if tally.kind in ("min_by", "max_by") and tally.k == 1 else "exact"
+
+
 def plain_states(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:
     states = _spreads(tallies, variances)
     covered = {number for variance in variances for number in variance}
     for number, tally in enumerate(tallies):
         if number not in covered:
-            plus = float_plus(tally)
-            states.append(
-                PlainState("exact" if plus is None else "sum" if plus == "sum" else "extreme", tally, (number,))
-            )
+            states.append(PlainState(_kind(tally), tally, (number,)))
     return states
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..tiling.program import Program
+from ..tiling.strategies.local_moments import LocalMoments
 from ..tiling.strategies.moving_selection import MovingSelection
 from ..tiling.strategies.nearest import Nearest
 from ..tiling.strategies.product import Product
@@ -14,6 +15,7 @@ from ..tiling.strategies.selection import Selection
 from ..tiling.strategies.stream import Stream
 from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
+from .local_moments import LocalMomentsKernel
 from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
 from .scatter import ScatterKernel
@@ -32,6 +34,7 @@ EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Windowed: window_kernel,
     Taps: TapsKernel,
     Product: ProductKernel,
+    LocalMoments: LocalMomentsKernel,
     Scatter: ScatterKernel,
     Stream: StreamKernel,
 }

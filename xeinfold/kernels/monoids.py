@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..arrays import DType
@@ -208,6 +210,11 @@ class BestKey(_Ordered):
         return state[1].differs(0)
 
 
+def beats(entry: Sequence[Value], other: Sequence[Value]) -> Value:
+    """Of two triples of `Best`: whether the first has the better key, or an equal one and the earlier position."""
+    return (entry[0] < other[0]) | (entry[0].equals(other[0]) & (entry[1] < other[1]))
+
+
 class Best(_Ordered):
     """The best k triples (key, position, value), in order."""
 
@@ -221,27 +228,29 @@ class Best(_Ordered):
             with code.loop(0, self.words, 3) as place:
                 slot = State(address, state.width).after(place)
                 ours, theirs = [word.get() for word in held], [slot[word] for word in range(3)]
-                wins = (ours[0] < theirs[0]) | (ours[0].equals(theirs[0]) & (ours[1] < theirs[1]))
+                wins = beats(ours, theirs)
                 for word in range(3):
                     slot[word] = wins.select(ours[word], theirs[word])
                     held[word].set(wins.select(theirs[word], ours[word]))
 
         entry[0].code.outlined(("insert", self.words), body, state.address, *(x.spread(state.width) for x in entry))
 
+    def entry(self, ordered: Value, site: Site) -> list[Value]:
+        """The triple of the pair at `site`, whose key is `ordered`."""
+        _, position, value = self.tally.operands
+        return [ordered, site.value(position), _as_word(site.value(value))]
+
     def deposit(self, state: State, admitted: Value, site: Site) -> None:
-        key, position, value = self.tally.operands
-        ordered, admitted = self.key(site.value(key), admitted)
+        ordered, admitted = self.key(site.value(self.tally.operands[0]), admitted)
         contends = admitted & (ordered <= state[self.words - 3])
         with admitted.code.when(contends.any(), likely=False):
-            inside = site.at()
-            entry = ordered, inside.value(position), _as_word(inside.value(value))
+            entry = self.entry(ordered, site.at())
             self._insert(state, *(contends.select(word, LAST) for word in entry))
 
     def place(self, state: State, rank: Value, key: Value, site: Site) -> None:
         """Put a pair whose rank is known straight into its place."""
-        _, position, value = self.tally.operands
         slot = state.after(rank * 3)
-        slot[0], slot[1], slot[2] = key, site.value(position), _as_word(site.value(value))
+        slot[0], slot[1], slot[2] = self.entry(key, site)
 
     def merge_inline(self, state: State, other: State) -> None:
         code = state.address.code

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...catalog.plain import PlainKind, PlainState
-from ...ir import F64, I64
+from ...ir import BOOL, F64, I64
 from ...rounding import LEVEL_STEP
 from ...stages import Variance
 from .. import elementary
 from ..accumulator import State
 from ..code import Code, Pointer, Value
 from ..expressions import Site
-from ..monoids import monoid
+from ..monoids import Best, beats, monoid
 from .wide import Wide
 
 _NO_WEIGHT = -750  # The exponential of anything less is 0.
@@ -118,6 +118,23 @@ class ExactCode(PlainCode):
     def merged(self, first: Words, second: Words) -> Words:
         monoid(self.tally).merge_inline(held := self.in_memory(first), self.in_memory(second, 1))
         return self._words(held)
+
+
+class PickCode(ExactCode):
+    """One best pair is chosen with no branch, since in a window a new source often wins."""
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        best, admitted = Best(self.tally), site.holds(self.tally.conditions).spread(self.width)
+        key, admitted = best.key(site.value(self.tally.operands[0]), admitted)
+        return self._better(state, best.entry(key, site), admitted)
+
+    def merged(self, first: Words, second: Words) -> Words:
+        return self._better(first, [word.bits(I64) for word in second], self.code.value(True, BOOL))
+
+    def _better(self, state: Words, entry: Sequence[Value], admitted: Value) -> Words:
+        held = [word.bits(I64) for word in state]
+        wins = admitted & beats(entry, held)
+        return [wins.select(new, old).bits(F64) for new, old in zip(entry, held, strict=True)]
 
 
 class SumsCode(PlainCode):
@@ -230,19 +247,32 @@ class SpreadCode(SumsCode):
         pairs = zip(own.firsts + own.seconds, more.firsts + more.seconds, strict=True)
         return [*weights, *(word for a, b in pairs for word in (a + b).floats)]
 
-    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+    def _values(self, site: Site) -> Words:
+        return [site.value(tally.operands[-1]).to(F64) for _, tally in self.plain.means]
+
+    def centred(self, state: Words, heaviest: Value, site: Site) -> tuple[Words, Value]:
+        """An empty `state`, centred on the pair at `site` if that outweighs the `heaviest`, and the greater weight."""
         factors = [site.value(operand) for operand in self.tally.operands[:-1]]
-        values = [site.value(tally.operands[-1]).to(F64) for _, tally in self.plain.means]
+        size = abs(_product(factors, self.constant(1)))
+        if self.tally.score is not None:
+            score = site.value(self.tally.score).to(F64)
+            size = score + elementary.log(size) if factors else score
+        (level, held, sums), wins = self.parts(state), self.admitted(site) & (size > heaviest)
+        centres = [wins.select(x, centre) for x, centre in zip(self._values(site), held, strict=True)]
+        return [*level, *centres, *sums], wins.select(size, heaviest)
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        factors, values = [site.value(operand) for operand in self.tally.operands[:-1]], self._values(site)
         admitted, held = self.admitted(site), self.parts(state)[1]
         w = _product([*factors, *([] if weight is None else [weight.factor])], self.constant(1))
         level, sums, (w,) = self.weighed(state, weight, admitted, [admitted.select(w, 0)])
         centres = [(admitted & centre.is_nan()).select(x, centre) for x, centre in zip(values, held, strict=True)]
         pairs = zip(values, centres, strict=True)
-        if self.plain.is_weighted:  # The centre may weigh next to nothing, and so lie far from all that matters.
+        if self.plain.may_cancel:
             d = [(self.wide(x) - self.wide(centre)).where(admitted) for x, centre in pairs]
-            firsts = [difference * self.wide(w) for difference in d]
         else:
-            firsts = d = [self.wide(admitted.select(x - centre, 0)) for x, centre in pairs]
+            d = [self.wide(admitted.select(x - centre, 0)) for x, centre in pairs]
+        firsts = [difference * self.wide(w) for difference in d] if self.plain.is_weighted else d
         seconds = [firsts[i] * d[j] for i, j in self.factors]
         return [*level, *centres, *self._plus(sums, Moments(self.wide(w), firsts, seconds))]
 
@@ -284,5 +314,6 @@ EMITTERS: dict[PlainKind, type[PlainCode]] = {
     "sum": SumCode,
     "spread": SpreadCode,
     "extreme": ExtremeCode,
+    "pick": PickCode,
     "exact": ExactCode,
 }

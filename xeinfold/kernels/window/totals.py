@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from ... import ir
-from ...catalog.plain import plain_states
+from ...catalog.plain import PlainState, plain_states
 from ...ir import F64, I64, Expr
 from ...stages import Total
 from ...tiling.strategies.windowed import Windowed
@@ -31,23 +32,15 @@ def _exponent(labels: Value, rate: Value) -> Wide:
     return (Wide(True, upper) + Wide(True, lower)) * Wide(True, rate)
 
 
-class WindowStates:
-    def __init__(self, kernel: Kernel, program: Windowed, width: int) -> None:
-        self.kernel, self.program, self.width = kernel, program, width
+class PlainStates:
+    def __init__(self, kernel: Kernel, plains: Sequence[PlainState], width: int) -> None:
+        self.kernel, self.width = kernel, width
 
         def spare(words: int) -> Pointer:
             return (kernel.code.stack if words <= _WORDS_IN_REGISTERS else kernel.allocate)(I64, 2 * words * width)
 
-        self.parts = [
-            EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words))
-            for plain in plain_states(program.tallies, program.variances)
-        ]
+        self.parts = [EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words)) for plain in plains]
         self._edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
-        readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
-        # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
-        self.needs_target = any(
-            node.reading in ("value", "log") and program.tallies[node.tallies[0]].decays for node in readings
-        )
 
     def split(self, state: Words) -> list[Words]:
         return [state[first:end] for first, end in itertools.pairwise(self._edges)]
@@ -58,6 +51,17 @@ class WindowStates:
     def merged(self, first: Words, second: Words) -> Words:
         pairs = zip(self.parts, self.split(first), self.split(second), strict=True)
         return [word for part, a, b in pairs for word in part.merged(a, b)]
+
+
+class WindowStates(PlainStates):
+    def __init__(self, kernel: Kernel, program: Windowed, width: int) -> None:
+        super().__init__(kernel, plain_states(program.tallies, program.variances), width)
+        self.program = program
+        readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
+        # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
+        self.needs_target = any(
+            node.reading in ("value", "log") and program.tallies[node.tallies[0]].decays for node in readings
+        )
 
     def weights(self, site: Site, rate: Value | None, known: Weights) -> Weights:
         """Those that are `known`, and the others that `site` has the axes for."""
@@ -94,7 +98,7 @@ class WindowStates:
 
 
 class PlainTotals(Totals):
-    def __init__(self, states: WindowStates, state: Words) -> None:
+    def __init__(self, states: PlainStates, state: Words) -> None:
         super().__init__()
         self.kernel, self.state = states.kernel, state
         each = list(zip(states.parts, states.split(state), strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...stages import Stage
 from ..program import Program
+from .local_moments import LocalMoments
 from .moving_selection import MovingSelection
 from .nearest import Nearest
 from .product import Product
@@ -23,6 +24,7 @@ STRATEGIES: tuple[type[Program], ...] = (
     Nearest,
     Taps,
     Product,
+    LocalMoments,
     Scatter,
     Stream,
 )
