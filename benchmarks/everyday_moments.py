@@ -73,3 +73,16 @@ def bench_running_correlation():
     yield Row("A running correlation of 1,001 steps, in the time of 11", measured, "≤ 1.5×", wide <= 1.5 * narrow)
     a, b = (ds[name].stack(cell=DIMS[1:]).drop_vars(["cell", *DIMS[1:]]).to_pandas() for name in "ab")
     yield speedup("The same, against pandas", running(500), lambda: a.rolling(1001, 1, True).corr(b), 5, repeats=2)
+
+
+def bench_local_moments():
+    x = kelvin().a.isel(lat=slice(5))
+    offsets = xr.DataArray(np.arange(-15.0, 16), dims="offset")
+    bell = np.exp(-0.5 * (offsets / 3.75) ** 2)
+    yield speedup(
+        "A variance under a Gaussian of 31 steps, 3650×5×90, against `rolling.construct`",
+        lambda: x.einfold.fold(xf.var(weights=xf.gaussian("time", 3.75)), over="time"),
+        lambda: x.rolling(time=31, center=True).construct("offset").weighted(bell).var("offset"),
+        3,
+        repeats=2,
+    )
