@@ -59,3 +59,11 @@ def test_a_large_mean_and_a_light_outlier_cost_no_accuracy(dtype):
         near = np.array([Fraction(float(n)) for n in x[at - 2 : at + 3]])
         exact = (w * near * near).sum() - (w * near).sum() ** 2
         assert abs(Fraction(float(got[at])) - exact) <= 8 * Fraction(float(np.finfo(dtype).eps)) * exact
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("weights", [None, BELL])
+def test_a_covariance_with_an_infinite_value_is_nan(dtype, weights):
+    ds = kelvin(dtype)
+    ds.y[::20] = np.inf
+    check(lambda d: d.einfold.fold(xf.cov("y", "z", weights=weights), over="t", where=xf.window("t", 5)), ds)

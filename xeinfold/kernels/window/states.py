@@ -306,6 +306,8 @@ class SpreadCode(SumsCode):
             firsts = [moment + (moment - mean * weight) for moment, mean in zip(firsts, means, strict=True)]
         place = self.plain.variances.index(variance)
         result = (seconds[place] - _crossed(means, firsts, *self.factors[place])).rounded()
+        for centre in self.factors[place]:  # An infinite value has no finite difference from the mean.
+            result = means[centre].high.is_finite().select(result, np.nan)
         is_noise = abs(result) < abs(seconds[place].high) * 2.0**-96
         return is_noise.select(0, result) if self.plain.is_weighted else result
 
