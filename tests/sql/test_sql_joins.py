@@ -111,8 +111,17 @@ def assert_same_rows(ours, hosts):
 
 
 @pytest.mark.parametrize("query", QUERIES)
-@settings(max_examples=2)
+def test_each_join_gives_the_hosts_rows(query):
+    data = tables(1, 40, "shuffled")
+    context = registered(xf.Context(), *data)
+    report = context.explain_folds(query)
+    assert report.folds and not report.declined
+    assert_same_rows(rows_of(context, query), rows_of(registered(xarray_sql.Context(), *data), query))
+
+
+@settings(max_examples=max(8, settings.default.max_examples // 5))
 @given(
+    query=st.sampled_from(QUERIES),
     seed=st.integers(0, 999),
     links=st.sampled_from([40, 3, 200, 0]),
     kind=st.sampled_from(["shuffled", "plain", "repeated"]),
@@ -128,13 +137,44 @@ def test_joins_give_the_hosts_rows_and_the_same_bits_from_any_chunks(query, seed
     assert rows_of(registered(xf.Context(), *data, chunks), query).equals(ours)
 
 
+@pytest.mark.parametrize("held", [lambda ds: ds, xr.Dataset.chunk])
+def test_keys_may_be_the_stored_columns_of_a_dataset(held):
+    datasets, small = tables(links=60)
+    datasets["links"] = small["links"].to_pandas().rename_axis("link").to_xarray()
+    ours, host = xf.Context(), xarray_sql.Context()
+    for name, ds in datasets.items():
+        for context in (ours, host):
+            context.from_dataset(name, held(ds), chunks=dict(ds.sizes))
+    query = REGRID.format(keys="time, cell", on=POINTS)
+    report = ours.explain_folds(query)
+    assert report.folds
+    assert not any("era.lat" in line and "links.link (60)" in line for line in repr(report).splitlines())
+    assert_same_rows(rows_of(ours, query), rows_of(host, query))
+
+
+def test_a_join_that_is_grouped_by_the_matched_label_takes_linear_time():
+    context = xf.Context().from_dataset("a", xr.Dataset({"x": ("t", np.arange(2e5))}), chunks={"t": 200_000})
+    context.from_pydict({"lag": [1, 2, 2]}, "lags")
+    query = "SELECT b.t, SUM(a.x * b.x) AS y FROM a CROSS JOIN lags JOIN a b ON b.t = a.t + lag GROUP BY b.t"
+    assert context.explain_folds(query).folds
+    t = np.arange(2.0, 200_000)
+    np.testing.assert_array_equal(rows_of(context, query)["y"], [0, *(t * (3 * t - 5))])
+
+
 def test_a_join_on_a_computed_label_takes_linear_time():
-    """All pairs would be 10¹²."""
-    ds = xr.Dataset({"x": ("t", np.ones(10**6))})
-    context = xf.Context().from_dataset("a", ds, chunks={"t": 10**6})
+    """There are 4 × 10¹⁰ pairs in all."""
+    ds = xr.Dataset({"x": ("t", np.ones(200_000))})
+    context = xf.Context().from_dataset("a", ds, chunks={"t": 200_000})
     query = "SELECT SUM(a.x * b.x) AS y FROM a JOIN a b ON b.t = 2 * a.t + 1"
     assert not context.explain_folds(query).declined
-    assert context.sql(query).to_pydict() == {"y": [500_000.0]}
+    assert context.sql(query).to_pydict() == {"y": [100_000.0]}
+
+
+@pytest.mark.as_users_run_it
+def test_a_join_with_a_key_for_each_row_is_left_to_the_host():
+    context = xf.Context().from_dataset("a", xr.Dataset({"x": ("t", np.ones(10**6))}), chunks={"t": 10**6})
+    report = context.explain_folds("SELECT SUM(a.x * b.x) AS y FROM a JOIN a b ON b.t = 2 * a.t + 1")
+    assert not report.folds and "keys are too many" in repr(report)
 
 
 def test_only_the_chunks_that_hold_matches_are_read():

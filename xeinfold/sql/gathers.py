@@ -1,7 +1,8 @@
 """Equi-joins as gathers.
 
 A fold whose mask says `label(i) = key(j)` need not visit every i for each j. It looks up the i that each j matches,
-reads its arrays there, and so loses the axis i. That follows from labels alone, so chunks cannot change the bits.
+reads its arrays there, and so loses the axis i. If i is an output, it becomes the group of j.
+All this follows from labels alone, so chunks cannot change the bits.
 """
 
 from __future__ import annotations
@@ -15,15 +16,16 @@ import numpy as np
 
 from .. import ir, reference
 from ..arrays import Array
-from ..ir import BOOL, Axis, Data, Expr, Fold, Variable
+from ..ir import BOOL, I64, Axis, Data, Expr, Fold, Grouping, Variable
 from ..optimize.derived import Derived
 from ..picking import picked
 from ..ramp import Ramp
 from ..stages import Picked, reads_labels_only
 from . import wording
+from .declined import Declined
+from .payoff import MOST_PLACES, PAIRS_PER_ROW, most_places
 
-_MOST_PLACES = 2**24  # in one lookup
-_COPY_COST = 2  # of gathering a value, in visits of a pair
+_COPY_COST, _GROUP_COST = 2, 2  # of gathering a value, and of a pair that has a group, in visits of a pair
 Equation = tuple[Expr, Expr, Expr]  # the condition, its side that reads one axis alone, and its other side
 
 
@@ -70,11 +72,13 @@ def _places_among(distinct: Array, keys: Array) -> Array:
     return np.where(distinct[places] == keys, places, -1)
 
 
-def _matches(axis: Axis, equations: tuple[Equation, ...], admits: Expr) -> _Matches | None:
-    """Among the places on `axis` where `admits` holds. None if the lookup would be too large."""
+def _matches(axis: Axis, equations: tuple[Equation, ...], admits: Expr, room: int) -> _Matches | None:
+    """Among the places on `axis` where `admits` holds. None if that takes more than `room` places."""
     dims = _ordered(ir.axes_of(key for _, _, key in equations))
+    if max(axis.size, math.prod(ir.shape_of(dims))) > room:
+        return None
     admitted = np.flatnonzero(np.broadcast_to(reference.evaluate(admits, (axis,)), axis.size))
-    if math.prod(ir.shape_of(dims)) > _MOST_PLACES or not len(admitted):
+    if not len(admitted):
         return None
     # Both sides get one code for all their columns. Renumbering after each column keeps the codes small.
     codes, wanted = np.zeros(len(admitted), np.int64), np.zeros((), np.int64)
@@ -87,7 +91,7 @@ def _matches(axis: Axis, equations: tuple[Equation, ...], admits: Expr) -> _Matc
     counts = np.bincount(codes)
     matches = np.where(wanted < 0, 0, counts[wanted])
     most = int(matches.max(initial=1))
-    if most * wanted.size > _MOST_PLACES:
+    if most * wanted.size > room:
         return None
     order, nth = admitted[np.argsort(codes, kind="stable")], np.arange(most)
     first = (np.cumsum(counts) - counts)[wanted]
@@ -95,12 +99,8 @@ def _matches(axis: Axis, equations: tuple[Equation, ...], admits: Expr) -> _Matc
     settles = (*(condition for condition, _, _ in equations), *ir.conjuncts(admits))
     if most == 1:
         return _Matches(axis, dims, places[..., 0], settles)
-    return _Matches(
-        axis,
-        (*dims, Axis(wording.axis_name(f"{axis.name}+", f"matches in {wording.shown(axis)}"), "source", most)),
-        places,
-        settles,
-    )
+    name = wording.axis_name(f"{axis.name}+", f"matches in {wording.shown(axis)}")
+    return _Matches(axis, (*dims, Axis(name, "source", most)), places, settles)
 
 
 def _compatible(lookups: Sequence[_Matches]) -> tuple[_Matches, ...]:
@@ -119,10 +119,14 @@ def _sources_after(fold: Fold, lookups: Sequence[_Matches]) -> tuple[Axis, ...]:
     return (*repeats, *(axis for axis in fold.sources if axis not in gone))
 
 
+def _pairs(fold: Fold, lookups: Sequence[_Matches] = ()) -> int:
+    groups = {fold.grouping and fold.grouping.axis, *(lookup.axis for lookup in lookups)}
+    return math.prod(ir.shape_of({*fold.outputs, *_sources_after(fold, lookups)} - groups))
+
+
 def _cost(fold: Fold, lookups: Sequence[_Matches]) -> int:
     """The pairs that are left, and the values that must be copied."""
-    outputs = (axis for axis in fold.outputs if fold.grouping is None or axis != fold.grouping.axis)
-    cost = math.prod(ir.shape_of((*outputs, *_sources_after(fold, lookups))))
+    cost = _pairs(fold, lookups) * (_GROUP_COST if any(lookup.axis in fold.outputs for lookup in lookups) else 1)
     for variable in ir.variables(*ir.exprs_in(fold)):
         if own := [lookup for lookup in lookups if lookup.axis in variable.axes]:
             axes = variable.axes.union(*(lookup.dims for lookup in own)).difference(lookup.axis for lookup in own)
@@ -130,40 +134,64 @@ def _cost(fold: Fold, lookups: Sequence[_Matches]) -> int:
     return cost
 
 
+def _check_joins_left(fold: Fold) -> None:
+    """Decline a fold that would test far more pairs than the host, which hashes its keys."""
+    if (pairs := _pairs(fold)) <= MOST_PLACES:
+        return
+    largest = max((math.prod(ir.shape_of(v.dims)) for v in ir.variables(*ir.exprs_in(fold))), default=0)
+    sides = (own for axis in fold.sources + fold.outputs for _, own, _ in _equations(fold.mask, axis))
+    samples = (reference.evaluate(own, tuple(own.axes))[:: 1 + min(own.axes).size // 2**14] for own in sides)
+    if pairs > PAIRS_PER_ROW * largest and any(len(np.unique(sample)) > PAIRS_PER_ROW for sample in samples):
+        raise Declined("a join whose keys are too many, or repeat too unevenly, to list their matches")
+
+
 class Gathers:
     """Equal requests give the same arrays, so that a sum and its count still share a pass."""
 
-    def __init__(self) -> None:
-        self._once = Derived()
+    def __init__(self, largest_input: int) -> None:
+        self._once, self._room = Derived(), most_places(largest_input)
+        self.repeats: set[Axis] = set()  # the axes made so far, along which a key has several matches
+        self.copies: list[Variable] = []  # the arrays gathered so far
 
     def applied(self, fold: Fold) -> Fold:
         """`fold` with the lookups that make it cheapest."""
-        while lookups := min(self._choices(fold), key=functools.partial(_cost, fold)):
-            fold = self._looked_up(fold, lookups)
+        while best := min([(), *self._choices(fold)], key=functools.partial(_cost, fold)):
+            fold = self._looked_up(fold, best)
+        _check_joins_left(fold)
         return fold
 
     def _choices(self, fold: Fold) -> Iterator[tuple[_Matches, ...]]:
-        yield ()
         if 0 in ir.shape_of(fold.sources + fold.outputs):
             return
         possible = []
-        for axis in fold.sources:
-            admits = ir.all_of(c for c in ir.conjuncts(fold.mask) if c.axes == {axis} and reads_labels_only(c))
-            if (equations := _equations(fold.mask, axis)) and (lookup := self._once(_matches, axis, equations, admits)):
-                possible.append(lookup)
+        for axis in fold.sources + fold.outputs * (fold.grouping is None):
+            if equations := _equations(fold.mask, axis):
+                admits = ir.all_of(c for c in ir.conjuncts(fold.mask) if c.axes == {axis} and reads_labels_only(c))
+                if (lookup := self._once(_matches, axis, equations, admits, self._room)) and (
+                    axis in fold.sources or not {*lookup.dims}.isdisjoint(fold.sources)
+                ):
+                    possible.append(lookup)
         for first in possible:
-            yield _compatible([first, *(other for other in possible if other is not first)])
+            others = (other for other in possible if other is not first and other.axis in fold.sources)
+            yield _compatible([first, *others])
 
     def _looked_up(self, fold: Fold, lookups: tuple[_Matches, ...]) -> Fold:
         def rule(node: Expr) -> Expr:
             own = tuple(lookup for lookup in lookups if lookup.axis in node.axes)
-            return self._once(_gathered, node, own) if own and isinstance(node, Variable) else node
+            if not own or not isinstance(node, Variable):
+                return node
+            self.copies.append(self._once(_gathered, node, own))
+            return self.copies[-1]
 
         settled = {condition for lookup in lookups for condition in lookup.settles}
         rest = [condition for condition in ir.conjuncts(fold.mask) if condition not in settled]
         mask = ir.all_of([*rest, *(lookup.found for lookup in lookups)])
         sources = _sources_after(fold, lookups) or (Axis("match", "source", 1),)
+        self.repeats |= {*sources} - {*fold.sources}
         fold = ir.map_exprs(replace(fold, mask=mask), ir.transformer(rule))
+        if (first := lookups[0]).axis in fold.outputs:  # Each pair goes to the output that it matches.
+            grouping = Grouping(first.axis, Variable(first.readable, first.dims, I64, label=True))
+            fold = replace(fold, grouping=grouping, targets=fold.targets - {first.axis})
         beside_sources = ir.axes_of(v for v in ir.variables(*ir.exprs_in(fold)) if not v.axes.isdisjoint(sources))
         return replace(fold, sources=sources, targets=fold.targets - beside_sources)
 

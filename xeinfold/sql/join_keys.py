@@ -27,8 +27,8 @@ def _key(e: RawExpr, side: Relation, other: Relation) -> SqlValue:
     value = scalars.value_of(e, side)
     if not value.has("read", "only_key"):
         return value
-    pairs = Relation(side.indices + other.indices, (), side.columns)
-    found = lookups.evaluated(e, pairs, stored=True)
+    larger = max(side.indices, other.indices, key=lookups.count_of)
+    found = lookups.evaluated(e, Relation(larger, (), side.columns), stored=True)
     return value if found is None or found.lookup.has_nan else found
 
 

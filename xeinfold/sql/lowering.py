@@ -89,7 +89,7 @@ class SqlLowering:
         self.is_lazy = any(map(is_dask_collection, data.values()))
         self._frames: set[tuple[Axis, ...]] = set()  # the sources of the folds over frames
         self._groups = GroupCodes()
-        self._gathers = Gathers()
+        self._gathers = Gathers(self._largest_input)
         self._depth = 0
         self._in_fold = False
 
@@ -111,8 +111,9 @@ class SqlLowering:
         """
         plain = (fold for fold in self.folds if fold.sources not in self._frames)
         axes = ({*fold.sources, *fold.outputs} - {fold.grouping and fold.grouping.axis} for fold in plain)
-        pairs = (math.prod(ir.shape_of(own)) for own in axes)
-        return max(pairs, default=0) <= 4 * self._largest_input
+        pairs = (math.prod(ir.shape_of(own - self._gathers.repeats)) for own in axes)
+        copies = (math.prod(ir.shape_of(copy.dims)) for copy in self._gathers.copies)
+        return max(pairs, default=0) <= 4 * max([self._largest_input, *copies])
 
     def _variable(
         self, data: ir.Data, indices: Sequence[Index], axes: Axes, dtype: DType, label: bool = False
@@ -328,6 +329,9 @@ class SqlLowering:
 
             fold, moved = self._groups.grouped(data.fold)
             fold = self._gathers.applied(ir.rewritten(fold, rule, ("variable",)))
+            for copy in self._gathers.copies:
+                if math.prod(ir.shape_of(copy.dims)) > self._largest_input:
+                    self.check_size(copy.dims)
             (data.pending,) = pending_results([fold], None)
             if fold.grouping is not None and moved is not None:
                 data.pending = Taken(data.pending, fold.outputs.index(fold.grouping.axis), moved)

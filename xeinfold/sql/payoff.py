@@ -19,8 +19,9 @@ from .values import Relation, roots
 
 LEAST_ROWS = 1_000_000  # The host passes about so many through a node while a fold is planned and started.
 _GROUP_COST, _WINDOW_COST = 4, 8  # of a group, and of a row that the host sorts and frames, beside a row that it scans
-_PAIRS_PER_ROW = 256  # that the kernels test while the host hashes one row
+PAIRS_PER_ROW = 256  # that the kernels test while the host hashes one row
 _MOST_PADDING = 4  # cells for each row of a table whose labels repeat
+MOST_PLACES = 2**24
 _waived = False
 
 
@@ -37,6 +38,11 @@ def waived() -> Iterator[None]:
         yield
     finally:
         _waived = before
+
+
+def most_places(largest_input: int) -> int:
+    """How many keys and matches a gather may list. Listing one costs as much as the host's joining of several rows."""
+    return MOST_PLACES if _waived else min(MOST_PLACES, max(2**16, largest_input // 8))
 
 
 def _rows(relation: Relation) -> int:
@@ -102,6 +108,6 @@ def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
         return _rows(joined)
     matches = max(map(_rows, inputs))
     has_lookup = any(not key.has("read") and any(len(side.free) == 1 for side in key.args) for key in keys)
-    if not has_lookup and not _waived and _rows(joined) > _PAIRS_PER_ROW * matches:
+    if not has_lookup and not _waived and _rows(joined) > PAIRS_PER_ROW * matches:
         raise Declined("a join of large tables on stored values, which the host matches faster by hashing")
     return matches

@@ -52,8 +52,8 @@ class Registry:
             return None
         return Table(dataset, entry.partitions, entry.layout)
 
-    def is_marked(self, plan: LogicalPlan) -> bool:
-        return _alias(plan) in self._entries
+    def marked_by(self, plan: LogicalPlan) -> Table | None:
+        return self.table(_alias(plan) or "")
 
     def dropped_by(self, context: SessionContext, query: str, named_params: Mapping[str, object]) -> list[str]:
         """The names of Datasets that `query` may mean to drop. A name with a dot can be read in several ways."""

@@ -5,6 +5,7 @@ A scan's own plan holds its table, so no name is looked up, and a table that was
 
 from __future__ import annotations
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,31 +19,34 @@ from .tables import Labels
 from .values import Column, Index, Relation
 
 MAX_ROWS = 2**21
+_FEW_ROWS = 2**14
+_ROW_COST = 16  # of copying and matching a row, in rows of a Dataset that the host scans
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def check_small_tables(plan: LogicalPlan, registry: Registry) -> None:
     """Decline a plan whose tables are not worth copying, before any is copied."""
-    leaves, reads_a_dataset, stack = [], False, [plan]
+    scans, dataset_rows, stack = [], [], [plan]
     while stack:
         node = stack.pop()
-        if registry.is_marked(node):
-            reads_a_dataset = True
+        if (table := registry.marked_by(node)) is not None:
+            dataset_rows.append(math.prod(table.dataset.sizes.values()))
         elif children := node.inputs():
             stack += children
         elif node.display().startswith("TableScan:"):
-            leaves.append(node)
-    for scan in leaves:
+            scans.append(node)
+    if not dataset_rows:
+        raise Declined("no table is a Dataset that from_dataset registered")
+    most = min(MAX_ROWS, max(_FEW_ROWS, max(dataset_rows) // _ROW_COST))
+    for scan in scans:
         with host.may_refuse():
             frame = wire.stock_frame(scan)
-            is_in_memory = "partition_sizes=" in frame.execution_plan().display()
+            rows = frame.count() if "partition_sizes=" in frame.execution_plan().display() else None
         name = scan.to_variant().fqn()[-1]
-        if not is_in_memory:
+        if rows is None:
             raise Declined(f"the table {name!r} is neither in memory nor a Dataset that from_dataset registered")
-        if reads_a_dataset and frame.count() > MAX_ROWS:
-            raise Declined(f"the table {name!r} is not a Dataset, and has more than {MAX_ROWS:,} rows")
-    if not reads_a_dataset:
-        raise Declined("no table is a Dataset that from_dataset registered")
+        if rows > most:
+            raise Declined(f"the table {name!r} is not a Dataset, and has more than {most:,} rows")
 
 
 def _serialized(plan: LogicalPlan) -> bytes:
@@ -58,11 +62,7 @@ def _serialized(plan: LogicalPlan) -> bytes:
 def _entries(name: str, column: pa.Array) -> pa.Array | Declined:
     """The column in a type that Arrow can sort and take from."""
     kind = column.type
-    if (kind.value_type if pa.types.is_dictionary(kind) else kind) in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-    ):
+    if (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXTS:
         return column.cast(pa.large_string())
     is_plain = pa.types.is_primitive(kind) and kind not in (pa.null(), pa.float16())
     return column if is_plain or pa.types.is_decimal(kind) else Declined(f"{name!r} has the type {kind}")
