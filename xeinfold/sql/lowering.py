@@ -21,7 +21,7 @@ from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, P
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp, as_ramp
 from ..stages import Taken
-from . import means, nan_signs, wording
+from . import means, nan_signs, source_order, wording
 from .alignment import Alignment
 from .declined import Declined
 from .gathers import Gathers
@@ -258,28 +258,30 @@ class SqlLowering:
             and (fused := self._fused(kind, value, axes))
         ):
             return fused
-        # Kernels add in runs along the last source axis, so the longest index goes last. Repeats go first.
-        sources = self.axes(sorted(over, key=lambda index: (bool(index.labels), self.alignment.size(index))), "source")
+        sources = self.axes(source_order.in_order(value, self.alignment.size), "source")
         own = self.axes(free, "shared")
         x, mask = self._inside(value, own | sources)
-        if kind is Count and mask in (TRUE, FALSE):
-            return Constant(math.prod(sizes) * (mask == TRUE), I64)
-        x = TRUE if kind is Count else x
-        if kind is Count and any(c.axes.isdisjoint(sources.values()) for c in ir.conjuncts(mask)):
-            # Apply the conditions that read no source after the fold. What is left is often a count that another
-            # aggregate needs too, and then it runs once.
-            varying = ir.all_of(c for c in ir.conjuncts(mask) if not c.axes.isdisjoint(sources.values()))
-            fixed = ir.all_of(c for c in ir.conjuncts(mask) if c.axes.isdisjoint(sources.values()))
-            outer = {own[index]: axes[index] for index in free}
-            count = (
-                Constant(math.prod(sizes), I64)
-                if varying == TRUE
-                else self._result(self._fold(value, kind, x, varying, sources, own), outer)
-            )
-            return call("where", ir.renamed(fixed, outer), count, Constant(0, I64))
+        if kind is Count:
+            return self._count(value, mask, sources, own, {own[index]: axes[index] for index in free})
         fold = self._fold(value, kind, x, mask, sources, own)
         fold = means.divided_within(fold, self._producer, self._is_finite) or fold
         return self._result(fold, {own[index]: axes[index] for index in free})
+
+    def _count(self, value: SqlValue, mask: Expr, sources: Axes, own: Axes, outer: Mapping[Axis, Axis]) -> Expr:
+        if mask == FALSE:
+            return Constant(0, I64)
+        # Apply the conditions that read no source after the fold. What is left is often a count that another
+        # aggregate needs too, and then it runs once.
+        varying = ir.all_of(c for c in ir.conjuncts(mask) if not c.axes.isdisjoint(sources.values()))
+        fixed = ir.all_of(c for c in ir.conjuncts(mask) if c.axes.isdisjoint(sources.values()))
+        # A source that no condition reads only multiplies the count.
+        read = {index: axis for index, axis in sources.items() if axis in varying.axes}
+        copies = math.prod(axis.size for index, axis in sources.items() if index not in read)
+        count: Expr = Constant(copies, I64)
+        if read:
+            once = self._result(self._fold(value, Count, TRUE, varying, read, own), outer)
+            count = once if copies == 1 else call("multiply", once, count)
+        return count if fixed == TRUE else call("where", ir.renamed(fixed, outer), count, Constant(0, I64))
 
     def _fold(self, value: SqlValue, kind: FoldKind, x: Expr, mask: Expr, sources: Axes, own: Axes) -> Fold:
         over, outputs = tuple(sources.values()), tuple(axis for axis in own.values() if axis in x.axes | mask.axes)
