@@ -127,6 +127,11 @@ def test_above_and_below_the_groups(query):
     assert_as_on_the_host(weather(), query)
 
 
+def test_groups_come_in_ascending_order():
+    result = registered(xf.Context(), weather()).sql("SELECT floor(lat / 30) AS k, COUNT(x) FROM w GROUP BY 1")
+    assert result.to_pydict()["k"] == [-2, -1, 0, 1]
+
+
 def test_a_grouped_mean_visits_each_row_once():
     query = "SELECT lat, date_part('hour', time), AVG(x) AS y FROM w GROUP BY 1, 2"
     (plan,) = assert_as_on_the_host(weather(), query).folds

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datafusion import expr as nodes
 
 from ..ir import BOOL, I64
+from . import pruning
 from .aggregates import aggregate_value
 from .calls import aggregate_call
 from .columns import column_of, named, unaliased
@@ -19,6 +20,8 @@ def group(node: nodes.Aggregate, relation: Relation) -> Relation:
     over = tuple(index for index in roots(relation.indices) if index not in kept)
     inside = tuple(c for c in relation.conditions if not keys or not set(c.free) <= set(kept))
     outside = tuple(c for c in relation.conditions if c not in inside)
+    if not relation.joined:  # Folds over one join must keep equal masks, by which `means` matches them.
+        inside = tuple(c for c in inside if c.op == "stored" or not pruning.always_holds(c))
     # The keys that are not dimensions, and do not follow from those.
     if computed := [number for number, key in enumerate(keys) if not set(key.free) <= set(kept)]:
         groups = groups_of([keys[number] for number in computed], kept, relation)

@@ -111,7 +111,9 @@ def _line_up(a: SqlValue, b: SqlValue) -> bool:
 def _ranks(entries: pa.Array) -> Array:
     """A number for each entry, rising with it. NULL is last. Like the host, this tells floats apart by their bits."""
     if pa.types.is_floating(entries.type):
-        entries = entries.view(pa.from_numpy_dtype(np.dtype(f"i{entries.type.byte_width}")))
+        bits = entries.view(pa.from_numpy_dtype(np.dtype(f"i{entries.type.byte_width}")))
+        magnitude = pa.scalar(2 ** (bits.type.bit_width - 1) - 1, bits.type)
+        entries = pc.if_else(pc.less(bits, 0), pc.bit_wise_xor(bits, magnitude), bits)
     try:
         encoded = entries.dictionary_encode(null_encoding="encode")
         order = pc.array_sort_indices(encoded.dictionary).to_numpy()

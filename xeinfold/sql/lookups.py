@@ -77,7 +77,7 @@ def _parts(e: RawExpr) -> Iterator[RawExpr]:
             yield from _parts(operand)
 
 
-def _columns(e: RawExpr) -> list[tuple[str | None, str]]:
+def columns_in(e: RawExpr) -> list[tuple[str | None, str]]:
     columns = (part.to_variant() for part in _parts(e) if part.variant_name() == "Column")
     return list(dict.fromkeys((column.relation(), column.name()) for column in columns))
 
@@ -92,7 +92,7 @@ def _leaves(e: RawExpr, relation: Relation, stored: bool) -> list[SqlValue] | No
         ):
             return None
     leaves = []
-    for column in _columns(e):
+    for column in columns_in(e):
         value = relation.column(*column)
         if value.op in ("label", "lookup") or (stored and value.op in ("read", "only_key")):
             leaves.append(value)
@@ -138,7 +138,7 @@ def _entries(value: SqlValue, indices: Sequence[Index], alignment: Alignment) ->
 
 
 def _computed(e: RawExpr, relation: Relation, indices: Sequence[Index], alignment: Alignment) -> pa.Array:
-    columns = _columns(e)
+    columns = columns_in(e)
     arrays = {f"c{n}": _entries(relation.column(*column), indices, alignment) for n, column in enumerate(columns)}
     if e.variant_name() == "Column":
         return arrays["c0"]

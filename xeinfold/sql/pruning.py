@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import reference
-from . import scalars
+from . import lookups, scalars
 from .alignment import Alignment
 from .declined import Declined
 from .host import RawExpr
@@ -34,12 +34,21 @@ def _may_hold(e: RawExpr, relation: Relation, index: Index) -> Mask:
         left, right = (_may_hold(operand, relation, index) for operand in e.rex_call_operands())
         return left & right if symbol == "AND" else left | right
     try:
+        if not any(index in relation.column(*column).free for column in lookups.columns_in(e)):
+            return np.True_
         if kind == "InList" and not e.to_variant().negated():
             x, *choices = (scalars.value_of(operand, relation) for operand in e.rex_call_operands())
             return functools.reduce(np.logical_or, (holds(scalars.compare("=", x, y), index) for y in choices))
         return holds(scalars.value_of(e, relation), index)
     except Declined:  # What cannot be translated rules nothing out.
         return np.True_
+
+
+def always_holds(condition: SqlValue) -> bool:
+    """Whether it reads the labels of one dimension and admits them all, as it usually does after pruning."""
+    if len(condition.free) != 1 or condition.has("read", "aggregate"):
+        return False
+    return bool(holds(condition, condition.free[0]).all())
 
 
 def holds(condition: SqlValue, index: Index) -> Mask:

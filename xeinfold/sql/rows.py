@@ -39,6 +39,12 @@ _BATCH_ROWS = 2**17
 WINDOW_CELLS = 2**25
 
 
+def _is_same_view(a: AnyArray, b: AnyArray) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.__array_interface__ == b.__array_interface__
+    return a is b
+
+
 def _reads_values(values: Sequence[SqlValue]) -> bool:
     return next(reads_in(values), None) is not None
 
@@ -156,7 +162,7 @@ class FusedRows:
         if self._scans_first:
             data = inputs.held(data)
             traits = inputs.scanned(data)
-        if traits == planned.traits and all(array is planned.inputs[read] for read, array in data.items()):
+        if traits == planned.traits and all(_is_same_view(array, planned.inputs[read]) for read, array in data.items()):
             return planned
         return _Lowered(self.relation, self.values, data, traits)
 
