@@ -132,15 +132,31 @@ def test_groups_come_in_ascending_order():
     assert result.to_pydict()["k"] == [-2, -1, 0, 1]
 
 
-def test_a_grouped_mean_visits_each_row_once():
+def test_a_grouped_mean_and_its_count_share_a_pass():
     query = "SELECT lat, date_part('hour', time), AVG(x) AS y FROM w GROUP BY 1, 2"
     (plan,) = assert_as_on_the_host(weather(), query).folds
-    assert str(plan).count("scattered into groups") >= 1
+    assert str(plan).count("lanes across w.lat; scattered into groups") == 1
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("key", ["floor(lat / 50)", "date_part('hour', time)"])
+def test_sums_in_two_steps(key, lazy):
+    ds = weather()["w"].isel(station=np.arange(30) % 3).assign_coords(station=np.arange(30))
+    query = f"SELECT {key}, AVG(x) AS y, COUNT(x) AS n FROM w WHERE x > -1 GROUP BY 1"
+    (plan,) = assert_as_on_the_host({"w": ds.chunk(time=16, lat=2) if lazy else ds}, query).folds
+    assert f"lanes across w.{'lat' if 'lat' in key else 'time'}" in str(plan)
+
+
+@pytest.mark.parametrize("key", ["c", "c > 0 AND x > 0"])
+def test_bytes_and_booleans_as_large_as_the_table(key):
+    x = xr.DataArray(random(200, 100, gaps=0.2), dims=("t", "d"))
+    ds = xr.Dataset({"x": x, "c": (x.dims, (random(200, 100, seed=1) * 30).astype("int8"))}).chunk(t=50)
+    assert_as_on_the_host({"w": ds}, f"SELECT {key}, AVG(x) AS y FROM w GROUP BY 1")
 
 
 @pytest.mark.parametrize("key", ["random() * 0 + lat", "shifted(lat)", "x"])
 def test_keys_that_are_left_to_the_host(key):
-    ours = registered(xf.Context(), {"w": weather()["w"].chunk()})
+    ours = registered(xf.Context(), {"w": weather()["w"].isel(time=np.arange(2000) % 40)})
     ours.register_udf(udf(lambda x: x, [pa.float64()], pa.float64(), "immutable", name="shifted"))
     assert not ours.explain_folds(f"SELECT {key}, SUM(x) FROM w GROUP BY 1").folds
 

@@ -155,7 +155,7 @@ def test_an_archive_larger_than_memory_is_pruned_by_dates(fused):
     times = pd.date_range("1940", periods=200_000, freq="h")
     context, archive = weighted(xf.Context, np.broadcast_to(1.0, (200_000, 100_000)), chunk=10, t=times)
     where = "WHERE t >= '1950-01-01' AND t < '1950-01-01T03:00:00'"
-    query = WEIGHTED.format(where) if fused else f"SELECT t, SUM(x * (c + 1)) AS y FROM a {where} GROUP BY t"
+    query = WEIGHTED.format(where) if fused else f"SELECT t, SUM(DISTINCT x * (c + 1)) AS y FROM a {where} GROUP BY t"
     assert len(context.explain_folds(query).folds) == fused
     assert context.sql(query).to_pandas().y.tolist() == [100_000 * 100_001 / 2] * 3
     assert archive.reads == [times.get_loc("1950-01-01 00:00") // 10]

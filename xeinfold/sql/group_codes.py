@@ -2,13 +2,40 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from .. import ir
 from ..arrays import Array
+from ..catalog.aggregates import Count, Sum
 from ..ir import I64, Axis, Expr, Fold, Grouping, Variable
+
+_FEWEST_LANES = 8
+_LEAST_SAVING = 64  # pairs for each value that a first step leaves
+
+
+def in_two_steps(fold: Fold, result: Callable[[Fold, Mapping[Axis, Axis]], Variable]) -> Fold | None:
+    """A grouped sum as a plain one for each label that decides the group, and a small grouped one of those.
+
+    A grouped kernel fills its vectors with outputs, so this pays where there are few. `result` gives the array of a
+    fold, with the outputs that it is told of renamed.
+    """
+    if fold.grouping is None or type(fold.aggregate) not in (Sum, Count) or fold.targets:
+        return None
+    code = fold.grouping.group
+    outputs = tuple(axis for axis in fold.outputs if axis != fold.grouping.axis)
+    keyed = {axis: axis._replace(role="shared") for axis in fold.sources if axis in code.axes}
+    others = tuple(axis for axis in fold.sources if axis not in keyed)
+    if math.prod(ir.shape_of(outputs)) >= _FEWEST_LANES or math.prod(ir.shape_of(others)) < _LEAST_SAVING:
+        return None
+    first = ir.renamed(Fold(fold.aggregate, others, (*outputs, *keyed.values()), mask=fold.mask), keyed)
+    if not keyed or not set(first.outputs) <= ir.axes_of(ir.exprs_in(first)):
+        return None
+    sums = result(first, {new: old for old, new in keyed.items()})
+    return Fold(Sum.for_sql((sums,), False), tuple(keyed), fold.outputs, grouping=fold.grouping)
 
 
 class GroupCodes:

@@ -25,7 +25,7 @@ from . import means, nan_signs, source_order, wording
 from .alignment import Alignment
 from .declined import Declined
 from .gathers import Gathers
-from .group_codes import GroupCodes
+from .group_codes import GroupCodes, in_two_steps
 from .inputs import Traits
 from .tables import Read
 from .values import FoldKind, Index, SqlValue, roots
@@ -334,11 +334,16 @@ class SqlLowering:
             for copy in self._gathers.copies:
                 if math.prod(ir.shape_of(copy.dims)) > self._largest_input:
                     self.check_size(copy.dims)
-            (data.pending,) = pending_results([fold], None)
+            (data.pending,) = pending_results([in_two_steps(fold, self._first_step) or fold], None)
             if fold.grouping is not None and moved is not None:
                 data.pending = Taken(data.pending, fold.outputs.index(fold.grouping.axis), moved)
             self.folds.append(fold)
         return data.pending
+
+    def _first_step(self, fold: Fold, outer: Mapping[Axis, Axis]) -> Variable:
+        self.chunks |= {new: self.chunks[old] for new, old in outer.items() if old in self.chunks}
+        (pending,) = pending_results([fold], None)
+        return Variable(pending, tuple(outer.get(axis, axis) for axis in fold.outputs), fold.aggregate.dtype)
 
     def _fused(self, kind: FoldKind, value: SqlValue, axes: Axes) -> Expr | None:
         """The aggregate as a part of the fold that reads it, for a result too large to store. None if it cannot be."""

@@ -22,14 +22,11 @@ def in_order(aggregate: SqlValue, size: Callable[[Index], int]) -> list[Index]:
     over = sorted(roots(aggregate.indices), key=lambda index: (bool(index.labels), size(index)))
     if len(over) < 2 or aggregate.folding.framed:
         return over
-    memberships = [arg for arg in aggregate.args if arg.op == "in_group"]
-    everything = {*over, *aggregate.free} - {membership.indices[0].root for membership in memberships}
-    keyed = {index for membership in memberships for index in membership.free}
+    groups = {arg.indices[0].root for arg in aggregate.args if arg.op == "in_group"}
+    everything = {*over, *aggregate.free} - groups
     # A fold that visits each value of one variable once is bound by memory, so it reads them as they are stored.
     for read in _reads(aggregate):
         stored = [index for index in read.free if index in over]
         if everything <= set(read.free) and size(stored[-1]) >= _LONG_ROW:
-            # What decides the group goes first, so that the group seldom changes.
-            *others, last = stored
-            return sorted([*sorted(others, key=lambda i: i not in keyed), last], key=lambda i: bool(i.labels))
+            return sorted(stored, key=lambda index: bool(index.labels))
     return over
