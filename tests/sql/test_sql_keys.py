@@ -29,6 +29,7 @@ KEYS = [
     "lat > 0",
     "CASE WHEN lat > 20 THEN 'north' WHEN lat < -20 THEN 'south' END",
     "upper(left(station, 1))",
+    "arrow_cast(station, 'Dictionary(Int32, Utf8)')",
     "(date_part('hour', time) + lat::int / 15) % 3",
 ]
 FACTORS = ["x", "x * round(cos(radians(lat)), 2)", "x * nullif(date_part('hour', time), 0)", "x * length(station)"]
@@ -105,6 +106,13 @@ def test_each_key(key):
 def test_stored_columns_as_keys(keys):
     query = f"SELECT time, {keys}, SUM(x) AS y FROM w JOIN p USING (lat, station) GROUP BY time, {keys}"
     assert_as_on_the_host(weather(), query)
+
+
+@pytest.mark.parametrize("key", ["region", "height", "name"])
+def test_rows_with_no_match_are_in_the_null_group(key):
+    tables = weather()
+    tables["p"] = tables["p"].drop_sel(lat=45)
+    assert_as_on_the_host(tables, f"SELECT {key}, SUM(x) AS y FROM w LEFT JOIN p USING (lat, station) GROUP BY 1")
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,9 @@ def groups_of(keys: Sequence[SqlValue], kept: Sequence[Index], relation: Relatio
     alike: list[dict[int, SqlValue]] = []
     factors = []
     for number, key in enumerate(keys):
-        if key.op != "lookup":
+        if key.op == "matched" and (factor := _where_matched(number, key, relation)):
+            factors.append(factor)
+        elif key.op != "lookup":
             factors.append(_every_value(number, key, relation))
         elif others := next((found for found in alike if _line_up(key, next(iter(found.values())))), None):
             others[number] = key
@@ -110,6 +112,8 @@ def _line_up(a: SqlValue, b: SqlValue) -> bool:
 
 def _ranks(entries: pa.Array) -> Array:
     """A number for each entry, rising with it. NULL is last. Like the host, this tells floats apart by their bits."""
+    if pa.types.is_dictionary(entries.type):
+        entries = entries.dictionary_decode()
     if pa.types.is_floating(entries.type):
         bits = entries.view(pa.from_numpy_dtype(np.dtype(f"i{entries.type.byte_width}")))
         magnitude = pa.scalar(2 ** (bits.type.bit_width - 1) - 1, bits.type)
@@ -133,10 +137,22 @@ def _combinations(keys: dict[int, SqlValue]) -> _Factor:
     return _Factor(code, {number: key.lookup.entries.take(examples) for number, key in keys.items()})
 
 
+def _where_matched(number: int, key: SqlValue, relation: Relation) -> _Factor | None:
+    """A small column of a left join's other side. The rows with no match join its NULL group."""
+    matches, column = key.args
+    if not set(key.free) <= set(roots(relation.indices)) or (listed := lookups.of_column(column, relation)) is None:
+        return None
+    factor = _combinations({number: listed})
+    distinct = factor.distinct[number]
+    if not distinct.null_count:
+        distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
+    return _Factor(SqlValue("case", (matches, factor.code, literal(len(distinct) - 1, I64)), I64), {number: distinct})
+
+
 def _every_value(number: int, key: SqlValue, relation: Relation) -> _Factor:
     """A key that is too large to list, but whose type has few values."""
     if key.dtype.kind not in "biu" or key.dtype.itemsize > 1 or not set(key.free) <= {i.root for i in relation.indices}:
-        raise Declined("a GROUP BY key that varies with most rows, and is not a boolean or a byte")
+        raise Declined("a GROUP BY key whose values cannot be listed beforehand, and are not booleans or bytes")
     least, most = (0, 1) if key.dtype == BOOL else (np.iinfo(key.dtype).min, np.iinfo(key.dtype).max)
     values = pa.array(np.arange(least, most + 1).astype(key.dtype))
     code = SqlValue("subtract", (SqlValue("cast", (key,), I64), literal(least, I64)), I64)

@@ -70,6 +70,12 @@ def evaluated(e: RawExpr, relation: Relation, stored: bool = False) -> SqlValue 
     return lookup(indices, labels, _computed(e, relation, indices, alignment))
 
 
+def of_column(value: SqlValue, relation: Relation) -> SqlValue | None:
+    """A small stored column as a lookup."""
+    is_stored = value.op in ("read", "only_key", "lookup") and len(value.free) == len(value.indices)
+    return _listed(value) if is_stored and is_small(value.free, relation) else None
+
+
 def _parts(e: RawExpr) -> Iterator[RawExpr]:
     yield e
     if e.variant_name() in _OPERATORS:
