@@ -29,8 +29,8 @@ def sorted_rows(context, query):
 
 
 @pytest.mark.parametrize("on_dask", [False, True])
-@pytest.mark.parametrize("job", [job for job in QUERIES if job not in ("anomaly", "skill")])
-def test_the_chunks_that_the_host_reads_are_read_once(job, on_dask):
+@pytest.mark.parametrize("job", QUERIES)
+def test_the_chunks_that_the_host_reads_are_read_once_for_each_scan(job, on_dask):
     tables, counts = climate_tables(10 * CHUNK * CELLS), []
     for make in xarray_sql.Context, xf.Context:
         context, archive = lazily(make, tables, on_dask)
@@ -41,7 +41,8 @@ def test_the_chunks_that_the_host_reads_are_read_once(job, on_dask):
         result.to_arrow_table()
         counts.append(Counter(archive.reads))
     assert context.explain_folds(QUERIES[job]).folds
-    assert counts[1] == dict.fromkeys(range(2, 6), 1)
+    assert sorted(counts[1]) == [2, 3, 4, 5]
+    assert max(counts[1].values()) <= QUERIES[job].count("FROM era") + QUERIES[job].count("JOIN era")
     assert counts[1] <= counts[0]
 
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _LISTED = ("label", "lookup")  # Columns that need no formula, and so may have any type.
 _BATCH_ROWS = 2**17
-WINDOW_CELLS = 2**25
+WINDOW_CELLS = 2**24
 
 
 def _is_same_view(a: AnyArray, b: AnyArray) -> bool:
@@ -143,9 +143,10 @@ class FusedRows:
             held = list(compute(*held)) if any(map(is_dask_collection, held)) else held
             steps = box_extents(axes, dict(zip(axes, extents(window), strict=True)), _BATCH_ROWS)
             for box in boxes(extents(window), [steps[axis] for axis in axes]):
-                data = _within(variables, held, dict(zip(axes, box, strict=True)))
+                data = dict(zip(variables, _within(variables, held, dict(zip(axes, box, strict=True))), strict=True))
                 parts = {axis: slice(*bounds) for axis, bounds in zip(axes, shifted(box, window), strict=True)}
-                yield self._batch(lowered, numbers, parts, dict(zip(variables, data, strict=True)), listed)
+                yield self._batch(lowered, numbers, parts, data, listed)
+                del data  # Its views would keep this window in memory beside the next.
 
     def _planned_again(self) -> FusedRows:
         try:
