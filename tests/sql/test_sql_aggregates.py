@@ -175,6 +175,15 @@ def test_what_might_differ_is_left_to_the_host(query, reason):
     assert reason in " ".join(report.declined)
 
 
+@pytest.mark.as_users_run_it
+@pytest.mark.parametrize(("series", "is_shuffled", "folds"), [(1, False, 1), (1, True, 0), (8, True, 1)])
+def test_sorting_labels_pays_only_for_several_series(series, is_shuffled, folds):
+    t = np.arange(160_000 // series)
+    ds = xr.Dataset({"x": (("t", "g"), np.zeros((len(t), series)))}, {"t": np.roll(t, 5 * is_shuffled)})
+    query = "SELECT avg(x) OVER (PARTITION BY g ORDER BY t ROWS 3 PRECEDING) FROM e"
+    assert len(xf.Context().from_dataset("e", ds, chunks={"t": 50_000}).explain_folds(query).folds) == folds
+
+
 def test_the_host_still_keeps_a_minimum_that_has_left_its_frame():
     """If this fails, MIN's `SqlForm` may slide."""
     _, host = contexts({"e": xr.Dataset({"x": ("t", [5, np.nan, np.nan])})})

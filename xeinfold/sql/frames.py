@@ -8,7 +8,7 @@ import numpy as np
 from datafusion import expr as nodes
 
 from ..ir import BOOL, I64
-from . import pruning, scalars, wire
+from . import payoff, pruning, scalars, wire
 from .alignment import Alignment
 from .declined import Declined
 from .host import RawExpr
@@ -56,6 +56,7 @@ def in_frame(
     call: RawExpr, frame: nodes.WindowFrame, key: SqlValue, ascending: bool, index: Index, copy: Index, rows: Relation
 ) -> tuple[SqlValue, ...]:
     """That the row at `copy` lies in the frame of the row at `index`, whose label is `key`."""
+    payoff.check_order(Alignment({}).domain(index), rows)
     ends = frame.get_lower_bound(), frame.get_upper_bound()
     has_offset = [not (end.is_unbounded() or end.is_current_row()) for end in ends]
     is_range = frame.get_frame_units() == "RANGE"

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from datafusion import LogicalPlan
 from datafusion import expr as nodes
 
+from ..arrays import Array
 from .declined import Declined
 from .registry import Registry
 from .tables import Table
@@ -22,6 +23,7 @@ _GROUP_COST, _WINDOW_COST = 4, 8  # of a group, and of a row that the host sorts
 PAIRS_PER_ROW = 256  # that the kernels test while the host hashes one row
 _MOST_PADDING = 4  # cells for each row of a table whose labels repeat
 MOST_PLACES = 2**24
+_FEWEST_SERIES = 8  # that must share the cost of sorting a frame's labels
 _waived = False
 
 
@@ -111,3 +113,10 @@ def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
     if not has_lookup and not _waived and _rows(joined) > PAIRS_PER_ROW * matches:
         raise Declined("a join of large tables on stored values, which the host matches faster by hashing")
     return matches
+
+
+def check_order(labels: Array, relation: Relation) -> None:
+    """Each fold over a frame sorts its labels anew, where the host sorts its rows once."""
+    is_sorted = (labels[:-1] <= labels[1:]).all() or (labels[:-1] >= labels[1:]).all()
+    if not _waived and not is_sorted and _rows(relation) < _FEWEST_SERIES * len(labels):
+        raise Declined("a frame over a few series whose labels are out of order, which the host sorts faster")
