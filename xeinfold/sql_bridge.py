@@ -92,7 +92,7 @@ class Context(xarray_sql.Context):
         Parameters are given as to `sql`.
 
         >>> xf.Context().explain_folds("SELECT 1")
-        declined  since the query has no aggregate, outside subqueries in expressions
+        declined  reason: the query has no aggregate, outside subqueries in expressions
         """
         only_queries = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
         return self._report(SessionContext.sql(self, query, only_queries, param_values, **named_params).logical_plan())[

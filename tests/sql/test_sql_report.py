@@ -44,4 +44,4 @@ def test_folds_go_by_the_users_names(query, words):
 )
 def test_a_reason_follows_the_part_that_it_is_about(query, part):
     report = explained(query)
-    assert f"declined  {part}\n          since {report.declined[0]}" in repr(report)
+    assert f"declined  {part}\n          reason: {report.declined[0]}" in repr(report)

@@ -23,6 +23,6 @@ class Report:
             lines += [f"fused     {part}", textwrap.indent(repr(plan), " " * 10)]
         for reason in self.declined:
             lines.append(
-                "declined  " + f"\n{' ' * 10}".join([*self._declined_parts.get(reason, ()), f"since {reason}"])
+                "declined  " + f"\n{' ' * 10}".join([*self._declined_parts.get(reason, ()), f"reason: {reason}"])
             )
         return "\n".join(lines)
