@@ -28,7 +28,7 @@ TABLES = {
         ("SELECT c, AVG(x) FROM small GROUP BY c", "so few rows"),
         ("SELECT c, AVG(x) FROM big WHERE t < 10 GROUP BY c", "so few rows"),
         ("SELECT AVG(x) FROM big WHERE c = 3", None),
-        ("SELECT COUNT(*) FROM big", "so few rows"),
+        ("SELECT COUNT(*) FROM big", "knows how many"),
         ("SELECT COUNT(x) FROM big", None),
         ("SELECT x - AVG(x) OVER (PARTITION BY c) FROM small", None),
         ("SELECT a.t, SUM(b.x) FROM pairs a JOIN pairs b ON b.t < a.t GROUP BY a.t", None),

@@ -58,11 +58,13 @@ class HostWork:
     def __init__(self) -> None:
         self.rows = 0
         self.largest_join = 0
+        self._reads_a_table = False
 
     def add_scan(self, node: nodes.TableScan, table: Table | None, relation: Relation) -> None:
         labels = [index.labels[0] for index in relation.indices if index.labels]
         if not _waived and math.prod(own.cells for own in labels) > _MOST_PADDING * _rows(relation):
             raise Declined("some labels repeat far more often than others, so a fold would mostly visit padding")
+        self._reads_a_table |= bool(node.projection() or node.filters())
         if table is None or not labels:
             self.rows += _rows(relation)
         elif node.projection() or node.filters():  # Otherwise the host only counts rows, which it knows.
@@ -81,6 +83,8 @@ class HostWork:
             self.rows += _WINDOW_COST * _rows(relation)
 
     def check(self) -> None:
+        if self.rows < LEAST_ROWS and not self._reads_a_table and not _waived:
+            raise TooSmall("the host knows how many rows a table has, and reads none")
         check_work(self.rows)
 
 
