@@ -1,0 +1,1 @@
+"""Inputs that could cost far more than the job needs, each beside its lucky twin. Each kind has a module of its own."""
