@@ -21,11 +21,11 @@ def picked(array: AnyArray, axes: Sequence[int], positions: Sequence[Array]) -> 
     """
     first, flat = axes[0], [own.ravel() for own in positions]
     array = np.moveaxis(array, axes, range(first, first + len(axes)))
-    points = _in_memory(array, first, flat) if isinstance(array, np.ndarray) else _on_dask(array, first, flat)
+    points = _from_numpy(array, first, flat) if isinstance(array, np.ndarray) else _from_dask(array, first, flat)
     return points.reshape((*points.shape[:first], *positions[0].shape, *points.shape[first + 1 :]))
 
 
-def _in_memory(array: Array, first: int, positions: Sequence[Array]) -> Array:
+def _from_numpy(array: Array, first: int, positions: Sequence[Array]) -> Array:
     if not array.flags.c_contiguous:  # `take` would copy it all.
         return array[(slice(None),) * first + tuple(positions)]
     stop = first + len(positions)
@@ -33,7 +33,7 @@ def _in_memory(array: Array, first: int, positions: Sequence[Array]) -> Array:
     return merged.take(np.ravel_multi_index(tuple(positions), array.shape[first:stop]), first)
 
 
-def _on_dask(array: LazyArray, first: int, positions: Sequence[Array]) -> LazyArray:
+def _from_dask(array: LazyArray, first: int, positions: Sequence[Array]) -> LazyArray:
     """Each chunk that holds points gives its own, so no other chunk is read."""
     stop = first + len(positions)
     edges = [np.cumsum([0, *lengths]) for lengths in array.chunks[first:stop]]
@@ -45,7 +45,7 @@ def _on_dask(array: LazyArray, first: int, positions: Sequence[Array]) -> LazyAr
         points, home = order[start:end], [int(own[order[start]]) for own in homes]
         pieces.append(
             array.blocks[(*[slice(None)] * first, *home)].map_blocks(
-                _in_memory,
+                _from_numpy,
                 first=first,
                 positions=[at[points] - own[n] for at, own, n in zip(positions, edges, home, strict=True)],
                 drop_axis=list(range(first + 1, stop)),

@@ -87,7 +87,7 @@ class Context(xarray_sql.Context):
         return XarrayDataFrame(unfused if frame is None else frame, templates=self._registered_datasets)
 
     def explain_folds(self, query: str, param_values: dict[str, Any] | None = None, **named_params: Any) -> Report:
-        """The folds in `query`, and the reasons for what is left to the host. Nothing is compiled or computed.
+        """The folds in `query`, and the reasons for what is left to the host. It reads only labels and keys.
 
         Parameters are given as to `sql`.
 

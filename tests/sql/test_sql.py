@@ -215,7 +215,7 @@ def test_tables_that_are_replaced_and_dropped():
         context.from_dataset("k", clean()["v"], chunks={"t": 5})
         context.sql("CREATE OR REPLACE TABLE v AS SELECT t, d, x * 2 AS x FROM k")
     assert ours.catalog().schema().names() == host.catalog().schema().names()
-    for text, folds in ("SELECT * FROM old", 1), (query, 1), (query.replace("JOIN k", "JOIN v k"), 0):
+    for text, folds in ("SELECT * FROM old", 1), (query, 1), (query.replace("JOIN k", "JOIN v k"), 1):
         assert len(ours.explain_folds(text).folds) == folds
         assert_same_rows(ours, host, text)
 

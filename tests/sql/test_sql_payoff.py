@@ -32,7 +32,7 @@ TABLES = {
         ("SELECT COUNT(x) FROM big", None),
         ("SELECT x - AVG(x) OVER (PARTITION BY c) FROM small", None),
         ("SELECT a.t, SUM(b.x) FROM pairs a JOIN pairs b ON b.t < a.t GROUP BY a.t", None),
-        ("SELECT a.t, SUM(b.x) FROM pairs a JOIN pairs b USING (t) GROUP BY a.t", "so few rows"),
+        ("SELECT a.t, SUM(b.x) FROM pairs a JOIN pairs b USING (t) GROUP BY a.t", None),
         ("SELECT a.t, SUM(b.x) FROM big a JOIN big b ON a.x = b.x GROUP BY a.t", "hashing"),
         ("SELECT c, SUM(x) FROM lopsided GROUP BY c", "padding"),
         ("SELECT c, SUM(x) FROM even GROUP BY c", None),

@@ -17,7 +17,6 @@ def aggregate_value(
     x: SqlValue,
     over: tuple[Index, ...],
     conditions: tuple[SqlValue, ...],
-    joined: bool,
     grouped: bool,
     framed: bool = False,
 ) -> SqlValue:
@@ -30,7 +29,7 @@ def aggregate_value(
             (operand, *conditions),
             dtype,
             over,
-            Folding(kind, joined, result_size, grouped and issubclass(kind, Extreme), framed),
+            Folding(kind, result_size, grouped and issubclass(kind, Extreme), framed),
         )
 
     declared = aggregate_in_sql(name)

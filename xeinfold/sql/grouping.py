@@ -29,7 +29,7 @@ def group(node: nodes.Aggregate, relation: Relation) -> Relation:
         kept, inside, outside = (groups.index, *kept), (*inside, groups.membership), (*outside, groups.exists)
         for number, key in zip(computed, groups.keys, strict=True):
             keys[number] = key
-    rows = aggregate_value("count", TRUE, over, inside, relation.joined, grouped=False)
+    rows = aggregate_value("count", TRUE, over, inside, grouped=False)
 
     def aggregated(e: RawExpr, relation: Relation) -> SqlValue:
         call = unaliased(e)
@@ -37,7 +37,7 @@ def group(node: nodes.Aggregate, relation: Relation) -> Relation:
 
     def fold(name: str, x: SqlValue) -> SqlValue:
         if relation.optional is None:
-            return aggregate_value(name, x, over, inside, relation.joined, bool(keys))
+            return aggregate_value(name, x, over, inside, bool(keys))
         return after_left_join(name, x, over, inside, relation, bool(keys))
 
     columns = [named(e, key) for e, key in zip(node.group_by_exprs(), keys, strict=True)]

@@ -67,20 +67,18 @@ def after_left_join(
     own, matches = relation.optional
     match = tuple(conjuncts(matches))
     if _is_null_unless(matches, x):
-        return aggregate_value(name, _given(matches, x), over + own, inside + match, True, grouped)
+        return aggregate_value(name, _given(matches, x), over + own, inside + match, grouped)
     kind = aggregate_in_sql(name)
     # Sums and counts can make up for a row that is there several times, and extremes need not. The others cannot.
     needs_copies = kind not in (None, Sum, Count) and not (kind and issubclass(kind, Extreme))
     if set(x.free) & set(own) or needs_copies or (kind is Count and not grouped):
         raise Declined("after a left join, an aggregate that rows with no match count in")
     if kind not in (Sum, Count):
-        return aggregate_value(name, x, over, inside, True, grouped)
+        return aggregate_value(name, x, over, inside, grouped)
     # A left join gives a row once for each of its matches, or once if it has none.
-    copies = SqlValue(
-        "maximum", (aggregate_value("count", TRUE, own, match, True, grouped=False), literal(1, I64)), I64
-    )
+    copies = SqlValue("maximum", (aggregate_value("count", TRUE, own, match, grouped=False), literal(1, I64)), I64)
     if kind is Count:
         x = SqlValue("cast", (SqlValue("invert", (SqlValue("is_null", (x,), BOOL),), BOOL),), I64)
     return aggregate_value(
-        "sum", SqlValue("multiply", (x, scalars.cast(copies, x.dtype.name)), x.dtype), over, inside, True, grouped
+        "sum", SqlValue("multiply", (x, scalars.cast(copies, x.dtype.name)), x.dtype), over, inside, grouped
     )

@@ -25,7 +25,7 @@ _FEW_GROUPS = 2**16
 
 
 @dataclass(frozen=True)
-class Groups:
+class KeyGroups:
     index: Index
     membership: SqlValue  # whether a row is in the group at `index`
     keys: list[SqlValue]  # along `index`
@@ -68,7 +68,7 @@ def key_values(exprs: Sequence[RawExpr], relation: Relation) -> tuple[list[SqlVa
     return list(map(key, exprs, formulas)), kept
 
 
-def groups_of(keys: Sequence[SqlValue], kept: Sequence[Index], relation: Relation) -> Groups:
+def groups_of(keys: Sequence[SqlValue], kept: Sequence[Index], relation: Relation) -> KeyGroups:
     """The groups of `keys`, within each tuple of the `kept` indices."""
     alike: list[dict[int, SqlValue]] = []
     factors = []
@@ -95,8 +95,8 @@ def groups_of(keys: Sequence[SqlValue], kept: Sequence[Index], relation: Relatio
     code = functools.reduce(_joint_code, factors[1:], factors[0].code)
     membership = SqlValue("in_group", (code,), BOOL, (index,), labels)
     if as_labels is not None:  # Then the result joins on its key, as a table does on a dimension.
-        return Groups(index, membership, [SqlValue("label", (), labels.values.dtype, (index,))])
-    return Groups(index, membership, [lookups.lookup([index], [labels], columns[n]) for n in range(len(keys))])
+        return KeyGroups(index, membership, [SqlValue("label", (), labels.values.dtype, (index,))])
+    return KeyGroups(index, membership, [lookups.lookup([index], [labels], columns[n]) for n in range(len(keys))])
 
 
 def _joint_code(code: SqlValue, factor: _Factor) -> SqlValue:

@@ -58,7 +58,7 @@ class HostWork:
     def __init__(self) -> None:
         self.rows = 0
         self.largest_join = 0
-        self._reads_a_table = False
+        self._reads_a_table = self._has_join = False
 
     def add_scan(self, node: nodes.TableScan, table: Table | None, relation: Relation) -> None:
         labels = [index.labels[0] for index in relation.indices if index.labels]
@@ -76,13 +76,15 @@ class HostWork:
     def add(self, node: object, inputs: Sequence[Relation], relation: Relation) -> None:
         if isinstance(node, nodes.Join):
             matches = _matches(inputs, relation) if node.on() else _rows(relation)
-            self.rows, self.largest_join = self.rows + matches, max(self.largest_join, matches)
+            self._has_join, self.largest_join = True, max(self.largest_join, matches)
         elif isinstance(node, nodes.Aggregate):
             self.rows += _GROUP_COST * _rows(relation)
         elif isinstance(node, nodes.WindowExpr):
             self.rows += _WINDOW_COST * _rows(relation)
 
     def check(self) -> None:
+        if self._has_join:  # Even a tiny join takes the host about as long as a fold, whose bits do not vary.
+            return
         if self.rows < LEAST_ROWS and not self._reads_a_table and not _waived:
             raise TooSmall("the host knows how many rows a table has, and reads none")
         check_work(self.rows)
@@ -98,11 +100,11 @@ def at_most(plan: LogicalPlan, registry: Registry) -> tuple[float, float]:
     node = plan.to_variant()
     if isinstance(node, nodes.SubqueryAlias) and (table := registry.table(node.alias())) is not None:
         return (math.prod(table.dataset.sizes.values()),) * 2
-    if not plan.inputs():
+    if not plan.inputs() or isinstance(node, nodes.Join):
         return math.inf, math.inf
     sizes, works = zip(*(at_most(child, registry) for child in plan.inputs()), strict=True)
-    rows = math.prod(max(size, 1) for size in sizes) if isinstance(node, nodes.Join) else sum(sizes)
-    costs = {nodes.Join: 1, nodes.Aggregate: _GROUP_COST, nodes.WindowExpr: _WINDOW_COST}
+    rows = sum(sizes)
+    costs = {nodes.Aggregate: _GROUP_COST, nodes.WindowExpr: _WINDOW_COST}
     return rows, sum(works) + (costs[type(node)] * rows if type(node) in costs else 0)
 
 

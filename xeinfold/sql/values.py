@@ -154,7 +154,6 @@ class Folding:
     """What an aggregate does."""
 
     kind: FoldKind
-    over_a_join: bool
     # The size of the result, before later joins add labels. It decides whether the fold is fused into its reader, and
     # so how it rounds, which must be the same for every copy of a subquery in the plan.
     result_size: int

@@ -34,19 +34,19 @@ class _Partition:
     frame: tuple[SqlValue, ...] = ()
 
     def fold(self, name: str, x: SqlValue) -> SqlValue:
-        copies, joined = self.copies, self.relation.joined
+        copies = self.copies
         inside = tuple(c.renamed(copies) for c in self.relation.conditions if not copies.keys().isdisjoint(c.free))
         if self.ordered is None or len(copies) == 1:
             over, framed = tuple(copies.values()), self.ordered is not None
-            return aggregate_value(name, x.renamed(copies), over, inside + self.frame, joined, False, framed)
+            return aggregate_value(name, x.renamed(copies), over, inside + self.frame, False, framed)
         # The rows that share a label enter and leave a frame together, so they are folded first.
         if name == "avg":
             return SqlValue("divide", (self.fold("sum", x), scalars.cast(self.fold("count", x), "f8")), F64)
         if name not in _MERGED_BY:
             raise Declined("a frame in which several rows share a label, for other than sums, means and extremes")
         peers = tuple(copy for copy in copies.values() if copy is not self.ordered)
-        each = aggregate_value(name, x.renamed(copies), peers, inside, joined, False)
-        merged = aggregate_value(_MERGED_BY[name], each, (self.ordered,), self.frame, joined, False, framed=True)
+        each = aggregate_value(name, x.renamed(copies), peers, inside, False)
+        merged = aggregate_value(_MERGED_BY[name], each, (self.ordered,), self.frame, False, framed=True)
         return SqlValue("case", (is_null(merged), literal(0, I64), merged), I64) if name == "count" else merged
 
 
