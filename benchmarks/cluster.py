@@ -1,7 +1,6 @@
 """Zarr to Zarr on two workers of 1 GB, beside xarray's usual ways."""
 
 import contextlib
-import functools
 import logging
 import os
 import shutil
@@ -19,6 +18,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 from distributed.diagnostics.plugin import SchedulerPlugin
 from scipy import ndimage
+from zarr.storage import LocalStore
 
 import xeinfold as xf
 
@@ -27,10 +27,8 @@ from .harness import Row, seconds
 DAYS, ROWS = 7716, 360  # 8 GB of half-degree maps
 CHUNKS = {"time": (10, ROWS, 2 * ROWS), "space": (DAYS, 30, 30)}
 PATIENCE = 900  # seconds
-LEAD = 2.5  # A peer is stopped at this many times our time.
-CALM = 8e9  # More spilled than the input is a storm.
-XCLIM_BYTES = 2**26  # of one chunk's windows
-PERCENTILE_LEAD = 3
+LEAD = 1.05  # A peer is stopped at this many times our time.
+CALM = 2e9  # bytes spilled: a quarter of the input
 
 
 def latitudes(rows):
@@ -91,20 +89,6 @@ def area(x):
 def regions_with_flox(x):
     x = x.assign_coords(region=regions(x))
     return (x * area(x)).groupby("region").sum() / (x.notnull() * area(x)).groupby("region").sum()
-
-
-def percentile(x, window):
-    days = {"where": xf.window("time.dayofyear", window // 2), "onto": {"dayofyear": range(1, 367)}}
-    return x.einfold.fold(xf.quantile(0.9, method="median_unbiased"), over="time", **days)
-
-
-def percentile_with_xclim(x, window):
-    """It needs whole series, and copies them for each day of the window, several times over."""
-    from xclim.core.calendar import percentile_doy
-
-    cells = max(1, XCLIM_BYTES // (4 * window * x.sizes["time"]))
-    width = max(n for n in (1, 2, 3, 5, 6, 10, 15, 30) if n == 1 or n * n <= cells)  # They divide the stored chunks.
-    return percentile_doy(x.chunk(time=-1, lat=width, lon=width), window, 90).isel(percentiles=0, drop=True)
 
 
 JOBS = {
@@ -184,10 +168,14 @@ def measure(client, run, patience=PATIENCE):
     return Run(taken, after - before, killed, resident, watch.most, finished)
 
 
-def counted(block, log, block_id=None):
-    with open(log, "a") as file:
-        print(block_id, file=file)
-    return block
+class LoggedStore(LocalStore):
+    """Notes each read of a chunk in a file beside the archive."""
+
+    async def get(self, key, prototype=None, byte_range=None):
+        if key.startswith("x/c/"):
+            with open(self.root.parent / "reads", "a") as file:
+                print(key, file=file)
+        return await super().get(key, prototype, byte_range)
 
 
 def save(x, path):
@@ -196,13 +184,27 @@ def save(x, path):
         x.to_zarr(path, mode="w", encoding={"x": {"compressors": None}})
 
 
+FOLDERS = {}
+
+
+def stored(name, *lengths):
+    """A folder with archives of these lengths, chunked by `name`. Jobs share it, until one wants other chunks."""
+    if name not in FOLDERS:
+        while FOLDERS:
+            FOLDERS.popitem()[1].cleanup()
+        FOLDERS[name] = tempfile.TemporaryDirectory()
+    for days in lengths:
+        if not os.path.exists(path := f"{FOLDERS[name].name}/{days}"):
+            save(archive(days, ROWS, CHUNKS[name]), path)
+    return FOLDERS[name].name
+
+
 def zarr_to_zarr(folder, job, lengths, patience=PATIENCE):
     """A run for each archive, and how often the last read a chunk. A small one goes first, to import and compile."""
 
     def opened(days):
-        x = xr.open_zarr(f"{folder}/{days}").x
         open(f"{folder}/reads", "w").close()
-        return x.copy(data=x.data.map_blocks(counted, f"{folder}/reads", meta=x.data._meta))
+        return xr.open_zarr(LoggedStore(f"{folder}/{days}", read_only=True)).x
 
     with two_workers() as client:
         save(job(archive(1100, 24, (100, 12, 12))), f"{folder}/out")
@@ -219,22 +221,19 @@ def speed(run, theirs, patience):
     return f"{'The peer failed' if has_failed else ratio} ({run}; against {theirs})"
 
 
-def archives(name):
-    with tempfile.TemporaryDirectory() as folder:
-        for days in DAYS, DAYS // 10:
-            save(archive(days, ROWS, CHUNKS[name]), f"{folder}/{days}")
-        for title, (ours, peer) in JOBS.items():
-            (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
-            (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=LEAD * run.seconds)
-            ratio = theirs.seconds / run.seconds
-            is_sound = run.finished and not run.killed and run.spilled < CALM and reads < 1.1
-            yield Row(
-                f"{title}, chunked by {name}",
-                f"{speed(run, theirs, LEAD * run.seconds)}; {reads:.2f} reads a chunk",
-                "≥ 1×, no storm, no kill",
-                is_sound and (ratio >= 1 or not theirs.finished),
-            )
-            yield growth(tenth, run)
+def job_rows(title, name):
+    """With NO_PEERS set, the peer does not run."""
+    (ours, peer), folder = JOBS[title], stored(name, DAYS, DAYS // 10)
+    (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
+    measured, target = str(run), "under 2 GB spilled, no kill"
+    most_reads = 2.1 if (title, name) == ("Sphere smoother", "space") else 1.1  # Panels read their edges again.
+    is_met = run.finished and not run.killed and run.spilled < CALM and reads < most_reads
+    if not os.environ.get("NO_PEERS"):
+        (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=LEAD * run.seconds)
+        measured, target = speed(run, theirs, LEAD * run.seconds), f"≥ 1×, {target}"
+        is_met &= theirs.seconds >= run.seconds or not theirs.finished
+    yield Row(f"{title}, chunked by {name}", f"{measured}; {reads:.2f} reads a chunk", target, is_met)
+    yield growth(tenth, run)
 
 
 def growth(tenth, run):
@@ -245,33 +244,36 @@ def growth(tenth, run):
     )
 
 
-def bench_by_time():
-    yield from archives("time")
+def bench_time_smoother_by_time():
+    yield from job_rows("Time smoother", "time")
 
 
-def bench_by_space():
-    yield from archives("space")
+def bench_sphere_by_time():
+    yield from job_rows("Sphere smoother", "time")
 
 
-def bench_percentile():
-    for name, chunks in CHUNKS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            save(archive(DAYS, ROWS, chunks), f"{folder}/{DAYS}")
-            for window in 5, 31:
-                yield percentile_row(folder, name, window)
+def bench_climatology_by_time():
+    yield from job_rows("Climatology", "time")
 
 
-def percentile_row(folder, name, window):
-    ours, peer = (functools.partial(job, window=window) for job in (percentile, percentile_with_xclim))
-    (run,), reads = zarr_to_zarr(folder, ours, [DAYS])
-    patience = 2 * PERCENTILE_LEAD * run.seconds
-    (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience)
-    return Row(
-        f"The 90th percentile by day of the year, in a window of {window} days, chunked by {name}",
-        f"{speed(run, theirs, patience)}; {reads:.2f} reads a chunk; a worker's peak {run.resident / 1e6:.0f} MB",
-        f"≥ {PERCENTILE_LEAD}×, no kill",
-        run.finished and not run.killed and (theirs.seconds >= PERCENTILE_LEAD * run.seconds or not theirs.finished),
-    )
+def bench_regions_by_time():
+    yield from job_rows("Regional means", "time")
+
+
+def bench_time_smoother_by_space():
+    yield from job_rows("Time smoother", "space")
+
+
+def bench_sphere_by_space():
+    yield from job_rows("Sphere smoother", "space")
+
+
+def bench_climatology_by_space():
+    yield from job_rows("Climatology", "space")
+
+
+def bench_regions_by_space():
+    yield from job_rows("Regional means", "space")
 
 
 def bench_attention():

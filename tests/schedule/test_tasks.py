@@ -117,16 +117,6 @@ def test_rows_that_share_their_sources_are_joined(dims):
         assert_same_bits(result[part].compute(scheduler="sync"), expected[part])
 
 
-def test_dask_sweeps_a_wide_grid_one_panel_at_a_time():
-    x = xr.DataArray(da.ones((7716, 240, 720), chunks=(-1, 30, 30), dtype="float32"), dims=("t", "y", "x"))
-    result = x.einfold.smooth(xf.gaussian(xf.distance("y", "x"), 2)).data
-    turns = order(dict(result.dask))
-    reads = [key[2:] for key in sorted(turns, key=turns.get) if key[0] == x.data.name]
-    # A panel is four chunks wide, and reads one more. Its first row of blocks reads two rows of chunks.
-    steps = [(max(column - 1, 0) // 4, max(row, 1)) for row, column in reads]
-    assert (len(steps), steps) == (8 * 24, sorted(steps))
-
-
 def test_empty_chunks():
     x = series(random(30))
     for fold in lambda y: y.einfold.smooth(xf.window("t", 2)), lambda y: y.einfold.fold(xf.sum(S(y)), over="t"):

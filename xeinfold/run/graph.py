@@ -24,14 +24,14 @@ from dask.typing import Key
 from ..arrays import Array
 from ..ramp import Ramp
 from ..schedule.pieces import Chunked, Gather, Piece
-from ..schedule.sweep import Sweep
+from ..schedule.sweep import READINGS, Sweep
 from ..schedule.tasks import Job, Schedule
 from ..tiling.ranges import Part
 from .step import Step, cut_out, gathered
 
 ChunkIndex = tuple[int, ...]
 _TURN_SHIFT = 12  # Turns are multiplied by 2 to this power, so that they outweigh a block's real ancestors.
-_GATE_ROOTS = 4  # more than the chunks that the first block of a row needs
+_FEW_CUTS = 2  # as for the halos of a window, which dask cuts soon enough
 
 
 @contextlib.contextmanager
@@ -47,10 +47,11 @@ def _without_collections() -> Iterator[None]:
 
 
 class _Tasks:
-    def __init__(self, layer: FoldLayer, schedule: Schedule) -> None:
+    def __init__(self, layer: FoldLayer, schedule: Schedule, band: int) -> None:
         self.layer, self.schedule, self.program, self.token = layer, schedule, schedule.recipe.program, layer.token
         self.graph: dict[Key, Task | DataNode] = {}
-        self.sweep = Sweep(schedule)
+        self.sweep, self.band = Sweep(schedule), band
+        self.cuts = defaultdict[Key, dict[Key, TaskRef]](dict)  # by chunk
         self.rungs: list[TaskRef] = []
         self.recipe = self.data(f"fold-recipe-{self.token}", schedule.recipe)
         self.is_one_array = len(layer.names) == 1 and self.program.carried_along is None
@@ -66,7 +67,8 @@ class _Tasks:
 
     def cut(self, chunk: TaskRef, piece: Piece) -> TaskRef:
         alone = Gather(piece.shape, (piece._replace(corner=(0,) * len(piece.corner)),))
-        return self.task(self.key("fold-cut", chunk.key, piece.ranges), cut_out, alone, chunk)
+        cut = self.task(self.key("fold-cut", chunk.key, piece.ranges), cut_out, alone, chunk)
+        return self.cuts[chunk.key].setdefault(cut.key, cut)
 
     def chunk(self, chunked: Chunked, place: ChunkIndex) -> TaskRef:
         key = (chunked.name, *place)
@@ -88,11 +90,17 @@ class _Tasks:
         pieces = tuple(piece.as_cut() if is_cut else piece for is_cut, piece, _ in each)
         return replace(gather, pieces=pieces), [self.cut(ref, piece) if is_cut else ref for is_cut, piece, ref in each]
 
+    def as_read_by(self, job: Job, chunked: Chunked) -> Chunked:
+        if not (names := self.layer.readings.get(chunked.name)):
+            return chunked
+        return replace(chunked, name=names[self.band * READINGS + self.sweep.reading(job.place)])
+
     def step(
         self, key: Key, job: Job, part: Part, carried: Sequence[TaskRef], finishes: bool, exports: bool
     ) -> TaskRef:
         gathers, arguments = [], []
         for chunked, gather in zip(self.schedule.inputs, self.schedule.gathers(job, part, finishes), strict=True):
+            chunked = self.as_read_by(job, chunked)
             chunks = [self.chunk(chunked, piece.chunk) for piece in gather.pieces]
             if chunks and not chunked.is_lazy and chunks[0].key not in self.graph:
                 self.data(chunks[0].key, self.layer.in_memory[chunked.name])
@@ -103,9 +111,7 @@ class _Tasks:
             bounds for axis, bounds in zip(self.program.outputs, job.box, strict=True) if axis in self.program.mask.axes
         ]
         step = Step(job.box, part, tuple(gathers), finishes, exports, (self.token, *masked, part))
-        return self.task(
-            key, step, self.recipe, List(*arguments), List(*carried), List(*self.rungs_of(job), *self.gates(job))
-        )
+        return self.task(key, step, self.recipe, List(*arguments), List(*carried), *self.rungs_of(job))
 
     def rungs_of(self, job: Job) -> list[TaskRef]:
         """Empty tasks for the job to depend on, which make dask take the blocks in the order of the sweep.
@@ -119,18 +125,6 @@ class _Tasks:
         while len(self.rungs) < number.bit_length():
             self.rungs.append(self.task((f"fold-order-{self.token}", len(self.rungs)), len, List(*self.rungs)))
         return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
-
-    def gates(self, job: Job) -> list[TaskRef]:
-        """Empty tasks for the job to depend on: some shared by the blocks of its panel, and some by those of its row.
-
-        Dask next turns to the task that lacks the fewest roots, the tasks with no dependencies. Once one block of a row
-        has run, the others lack fewer, so dask finishes the row, and then the panel, before it starts another.
-        """
-        if self.sweep.panels == 1:
-            return []
-        panel, row = self.sweep.panel(job.place), self.sweep.turn(job.place) // self.sweep.width
-        roots = [("row", row, n) for n in range(_GATE_ROOTS)] + [("panel", panel, n) for n in range(2 * _GATE_ROOTS)]
-        return [self.task((f"fold-gate-{self.token}", *root), int) for root in roots]
 
     def key(self, kind: str, *meaning: object) -> tuple[str, str]:
         """A key that follows from `meaning`. It is short, since a worker names a spilled file after its key."""
@@ -191,7 +185,6 @@ class _Tasks:
         blocks = Chunked(name, (*self.schedule.blocks.values(), *ranks), result.expr.dtype.itemsize)
         edges, size = [own.tolist() for own in (*self.schedule.results.values(), *ranks)], len(self.program.outputs)
         block = functools.cache(lambda chunk: self.block(chunk[:size], number))
-        patched = {}
         for place in places:
             key = (name, *place)
             gather = blocks.gather([((own[n], own[n + 1]),) for own, n in zip(edges, place, strict=True)])
@@ -200,36 +193,44 @@ class _Tasks:
             elif gather.pieces[0].chunk_shape == gather.shape == gather.pieces[0].shape:
                 self.block(gather.pieces[0].chunk[:size], number, key)
             else:
-                patched[key] = gather, [block(piece.chunk) for piece in gather.pieces]
-        self.add_patched(blocks, patched)
+                made = [block(piece.chunk) for piece in gather.pieces]
+                gather, parts = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
+                self.task(key, gathered, gather, List(*parts))
 
-    def add_patched(self, blocks: Chunked, chunks: Mapping[Key, tuple[Gather, list[TaskRef]]]) -> None:
-        """Add the chunks of a result that are put together from parts of blocks.
+    def cut_together(self) -> None:
+        """Make whatever reads one piece of a chunk wait until all its pieces are cut.
 
-        Left alone, dask would cut out each part only when its chunk's turn comes, and read a spilled block back from
-        disk every time. So each chunk also depends on all the other cuts of its blocks, which makes them happen
-        together.
+        Left alone, dask cuts each piece only when its reader's turn comes. The whole chunk then waits for its last
+        reader, and if it is spilled, it goes to disk and back for every piece.
         """
-        fetched, cuts = {}, defaultdict[Key, list[TaskRef]](list)
-        for key, (gather, made) in chunks.items():
-            fetched[key] = _, parts = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
-            for block, part in zip(made, parts, strict=True):
-                if part is not block:
-                    cuts[block.key].append(part)
-        cut_up = {block: self.task(self.key("fold-wait", block), len, List(*parts)) for block, parts in cuts.items()}
-        for key, (gather, parts) in fetched.items():
-            awaited = (cut_up[block.key] for block in chunks[key][1] if block.key in cut_up)
-            self.task(key, gathered, gather, List(*parts), *awaited)
+        origins = {cut: chunk for chunk, cuts in self.cuts.items() if len(cuts) > _FEW_CUTS for cut in cuts}
+        for key, task in list(self.graph.items()):
+            if chunks := sorted({origins[cut] for cut in task.dependencies if cut in origins}, key=str):
+                self.graph[key] = Task(key, task.func, *task.args, *map(self.all_cut, chunks))
+
+    def all_cut(self, chunk: Key) -> TaskRef:
+        if (key := self.key("fold-wait", chunk)) not in self.graph:
+            self.task(key, len, List(*self.cuts[chunk].values()))
+        return TaskRef(key)
 
 
 class FoldLayer(Layer):
-    """The chunks of the arrays `names`. `in_memory` has the inputs that are not lazy."""
+    """The chunks of the arrays `names`. `in_memory` has the inputs that are not lazy.
+
+    `readings` names the copies of each input that panels and bands read on their own.
+    """
 
     has_legacy_tasks = False
 
-    def __init__(self, bands: Sequence[Schedule], token: str, in_memory: Mapping[str, Array | Ramp]) -> None:
+    def __init__(
+        self,
+        bands: Sequence[Schedule],
+        token: str,
+        in_memory: Mapping[str, Array | Ramp],
+        readings: Mapping[str, Sequence[str]],
+    ) -> None:
         super().__init__()
-        self.bands, self.token, self.in_memory = bands, token, in_memory
+        self.bands, self.token, self.in_memory, self.readings = bands, token, in_memory, readings
         self.names = [f"fold-{number}-{token}" for number in range(len(bands[0].recipe.program.results))]
 
     def __getstate__(self) -> dict[str, object]:
@@ -257,9 +258,10 @@ class FoldLayer(Layer):
             is_wanted[[place[n] + 1 for own in places for place in own]] = True
             if edges[-1]:
                 blocks[axis] = np.union1d(blocks[axis], edges[np.diff(is_wanted)])
-        tasks = _Tasks(self, schedule.with_blocks(blocks))
+        tasks = _Tasks(self, schedule.with_blocks(blocks), self.bands.index(schedule))
         for number, own in enumerate(places):
             tasks.add_results(number, own)
+        tasks.cut_together()
         return tasks.graph
 
     @functools.cached_property

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
-from dask.base import is_dask_collection
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
@@ -18,10 +18,12 @@ from ..ir import Axis, Chunks, Expr, Fold, Variable
 from ..ramp import Ramp
 from ..schedule.blocks import scheduled
 from ..schedule.pieces import Chunked
+from ..schedule.sweep import READINGS, Sweep
 from ..schedule.tasks import Schedule, task_limit
 from ..tiling.passes import Pass
 from ..tiling.ranges import edges_of
 from .graph import FoldLayer
+from .rereads import read_again
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray, LazyArray
@@ -54,6 +56,15 @@ def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray | Ramp) -> Chun
     return Chunked(f"fold-input-{tokenize(array)}", edges, array.itemsize, False, order, is_converted)
 
 
+def _readings(arrays: Mapping[str, LazyArray], bands: Sequence[Schedule]) -> dict[str, list[LazyArray]]:
+    """For each input that is cheap to read again, a copy for each reading. The first is the input itself."""
+    if len(bands) == 1 and Sweep(bands[0]).panels == 1:
+        return {}
+    numbers = range(1, READINGS * len(bands))
+    copies = {name: [copy for n in numbers if (copy := read_again(own, n)) is not None] for name, own in arrays.items()}
+    return {name: [arrays[name], *own] for name, own in copies.items() if own}
+
+
 def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
     inputs = [_as_chunked(pass_, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
     limit = task_limit()
@@ -67,11 +78,13 @@ def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> 
         pass_.order and pass_.order.stored_at,
     )
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
-    layer = FoldLayer(bands, token, in_memory)
+    lazy = {array.name: array for array in arrays if isinstance(array, da.Array)}
+    readings = _readings(lazy, bands)
+    layer = FoldLayer(bands, token, in_memory, {name: [each.name for each in own] for name, own in readings.items()})
     # Persisting a result replaces the layer of its name. So where there are several, each gets an empty layer
     # on top of the one that has the tasks.
     shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"
-    graph = HighLevelGraph.from_collections(shared, layer, list(filter(is_dask_collection, arrays)))
+    graph = HighLevelGraph.from_collections(shared, layer, [*lazy.values(), *itertools.chain(*readings.values())])
     along = tuple(tuple(np.diff(own).tolist()) for own in bands[0].results.values())
     results = []
     for name, result in zip(layer.names, pass_.program.results, strict=True):

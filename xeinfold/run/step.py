@@ -120,7 +120,7 @@ class Step:
     pairs: Hashable  # a key that is equal for steps whose masks read the same labels, and that can so share a tiling
 
     def __call__(
-        self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], order: object
+        self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], *awaited: object
     ) -> Array | list[Array]:
         program, shape = recipe.program, extents(self.box)
         inputs = [

@@ -9,6 +9,7 @@ from .reach import Place
 from .tasks import Schedule
 
 _NARROWEST_PANEL = 3  # blocks
+READINGS = 3  # for each band
 
 
 def _other_chunks(schedule: Schedule) -> Edges:
@@ -44,6 +45,16 @@ class Sweep:
     @property
     def panels(self) -> int:
         return -(-self.reach.counts[-1] // self.width) if self.reach.axes else 1
+
+    def reading(self, place: Place) -> int:
+        """Which reading of the inputs the block takes, if they are cheap to read again. Neighbouring panels differ.
+
+        The last panel is the first's neighbour too, where the grid wraps around.
+        """
+        if self.panels == 1:
+            return 0
+        panel = self.panel(place) % self.panels
+        return 2 if panel == self.panels - 1 and panel % 2 == 0 else panel % 2
 
     def panel(self, place: Place) -> int:
         number = 0
