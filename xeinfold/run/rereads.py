@@ -33,7 +33,7 @@ def _repeated_layers(array: LazyArray) -> dict[str, Blockwise]:
         if isinstance(layer, Blockwise) and _is_cheap(layer):
             pending += array.dask.dependencies[name] - found.keys()
             found[name] = layer
-        elif not isinstance(layer, MaterializedLayer) or len(layer) > 1:  # One value, such as the open file, is shared.
+        elif not isinstance(layer, MaterializedLayer) or len(layer) != 1:  # One value, like the open file, is shared.
             return {}
     return found
 
