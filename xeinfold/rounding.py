@@ -25,9 +25,10 @@ NOISE_BITS = 16  # at the low end of a weighted sum of squares. A variance that 
 MOST_TERMS = 32  # that a sum or a product is taken apart into: squaring n times would give 2ⁿ
 SAFE_DECAY = 60  # Weights down to exp(−60) fit in float32 with room for other factors, and need no logarithms.
 WORTH_GROUPING = 1000  # sources, from which those with one label are summed first
-WORTH_ORDERING = 128  # scattered points, above which they are summed along a curve
-CURVE_BITS = 13  # of each coordinate on that curve
-SCATTERED_JUMP = 1 / 32  # Points are scattered if the mean step between them is over this share of their extent.
+WORTH_ORDERING = 128  # scattered points, above which they are summed in k-d order
+KD_LEAF = 16  # points that this order does not split further
+KD_SAMPLE = 8  # points that stand for a stretch, in choosing its widest coordinate
+SCATTERED_VOLUME = 3  # Points are scattered if the boxes around consecutive ones are this many times as large as need be.
 
 # Windows
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +11,12 @@ from .. import ir
 from ..arrays import Array
 from ..ir import F64, I64, Axis, Expr, Variable
 from ..ramp import Ramp
-from ..rounding import CURVE_BITS, SCATTERED_JUMP, WORTH_ORDERING
+from ..rounding import WORTH_ORDERING
 from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
 from .derived import Derived
+from .extents import extents
+from .kd_order import kd_order
+from .labels import direction_of
 
 
 def _in_order(variable: Variable, axis: Axis, order: Order | Reversal) -> Variable:
@@ -42,34 +43,33 @@ def within_chunks(order: Array, chunks: Sequence[int]) -> Array:
     return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")] if chunks else order
 
 
-def _curve_order(coordinates: list[Array]) -> Array | None:
-    """An order along a Z-shaped curve, or None if neighbours in the given order are near each other already."""
-    cells, jumps = [], 0
-    for values in coordinates[:3]:
-        finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-        if finite.size and (span := float(finite.max()) - float(finite.min())) > 0 and math.isfinite(span):
-            scaled = (values.astype(F64) - float(finite.min())) * ((2**CURVE_BITS - 1) / span)
-            cells.append(np.where(np.isfinite(scaled), scaled, 0).astype(I64))
-            jumps += int(np.abs(np.diff(cells[-1][np.isfinite(scaled)])).sum())
-    size = len(coordinates[0])
-    if jumps <= SCATTERED_JUMP * size * 2**CURVE_BITS:
-        return None
-    if len(coordinates) == 1:
-        return np.argsort(coordinates[0], kind="stable")
-    numbers = np.arange(2**CURVE_BITS)
-    spread = np.sum([(numbers >> bit & 1) << bit * len(cells) for bit in range(CURVE_BITS)], axis=0)
-    curve = functools.reduce(np.add, (spread[cell] << place for place, cell in enumerate(cells)))
-    bits = size.bit_length()
-    # With its position in the low bits each key is unique, so even an unstable sort, the fastest, has only one answer.
-    return np.sort(curve >> max(0, bits + CURVE_BITS * len(cells) - 63) << bits | np.arange(size)) & (2**bits - 1)
+def _in_units(labels: Variable, extent: float | None) -> Array:
+    """The labels in units of the mask's extent along them, or else of their own spread."""
+    values = labels.values.astype(F64)
+    if labels.dtype == I64:
+        values[labels.values == np.iinfo(I64).min] = np.nan  # a missing time
+    if extent is None and (distinct := np.unique(values[np.isfinite(values)])).size:
+        extent = float(distinct[3 * len(distinct) // 4]) - float(distinct[len(distinct) // 4])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values / (extent or 1)
 
 
-def _order_of_points(labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> Order | None:
-    """An order of the points with these labels, in which none leaves its chunk."""
-    # A missing time is stored as the least int64, which must not count as a jump between neighbours.
-    gaps = np.iinfo(I64).min
-    order = _curve_order([np.where(v.values == gaps, np.nan, v.values) if v.dtype == I64 else v.values for v in labels])
-    return None if order is None else Order(within_chunks(order, chunks))
+def _order_of_points(labels: tuple[Variable, ...], units: tuple[float | None, ...]) -> Order | None:
+    order = kd_order([_in_units(*each) for each in zip(labels, units, strict=True)])
+    return None if order is None else Order(order)
+
+
+def _units(stage: Stage, axis: Axis, labels: Sequence[Variable], derived: Derived) -> dict[Variable, float | None]:
+    """The labels that place the points along `axis`, each with the mask's extent along it if all have one."""
+    if len([v for v in ir.variables(stage.mask) if v.dims == (axis,)]) == 1:
+        return dict.fromkeys(labels, 1.0)
+    found = derived(extents, stage.mask, stage.sources, stage.targets)
+    related = {v: extent for v, extent in found.items() if v.dims == (axis,) and (extent or v in labels)}
+    return related if related and all(related.values()) else dict.fromkeys(related or labels)
+
+
+def _kept_in_chunks(order: Order, chunks: tuple[int, ...]) -> Order:
+    return Order(within_chunks(order.stored_at, chunks))
 
 
 def _matched_labels(stage: Stage) -> list[Variable]:
@@ -88,14 +88,22 @@ def neighbours_together(
     Also returns the orders that the targets were put in.
     """
     labels = ir.variables(*(mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"))
-    labels, orders = labels or _matched_labels(stage), {}
+    labels, orders = labels or _matched_labels(stage), dict[Axis, Order]()
+    given, found = stage, dict[Hashable, Order | None]()
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
-        along = tuple(v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING)
-        # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
-        own_chunks = tuple(chunks.get(axis, ())) if axis in stage.targets else ()
-        is_regular = all(isinstance(v.data, Ramp) for v in along)
-        if not is_regular and (order := derived(_order_of_points, along, own_chunks)) is not None:
-            stage, orders[axis] = reordered(stage, axis, order, derived), order
-            stage = replace(stage, order=order) if stage.sources == (axis,) else stage
-            stage = replace(stage, scattered_targets=True) if axis in stage.targets else stage
-    return stage, {axis: order for axis, order in orders.items() if axis in stage.targets}
+        along = [v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING]
+        if all(derived(direction_of, v) for v in along):
+            continue
+        units = _units(given, axis, along, derived)
+        # Targets are mostly the sources themselves.
+        if (key := tuple((id(v.data), unit) for v, unit in units.items())) not in found:
+            found[key] = derived(_order_of_points, tuple(units), tuple(units.values()))
+        if (order := found[key]) is None:
+            continue
+        if axis in stage.targets:
+            # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
+            orders[axis] = order = derived(_kept_in_chunks, order, tuple(chunks.get(axis, ())))
+            stage = replace(stage, scattered_targets=True)
+        stage = reordered(stage, axis, order, derived)
+        stage = replace(stage, order=order) if stage.sources == (axis,) else stage
+    return stage, orders
