@@ -38,7 +38,8 @@ def direction_of(labels: Variable) -> int | None:
         return None
     values = labels.values
     first, last = values[0].item(), values[-1].item()
-    if not (abs(first) < 2**62 and abs(last) < 2**62):  # Differences could overflow, or be NaN.
+    limit = 2**126 if values.dtype.kind == "f" else 2**62
+    if not (abs(first) < limit and abs(last) < limit):  # Differences could overflow, or be NaN.
         return None
     direction = 1 if first <= last else -1
     return direction if is_ascending(values[::direction]) else None

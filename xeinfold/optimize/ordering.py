@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import F64, I64, Axis, Expr, Variable
+from ..ir import F64, Axis, Expr, Variable
 from ..ramp import Ramp
 from ..rounding import WORTH_ORDERING
 from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
@@ -17,6 +17,7 @@ from .derived import Derived
 from .extents import extents
 from .kd_order import kd_order
 from .labels import direction_of
+from .missing_labels import are_missing
 
 
 def _in_order(variable: Variable, axis: Axis, order: Order | Reversal) -> Variable:
@@ -45,9 +46,7 @@ def within_chunks(order: Array, chunks: Sequence[int]) -> Array:
 
 def _in_units(labels: Variable, extent: float | None) -> Array:
     """The labels in units of the mask's extent along them, or else of their own spread."""
-    values = labels.values.astype(F64)
-    if labels.dtype == I64:
-        values[labels.values == np.iinfo(I64).min] = np.nan  # a missing time
+    values = np.where(are_missing(labels.values), np.nan, labels.values.astype(F64))
     if extent is None and (distinct := np.unique(values[np.isfinite(values)])).size:
         extent = float(distinct[3 * len(distinct) // 4]) - float(distinct[len(distinct) // 4])
     with np.errstate(over="ignore", invalid="ignore"):

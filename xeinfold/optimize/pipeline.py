@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..ir import Axis, Chunks, Fold, Pending
 from ..stages import Order, Produced, Reversal, Stage, Taken
 from . import rewrite
+from .alike_targets import once_for_alike_targets
 from .derived import Derived
 from .inner import staged
 from .lowering import lower
@@ -17,10 +18,9 @@ from .two_steps import by_label, separated
 from .windows import as_windowed
 
 
-def _in_stored_order(stage: Stage, orders: Mapping[Axis, Order | Reversal]) -> Pending:
-    result: Pending = Produced(stage)
+def _in_stored_order(result: Pending, outputs: Sequence[Axis], orders: Mapping[Axis, Order | Reversal]) -> Pending:
     for axis, order in orders.items():
-        result = Taken(result, stage.outputs.index(axis), order.place_of)
+        result = Taken(result, outputs.index(axis), order.place_of)
     return result
 
 
@@ -32,10 +32,11 @@ def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
 
     stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
     if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:
-        return _in_stored_order(*windowed)
+        return _in_stored_order(Produced(windowed[0]), stage.outputs, windowed[1])
     stage, orders = neighbours_together(stage, chunks, derived)
-    in_passes = separated(stage, sliding)
-    return _in_stored_order(with_taps(stage, derived) if in_passes is stage else in_passes, orders)
+    if (in_passes := separated(stage, sliding)) is not stage:
+        return _in_stored_order(Produced(in_passes), stage.outputs, orders)
+    return _in_stored_order(once_for_alike_targets(with_taps(stage, derived), chunks, derived), stage.outputs, orders)
 
 
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Pending]:

@@ -16,6 +16,7 @@ from .arms import find_window, starts_at_first_source
 from .decay import without_decay
 from .derived import Derived
 from .labels import direction_of
+from .missing_labels import without_missing
 from .monotone import Directions, plain_conditions, refusals
 from .ordering import reordered, within_chunks
 from .two_steps import components, with_sources_for_targets
@@ -23,7 +24,9 @@ from .two_steps import components, with_sources_for_targets
 Orders = dict[Axis, Order | Reversal]  # that the targets were put in
 _MOST_RANKS = 16  # Merging the best k costs k², which for more outweighs a window's pairs.
 _MANY_SERIES = 64
-_MOST_DESCENTS = 1 / 32  # of the targets, above which sorting them is cheaper than starting a window afresh at each
+# Where the targets step back, a window starts afresh and passes the sources again. That costs as much as sorting one
+# target for every few sources, and at least so many.
+_LEAST_RESTART = 32
 
 
 def _conditions(stage: Stage, target: Axis) -> tuple[Stage, tuple[Expr, ...]]:
@@ -48,7 +51,7 @@ def _sorting(labels: Variable, direction: int, chunks: tuple[int, ...]) -> Order
 
 def _descents(labels: Variable, direction: int) -> int:
     ordered = labels.values[::direction]
-    return int(np.count_nonzero(ordered[1:] < ordered[:-1]))
+    return int(np.count_nonzero(~(ordered[1:] >= ordered[:-1])))
 
 
 def _with_window(stage: Stage, derived: Derived) -> Stage | None:
@@ -83,6 +86,8 @@ def _along_one_axis(stage: Stage, chunks: Chunks | None, derived: Derived) -> tu
     if targets is None and any(not derived(direction_of, v) for v in ir.variables(*pairwise) if target in v.dims):
         return None  # Each target has a width of its own, so neighbours may share nothing.
     if sources is not None and not derived(direction_of, sources):
+        stage, sources = without_missing(stage, sources, derived)
+    if sources is not None and not derived(direction_of, sources):
         order = derived(_sorting, sources, 1, ())
         stage = replace(reordered(stage, source, order, derived), order=order)
     ends = refusals(_conditions(stage, target)[1], Directions(source, derived))
@@ -97,7 +102,7 @@ def _along_one_axis(stage: Stage, chunks: Chunks | None, derived: Derived) -> tu
         if derived(direction_of, targets) == -direction:
             orders[target] = derived(Reversal)
         elif not derived(direction_of, targets) and (
-            only_grows or _descents(targets, direction) > _MOST_DESCENTS * target.size
+            only_grows or _descents(targets, direction) * max(_LEAST_RESTART, source.size // 4) > target.size
         ):
             # The order of the targets decides no bits, so unless states pass along them they can stay in their chunks.
             orders[target] = derived(_sorting, targets, direction, () if only_grows else tuple(chunks.get(target, ())))
