@@ -28,7 +28,7 @@ WORTH_GROUPING = 1000  # sources, from which those with one label are summed fir
 WORTH_ORDERING = 128  # scattered points, above which they are summed in k-d order
 KD_LEAF = 16  # points that this order does not split further
 KD_SAMPLE = 8  # points that stand for a stretch, in choosing its widest coordinate
-SCATTERED_VOLUME = 3  # Points are scattered if the boxes around consecutive ones are this many times as large as need be.
+SCATTERED_VOLUME = 3  # Points are scattered if consecutive ones take up so many times the room that they need.
 
 # Windows
 

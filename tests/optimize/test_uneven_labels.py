@@ -121,3 +121,11 @@ def test_a_window_slides_past_labels_that_are_missing(layout, is_time):
 def test_only_the_mask_refuses_a_missing_label(where):
     data = stations(LAYOUTS["missing"](in_records(scattered(200), 1)))
     check(lambda x: x.einfold.fold(xf.sum(), over="p", where=where), data, {"p": 70})
+
+
+@pytest.mark.parametrize("missing", [[0], [57], [199], slice(None, None, 3)], ids=str)
+def test_a_missing_time_anywhere_takes_no_part(missing):
+    times = np.datetime64("2000-01-01", "ns") + np.sort(scattered(200)[:, 0] * 1000).astype("timedelta64[s]")
+    data = stations(scattered(200), x=replaced(times, missing, "NaT"))
+    for where in xf.window("x", "30s"), xf.causal("x"):
+        check(lambda x, where=where: x.einfold.fold(xf.mean(), over="p", where=where), data, {"p": 70})

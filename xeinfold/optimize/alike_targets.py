@@ -51,7 +51,7 @@ def once_for_alike_targets(stage: Stage, chunks: Chunks, derived: Derived) -> Pe
     labels = _along(axis, ir.exprs_in(replace(stage, results=())))
     if axis.size <= _CROWD or not labels or not all(v.label and v.dims == (axis,) for v in labels):
         return Produced(stage)
-    if any(derived(direction_of, v) and derived(is_strictly_sorted, v) for v in labels):
+    if any(derived(direction_of, v) is not None and derived(is_strictly_sorted, v) for v in labels):
         return Produced(stage)
     reads_targets = bool(_along(axis, [result.expr]))
     found = derived(_first_alike, labels, tuple(chunks.get(axis, ())))

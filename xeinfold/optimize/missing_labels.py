@@ -8,16 +8,17 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..catalog import bounds
+from ..catalog.bounds import Bounds
 from ..ir import BOOL, I64, Expr, Variable
 from ..stages import Stage
 from . import intervals
 from .derived import Derived
 
+_NO_TIME = np.iinfo(I64).min
+
 
 def are_missing(values: Array) -> Array:
-    """NaN, or the least int64, which stands for a missing time."""
-    missing: Array = values == np.iinfo(I64).min if values.dtype == I64 else values != values
+    missing: Array = values == _NO_TIME if values.dtype == I64 else values != values
     return missing
 
 
@@ -31,9 +32,12 @@ def _filled(labels: Variable) -> tuple[Variable, Variable] | None:
 
 
 def _refuses_missing(mask: Expr, labels: Variable) -> bool:
-    known: dict[Expr, bounds.Bounds] = {variable: bounds.anything(variable.dtype) for variable in ir.variables(mask)}
+    known: dict[Expr, Bounds] = {
+        v: Bounds(np.fmin.reduce(v.values, axis=None), np.fmax.reduce(v.values, axis=None), v.dtype.kind == "f")
+        for v in ir.variables(mask)
+    }
     gap = labels.values[are_missing(labels.values).argmax()]
-    return not intervals.bounds(mask, known | {labels: bounds.Bounds(gap, gap, labels.dtype.kind == "f")}).high
+    return not intervals.bounds(mask, known | {labels: Bounds(gap, gap, labels.dtype.kind == "f")}).high
 
 
 def without_missing(stage: Stage, labels: Variable, derived: Derived) -> tuple[Stage, Variable]:
@@ -41,5 +45,8 @@ def without_missing(stage: Stage, labels: Variable, derived: Derived) -> tuple[S
     if (found := derived(_filled, labels)) is None or not _refuses_missing(stage.mask, labels):
         return stage, labels
     filled, present = found
-    stage = ir.map_exprs(stage, ir.substitution({labels: filled}))
+    new: dict[Expr, Expr] = {labels: filled}
+    if labels.dtype == I64:  # Times are tested one by one, which would hide that the mask is a window.
+        new[ir.call("equal", labels, ir.Constant(_NO_TIME, I64))] = ir.FALSE
+    stage = ir.map_exprs(stage, ir.substitution(new))
     return replace(stage, mask=ir.all_of([stage.mask, present])), filled
