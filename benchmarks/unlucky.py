@@ -1,1 +1,3 @@
 """Inputs that could cost far more than the job needs, each beside its lucky twin. Each kind has a module of its own."""
+
+from .unlucky_labels import *  # noqa: F403

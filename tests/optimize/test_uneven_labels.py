@@ -75,6 +75,11 @@ def test_coordinates_count_by_their_reach():
     assert visited(stations(points * [50, 1 / 50]), where) < 1.2 * lucky
 
 
+def test_a_radius_that_is_written_by_hand_orders_the_points_too():
+    data = stations(LAYOUTS["outlier"](scattered(SIZE)))
+    assert visited(data, xf.distance("x", "y") < 2 / SIZE**0.5) < 1.2 * visited(data, window_in("plane"))
+
+
 def test_records_that_must_match_stay_apart():
     data = stations(in_records(scattered(SIZE), 40), record=np.arange(SIZE) // (SIZE // 40))
     where = xf.window("x", 0.01) & (S("record") == T("record"))

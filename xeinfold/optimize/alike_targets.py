@@ -44,7 +44,7 @@ def _along(axis: Axis, exprs: Sequence[Expr]) -> tuple[Variable, ...]:
 
 def once_for_alike_targets(stage: Stage, chunks: Chunks, derived: Derived) -> Pending:
     """The stage's result. Points at one place are all in each other's reach, so their pairs grow as their square."""
-    is_local = any(condition.op == "reach" for condition in ir.conjuncts(stage.mask))
+    is_local = stage.scattered_targets or any(condition.op == "reach" for condition in ir.conjuncts(stage.mask))
     if not is_local or len(stage.targets) != 1 or stage.stencil is not None:
         return Produced(stage)
     (axis,), (result,) = stage.targets, stage.results

@@ -71,12 +71,18 @@ def _kept_in_chunks(order: Order, chunks: tuple[int, ...]) -> Order:
     return Order(within_chunks(order.stored_at, chunks))
 
 
-def _matched_labels(stage: Stage) -> list[Variable]:
-    """The labels that must be equal, if the mask relates the sides in no other way, as by their order."""
+def _close_labels(stage: Stage, derived: Derived) -> list[Variable]:
+    """The labels that must be equal or close, if the mask relates the sides in no other way, as by their order."""
     relations = [m for m in ir.conjuncts(stage.mask) if m.axes & stage.targets and not m.axes.isdisjoint(stage.sources)]
-    if len(stage.sources) > 1 or any(mask.op != "equal" for mask in relations):
+    labels = [variable for variable in ir.variables(*relations) if variable.dims]
+    if len(stage.sources) > 1 or all(derived(direction_of, variable) for variable in labels):
         return []
-    return list(ir.variables(*relations))
+    if all(mask.op == "equal" for mask in relations):
+        return labels
+    if any(t.kind in ("min", "max", "min_by", "max_by") and t.operands[0].axes & stage.targets for t in stage.tallies):
+        return []  # A search for neighbours has a tree of its own.
+    found = derived(extents, stage.mask, stage.sources, stage.targets)
+    return labels if all(found.get(variable) for variable in labels) else []
 
 
 def neighbours_together(
@@ -87,7 +93,7 @@ def neighbours_together(
     Also returns the orders that the targets were put in.
     """
     labels = ir.variables(*(mask for mask in ir.conjuncts(stage.mask) if mask.op == "reach"))
-    labels, orders = labels or _matched_labels(stage), dict[Axis, Order]()
+    labels, orders = labels or _close_labels(stage, derived), dict[Axis, Order]()
     given, found = stage, dict[Hashable, Order | None]()
     for axis in (*stage.sources, *(axis for axis in stage.outputs if axis in stage.targets)):
         along = [v for v in labels if v.dims == (axis,) and axis.size > WORTH_ORDERING]
