@@ -45,8 +45,8 @@ def test_what_would_not_pay_is_declined_with_its_reason(query, reason, chunk):
     assert reason is None or reason in report.declined[0]
 
 
-def test_no_part_of_a_small_query_is_fused():
+def test_a_join_is_fused_however_small():
     ours, host = contexts(clean())
     report = ours.explain_folds(attention())
-    assert (report.folds, len(report.declined)) == ([], 1)
+    assert (len(report.folds), report.declined) == (1, [])
     assert_same_rows(ours, host, attention())
