@@ -226,7 +226,7 @@ def job_rows(title, name):
     (ours, peer), folder = JOBS[title], stored(name, DAYS, DAYS // 10)
     (tenth, run), reads = zarr_to_zarr(folder, ours, [DAYS // 10, DAYS])
     measured, target = str(run), "under 2 GB spilled, no kill"
-    most_reads = 2.1 if (title, name) == ("Sphere smoother", "space") else 1.1  # Panels read their edges again.
+    most_reads = 2.7 if (title, name) == ("Sphere smoother", "space") else 1.1  # Panels and poles read again.
     is_met = run.finished and not run.killed and run.spilled < CALM and reads < most_reads
     if not os.environ.get("NO_PEERS"):
         (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience=LEAD * run.seconds)

@@ -17,7 +17,7 @@ from ..schedule.tasks import portion_extents
 from ..tiling.passes import Recipe
 from ..tiling.ranges import Box, Part, Ranges, boxes, extents, input_view, positions, shifted, view
 from ..tiling.tiles import Tiling
-from .block import Block, result_arrays, state_array
+from .block import Block, Layout, result_arrays, state_array
 
 
 def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tuple[slice, slice]]:
@@ -96,13 +96,13 @@ def cut_out(gather: Gather, chunk: Array) -> Array:
     return piece if gather.copies else piece.copy("K")
 
 
-@functools.lru_cache(maxsize=2)
-def _tilings(pairs: Hashable) -> dict[tuple[int, ...], Tiling]:
-    """The tilings planned so far for a `Step.pairs`, by the shape of the portion.
+@functools.lru_cache(maxsize=16)
+def _plans(pairs: Hashable) -> tuple[dict[tuple[int, ...], Tiling], dict[Hashable, Layout]]:
+    """The tilings planned so far for a `Step.pairs`, by the shape of the portion, and the layouts.
 
     On a sphere, planning takes a sixth of a task's time, and the next task often has the same pairs.
     """
-    return {}
+    return {}, {}
 
 
 @dataclass(frozen=True)
@@ -130,14 +130,15 @@ class Step:
         results = result_arrays(program, shape) if self.finishes else []
         state = [state_array(recipe, shape)] if self.exports else []
         carried = [np.ascontiguousarray(each) for each in carried]
-        tilings = _tilings(self.pairs)
+        tilings, layouts = _plans(self.pairs)
         for portion in boxes(shape, portion_extents(program, shape, self.gathers)) if all(shape) else ():
             bounds = dict[Axis, tuple[int, int]](zip(program.outputs, portion, strict=True))
             arrays = [
                 own.within(tuple(bounds.get(axis, (0, n)) for axis, n in zip(v.dims, own.gather.shape, strict=True)))
                 for v, own in zip(program.inputs, inputs, strict=True)
             ]
-            block = Block(recipe, shifted(portion, self.box), self.part, arrays, tilings.get(extents(portion)))
+            tiling = tilings.get(extents(portion))
+            block = Block(recipe, shifted(portion, self.box), self.part, arrays, tiling, layouts)
             tilings[extents(portion)] = block.tiling
             of_states = (slice(None), *(slice(*bounds[axis]) for axis in program.state_axes))
             block.prepare(

@@ -52,9 +52,24 @@ class Sweep:
         The last panel is the first's neighbour too, where the grid wraps around.
         """
         if self.panels == 1:
-            return 0
+            return self._third(place)
         panel = self.panel(place) % self.panels
         return 2 if panel == self.panels - 1 and panel % 2 == 0 else panel % 2
+
+    def _third(self, place: Place) -> int:
+        """In a crowded row that is split into many blocks along another axis, the third of a chunk that a block is in.
+
+        Each third reads the row again, since the row's results must wait for all of them and leave little room.
+        """
+        if self.schedule.rows is None or max(self.reach.counts) < math.prod(self.reach.counts):
+            return 0
+        for axis, chunks in self.others.items():
+            blocks = self.schedule.blocks[axis]
+            if longest(chunks) >= 2 * READINGS * longest(blocks):
+                middle = (blocks[place[axis]] + blocks[place[axis] + 1]) // 2
+                end = chunks.searchsorted(middle, "right")
+                return int((middle - chunks[end - 1]) * READINGS // (chunks[end] - chunks[end - 1]))
+        return 0
 
     def panel(self, place: Place) -> int:
         number = 0
@@ -70,4 +85,4 @@ class Sweep:
         turn = self.panel(place)
         for axis, count in zip(self.reach.axes, (*self.reach.counts[:-1], self.width), strict=True):
             turn = turn * count + place[axis] % count
-        return turn
+        return turn if self.schedule.rows is None else turn * READINGS + self._third(place)
