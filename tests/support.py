@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import xeinfold as xf
 from xeinfold import calls, rounding
 from xeinfold.bind import repeats
-from xeinfold.run import recent
+from xeinfold.run import recent, step
 from xeinfold.schedule import blocks, pieces, tasks, threads
 from xeinfold.tiling.strategies import product, stream
 
@@ -93,6 +93,7 @@ def nothing_kept():
     with (
         mock.patch.object(recent, "kept", inspect.unwrap(recent.kept)),
         mock.patch.object(repeats, "history", inspect.unwrap(repeats.history)),
+        mock.patch.object(step, "plans", inspect.unwrap(step.plans)),
     ):
         yield
 

@@ -63,6 +63,13 @@ def test_little_waits_for_a_smoother_on_a_wide_grid(is_cheap, share):
     assert most_waiting(x.einfold.smooth(xf.gaussian(xf.distance("lat", "lon"), 2)), x)[1] < share
 
 
+def test_a_pole_is_read_a_third_at_a_time():
+    x = archive(-1, 30, 30)
+    polar = x.einfold.smooth(xf.gaussian(xf.great_circle(), 111)).isel(lat=slice(30)).data
+    reads = Counter(key[1:] for key in polar.dask.cull(set(flatten(polar.__dask_keys__()))) if x.data.name in key[0])
+    assert reads[0, 0, 0] == 3
+
+
 def test_whole_chunks_do_not_wait_for_the_last_of_their_pieces():
     x, days = archive(10, -1, -1), {"where": xf.window("time.dayofyear", 15), "onto": {"dayofyear": range(1, 367)}}
     assert most_waiting(x.einfold.fold(xf.quantile(0.9), over="time", **days), x)[0] < 0.1

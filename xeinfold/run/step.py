@@ -97,7 +97,7 @@ def cut_out(gather: Gather, chunk: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=16)
-def _plans(pairs: Hashable) -> tuple[dict[tuple[int, ...], Tiling], dict[Hashable, Layout]]:
+def plans(pairs: Hashable) -> tuple[dict[tuple[int, ...], Tiling], dict[Hashable, Layout]]:
     """The tilings planned so far for a `Step.pairs`, by the shape of the portion, and the layouts.
 
     On a sphere, planning takes a sixth of a task's time, and the next task often has the same pairs.
@@ -130,7 +130,7 @@ class Step:
         results = result_arrays(program, shape) if self.finishes else []
         state = [state_array(recipe, shape)] if self.exports else []
         carried = [np.ascontiguousarray(each) for each in carried]
-        tilings, layouts = _plans(self.pairs)
+        tilings, layouts = plans(self.pairs)
         for portion in boxes(shape, portion_extents(program, shape, self.gathers)) if all(shape) else ():
             bounds = dict[Axis, tuple[int, int]](zip(program.outputs, portion, strict=True))
             arrays = [
