@@ -37,7 +37,7 @@ def _scratch_bytes(recipe: Recipe, tiling: Tiling) -> int:
 
 def in_memory(pass_: Pass) -> int:
     """Beyond the caller's arrays: the results, what earlier stages left or was reordered, and each thread's room."""
-    program, tiling, threads = pass_.program, pass_.tiling, threads_and_pieces(pass_.tiling.work)[0]
+    program, tiling, threads = pass_.program, pass_.tiling, threads_and_pieces(pass_.tiling)[0]
     arrays = math.prod(pass_.shape) * program.result_bytes
     for variable in pass_.variables:
         if isinstance(variable.data, Ramp):

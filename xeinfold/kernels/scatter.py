@@ -32,15 +32,16 @@ class ScatterKernel(StreamKernel):
         self.exprs.append(self.group)
         # A batch of pairs is held between the two steps: the state of each, whether each tally takes it, and its terms.
         self._places = self.allocate(I64, MOST_LANES)
+        self._admitted = self.allocate(BOOL, MOST_LANES)
         self._taken = {tally.conditions: self.allocate(BOOL, MOST_LANES) for tally in program.tallies}
         terms = dict.fromkeys(x for tally in program.tallies for x in (*tally.operands, tally.score) if x is not None)
         self._terms = {term: self.allocate(term.dtype, MOST_LANES) for term in terms}
 
     def states_per_lane(self) -> Value:
-        return self.groups + 1
+        return self.most_groups + 1
 
     def _place(self, lane: Value, group: Value | int) -> Value:
-        return (lane * (self.groups + 1) + group) * self.words
+        return (lane * (self.most_groups + 1) + group) * self.words
 
     def state(self, at: Value, group: Value | int = 0) -> State:
         return State(self.states + self._place(at, group), 1)
@@ -96,7 +97,7 @@ class ScatterKernel(StreamKernel):
     def _hold(self, pairs: Site, lane: Value, live: Value, full: Value, held: Local) -> None:
         """Add a vector of pairs to the batch, unless none of them is in a group."""
         code, width = self.code, self.pair_width
-        group = pairs.value(self.group) - self.header["origin"]
+        group = pairs.value(self.group) - self.first_code
         admitted = code.local(live & (group >= 0) & (group < self.groups))
         if self.program.mask != TRUE:
             with code.when(~full):
@@ -104,6 +105,8 @@ class ScatterKernel(StreamKernel):
         with code.when(admitted.get().any()):
             at = held.get()
             (self._places + at).store(self._place(lane, admitted.get().select(group, self.groups)))
+            if self.program.sifts:
+                (self._admitted + at).store(admitted.get())
             for conditions, taken in self._taken.items():
                 (taken + at).store(admitted.get() & pairs.holds(conditions))
             for term, values in self._terms.items():
@@ -111,11 +114,26 @@ class ScatterKernel(StreamKernel):
             held.set(at + width)
 
     @contextlib.contextmanager
+    def _to_deposit(self, held: Value) -> Iterator[Value]:
+        """Loop over the numbers of the pairs that are held or, if it sifts them, of those in the tile's groups."""
+        code = self.code
+        if not self.program.sifts:
+            with code.loop(0, held) as number:
+                yield number
+            return
+        numbers, count = self.allocate(I64, MOST_LANES), code.local(0)
+        with code.loop(0, held) as number:
+            numbers[count.get()] = number
+            count.set(count.get() + self._admitted[number].to(I64))
+        with code.loop(0, count.get()) as place:
+            yield numbers[place]
+
+    @contextlib.contextmanager
     def _batch(self, site: Site) -> Iterator[Local]:
         """Yields the count of the pairs that are held, and afterwards deposits them one by one."""
         held = self.code.local(0)
         yield held
-        with self.code.loop(0, held.get()) as number:
+        with self._to_deposit(held.get()) as number:
             pair, state = site.at(), State(self.states + self._places[number], 1)
             pair.known.update({term: values[number] for term, values in self._terms.items()})
             taken = {conditions: flags[number] for conditions, flags in self._taken.items()}

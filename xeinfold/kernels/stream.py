@@ -40,12 +40,12 @@ class StreamKernel(Kernel):
         self.fused = [] if program.along_sources or program.short_rows else pairwise_folds(program, self.exprs)
         self.slab *= 2 if self.fused else 1
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.groups = self.volume([] if program.grouping is None else [program.grouping.axis], self.sizes)
+        self.most_groups = self.volume([] if program.grouping is None else [program.grouping.axis], self.extents)
         with self.code.at_entry():
             self.states = self.allocate(I64, self.states_per_lane(), self.lane_count, self.words)
 
     def states_per_lane(self) -> Value:
-        return self.groups
+        return self.most_groups
 
     def on_vector_load(self, array: Strided, address: Pointer) -> None:
         if self.last in array.strides and not self.program.short_rows:
@@ -57,9 +57,13 @@ class StreamKernel(Kernel):
 
     def fold_tile(self, site: Site) -> None:
         program, code = self.program, self.code
+        self.groups = self.most_groups  # of this tile
+        if program.grouping is not None:
+            self.groups = self.stops[program.grouping.axis] - self.starts[program.grouping.axis]
+            self.first_code = self.header["origin"] + self.starts[program.grouping.axis]
 
         def outputs(at: Value, group: Value) -> Site:
-            index = {} if program.grouping is None else {program.grouping.axis: group}
+            index = {} if program.grouping is None else {program.grouping.axis: self.starts[program.grouping.axis] + group}
             return site.at(index, self.lanes.vector(at))
 
         with self.vectors() as at, code.loop(0, self.groups) as group:
@@ -125,12 +129,13 @@ class StreamKernel(Kernel):
 
     @contextlib.contextmanager
     def in_a_group(self, site: Site) -> Iterator[Value]:
-        """The group at `site`, among those of the block. The body is skipped if there is none."""
+        """The group at `site`, among those of the tile. The body is skipped if there is none."""
         if self.program.grouping is None:
             yield self.code.value(0, I64)
             return
-        group = site.value(self.program.grouping.group) - self.header["origin"]
-        with self.code.when((group >= 0) & (group < self.groups)):
+        group = site.value(self.program.grouping.group) - self.first_code
+        # One comparison, since a branch on each end would be mispredicted for half of the other tiles' sources.
+        with self.code.when((group | (self.groups - 1 - group)) >= 0):
             yield group
 
     def fold_across_outputs(self, site: Site) -> None:
@@ -199,7 +204,7 @@ class StreamKernel(Kernel):
         """
         code, width = self.code, self.width
         size = self.words * width
-        own, transposed = self.allocate(I64, self.groups, size), self.allocate(I64, self.groups, size * width)
+        own, transposed = self.allocate(I64, self.most_groups, size), self.allocate(I64, self.most_groups, size * width)
         with self.vectors() as at:
             with code.loop(0, self.groups * width) as part:
                 self.clear(self.split(State(transposed + part * size, width)))

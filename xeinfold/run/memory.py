@@ -87,7 +87,7 @@ def _run_tiles(block: Block) -> None:
         for first in pieces:
             block.run(first, min(first + step, tiles), scratch)
 
-    (threads, pieces), tiles = threads_and_pieces(block.tiling.work), block.tiling.tiles
+    (threads, pieces), tiles = threads_and_pieces(block.tiling), block.tiling.tiles
     step = max(1, tiles // pieces)
     # Under a causal mask the last tiles are the longest, so they go first.
     _share(
@@ -148,7 +148,7 @@ class _InMemory:
             return functools.reduce(step, taken, [])
 
         states = [
-            state for carried in _share(parts, threads_and_pieces(whole.tiling.work)[0], chain) for state in carried
+            state for carried in _share(parts, threads_and_pieces(whole.tiling)[0], chain) for state in carried
         ]
         last = self.block(self.box, ((),) * len(whole.part))
         last.prepare(self.results, states)

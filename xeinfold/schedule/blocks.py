@@ -133,6 +133,12 @@ class _Blocks:
             if axis != program.whole_in_a_tile and (parts := min(wanted, size)) > 1:
                 self.edges[axis], wanted = split(self.edges[axis], -(-size // parts)), wanted // parts
 
+    def share_groups(self) -> None:
+        """Split groups that take several tiles. Those pass over the same sources, in one task or in many."""
+        tiling, grouping = self.pass_.tiling, self.program.grouping
+        if grouping is not None and (parts := min(tiling.counts[grouping.axis], _FEWEST_BLOCKS // self.count())) > 1:
+            self.edges[grouping.axis] = split(self.edges[grouping.axis], -(-tiling.sizes[grouping.axis] // parts))
+
     def fit(self, schedule: Schedule, limit: int) -> Schedule:
         """Split the blocks until a task fits, first along the axes that share no sources."""
         program = self.program
@@ -170,6 +176,7 @@ def scheduled(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int
     blocks.join_few_targets()
     blocks.join_tiny()
     blocks.share_work()
+    blocks.share_groups()
     if pass_.program.needs_all_sources:
         bands = [gathered(blocks.schedule())]
         # Where the data has no chunks to follow, the result's stay regular, as Zarr needs.

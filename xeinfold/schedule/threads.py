@@ -15,11 +15,17 @@ PIECE_WORK = 2**30
 THREAD_WORK = 2**24  # less is not worth a second thread
 _PIECES_A_THREAD = 16
 _FEW_TILES = 4  # for each thread; with no more tiles than this, the sources are shared out too
+# Where each thread holds more than this for its groups, all together stay within a multiple of the data's size.
+_SMALL_SCRATCH, _SCRATCH_SHARE = 2**20, 5
 
 
-def threads_and_pieces(work: float) -> tuple[int, int]:
-    """How many threads to use for this much work, and how many pieces to hand it out in."""
+def threads_and_pieces(tiling: Tiling) -> tuple[int, int]:
+    """How many threads to use for a block's work, and how many pieces to hand it out in."""
+    program, work = tiling.program, tiling.work
     threads = max(1, min(thread_count(), int(work // THREAD_WORK)))
+    if threads > 1 and program.grouping is not None:
+        if (scratch := program.scratch_bytes(tiling.sizes, tiling.extents, False)) > _SMALL_SCRATCH:
+            threads = max(1, min(threads, _SCRATCH_SHARE * program.data_bytes(tiling.sizes) // scratch))
     return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
 
 
@@ -30,9 +36,10 @@ def source_parts(pass_: Pass, tiling: Tiling) -> list[Part]:
         return [everything]
     tiles, sources, wanted = max(tiling.tiles, 1), math.prod(pass_.sizes[axis] for axis in program.sources), 1
     if program.threads_share_sources and tiles <= _FEW_TILES * thread_count():
-        wanted = max(threads_and_pieces(tiling.work)[1] // tiles, int(tiling.work // PIECE_WORK))
+        wanted = max(threads_and_pieces(tiling)[1] // tiles, int(tiling.work // PIECE_WORK))
     if program.grouping is not None:
         wanted = min(wanted, sources // (16 * pass_.sizes[program.grouping.axis] + 1))
+        wanted = min(wanted, program.source_bytes(pass_.sizes) // (pass_.recipe.state_bytes(pass_.sizes) + 1))
     cuts = {}
     for axis in program.sources if wanted >= 4 else ():
         cuts[axis] = regular_edges(pass_.sizes[axis], max(1, -(-pass_.sizes[axis] // wanted)))

@@ -14,6 +14,7 @@ from ..arrays import Array
 from ..ir import Data, Expr, Variable
 from ..ramp import Ramp
 from ..stages import Stage, Taken, makers
+from .alike import in_passes
 from .conditions import in_memory, obstacle
 from .program import Leaf, Program, Sizes, anonymous, feature_count, volume
 from .ranges import whole
@@ -114,7 +115,7 @@ def _add_in_order(stages: Iterable[Stage], found: dict[int, Stage]) -> None:
 
 
 def _company(stage: Stage, program: Program, is_final: bool) -> Hashable:
-    """Stages with the same key share one pass. The key has all that decides rounding, so sharing changes no bit."""
+    """Stages with the same key may share one pass. The key has all that decides rounding, so sharing changes no bit."""
     # What a stage with targets hands to the next is as large as the input. Sharing would hold many such at once.
     if not program.can_share_a_pass() or _earlier(stage) or len(stage.targets) > (1 if is_final else 0):
         return id(stage)
@@ -131,4 +132,5 @@ def planned(pending: Sequence[Data]) -> Planned:
         program = choose(stage)
         company = _company(stage, program, key in final) if len(stages) > 1 else key
         companies.setdefault(company, []).append((stage, program))
-    return Planned(pending, [Pass(*zip(*members, strict=True)) for members in companies.values()])
+    shared = (members for company in companies.values() for members in in_passes(company))
+    return Planned(pending, [Pass(*zip(*members, strict=True)) for members in shared])

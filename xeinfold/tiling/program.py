@@ -136,7 +136,7 @@ class Program(abc.ABC):
 
     @property
     def whole_in_a_tile(self) -> Axis | None:
-        """An output that one tile holds whole."""
+        """An output that one tile holds whole if it can, since each part would pass over the same sources."""
         return self.carried_along if self.grouping is None else self.grouping.axis
 
     @property
@@ -198,6 +198,10 @@ class Program(abc.ABC):
     def source_bytes(self, sizes: Sizes) -> int:
         read = [v for v in self.inputs if not v.axes.isdisjoint(self.sources)]
         return max(1, sum(v.dtype.itemsize * volume(v.dims, sizes) for v in read))
+
+    def data_bytes(self, sizes: Sizes) -> int:
+        """Of the sources and the results."""
+        return self.source_bytes(sizes) + self.result_bytes * volume(self.outputs, sizes)
 
     def kernel_exprs(self) -> list[Expr]:
         """All that the kernel reads. Other inputs serve planning alone, so a ramp among them never becomes an array."""

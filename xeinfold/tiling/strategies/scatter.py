@@ -10,7 +10,7 @@ from ...arrays import Array
 from ...ir import Axis, Bin, Variable, walk
 from ...ramp import Ramp
 from ...stages import Stage
-from ...tuning import MOST_LANES
+from ...tuning import MOST_LANES, PADDING
 from ..program import Leaf, Names, Sizes, volume
 from .stream import Stream
 
@@ -20,6 +20,9 @@ _FEWEST = 8  # sources in a row, or outputs, that fill a vector
 @dataclass(frozen=True)
 class Scatter(Stream):
     vectors_at_once: int = 1  # Each step of a search waits for the one before it, so several vectors take turns.
+    sifts: bool = False  # Tiles have ranges of the groups, so most pairs are another tile's. Each block sets this.
+
+    passing_words = 8
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
@@ -39,23 +42,30 @@ class Scatter(Stream):
         return lanes < min(_FEWEST, row + 1) or not self.lanes or (bool(self.targets) and row >= _FEWEST)
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
-        if self.along_sources or sizes[self.sources[-1]] < _FEWEST:
-            return self
-        is_better = self._has_better_rows(sizes) or self.sources_lie_closest(self.lanes, arrays, sizes)
-        return replace(self, along_sources=True) if is_better else self
+        program = self
+        if not self.along_sources and sizes[self.sources[-1]] >= _FEWEST:
+            if self._has_better_rows(sizes) or self.sources_lie_closest(self.lanes, arrays, sizes):
+                program = replace(self, along_sources=True)
+        sifts = self.group_count(program.tile_extents(sizes)) < self.group_count(sizes)
+        return replace(program, sifts=True) if sifts else program
 
-    def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
-        extents = super().tile_extents(sizes)
+    def state_lanes(self, extents: Sizes) -> int:
+        return volume(self.lanes, extents)
+
+    def lane_extents(self, sizes: Sizes) -> dict[Axis, int]:
         # Along the sources, outputs share no work. One to a tile has the narrowest reach and the fewest states.
-        return extents | dict.fromkeys(self.lanes, 1) if self.along_sources else extents
+        return dict.fromkeys(self.lanes, 1) if self.along_sources else super().lane_extents(sizes)
 
     def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:
         return [] if self.along_sources else super().least_volumes()
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        states = (volume(self.lanes, extents) + 1) * (self.group_count(sizes) + 1) * self.words
-        held = 1 + sum(2 + len(tally.operands) for tally in self.tallies)
-        tables = len(self.lanes) + 2 * len(self.inputs)
+        states = self.state_lanes(extents) * (self.group_count(extents) + 1)
+        if not self.along_sources:  # A block may turn its vectors, and then fit more groups in a tile.
+            states = max(states, self.group_count(replace(self, along_sources=True).tile_extents(sizes)) + 1)
+        states = (states + PADDING) * self.words
+        held = 3 + sum(2 + len(tally.operands) for tally in self.tallies)
+        tables = 2 * (len(self.lanes) + len(self.inputs)) + len(self.results) + 1
         return 8 * (states + MOST_LANES * (held + tables))
 
     def description(self, names: Names, leaf: Leaf | None) -> str:

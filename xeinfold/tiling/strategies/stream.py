@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from ...arrays import Array
 from ...ir import TRUE, Axis, Pipeline, shape_of, walk
@@ -25,6 +25,7 @@ _FEWEST_OUTPUTS = 4  # for vectors to run across them
 _VECTOR = 8  # states in the widest one
 _STATES_ALONG = _VECTOR * (1 + _VECTOR)  # of one group, if vectors run along the sources: a vector, and its transpose
 _ALONG_STATE_BYTES = 2**21
+_WORD_WORK = 8  # to clear one word of a group's state, and to read it at the end
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Stream(Pairwise):
     few_rows: bool = False
 
     adds_exactly = True
+    # To pass over a source that is in another tile's group, counted in the words of a state that cost as much.
+    passing_words: ClassVar[int] = 2
 
     @classmethod
     def of(cls, stage: Stage) -> Self | None:
@@ -71,11 +74,35 @@ class Stream(Pairwise):
         return 1 if self.grouping is None else sizes[self.grouping.axis]
 
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
-        extents = {axis: max(1, sizes[axis]) if axis == self.whole_in_a_tile else 1 for axis in self.outputs}
+        extents = dict.fromkeys(self.outputs, 1) | self.lane_extents(sizes)
+        if self.grouping is not None:
+            extents[self.grouping.axis] = self._groups_in_a_tile(sizes, extents)
+        return extents
+
+    def _groups_in_a_tile(self, sizes: Sizes, extents: Sizes) -> int:
+        """All of them, unless their states are large. Each tile with a range of the groups passes over all sources."""
+        groups = max(1, self.group_count(sizes))
+        states = 8 * self.words * self.state_lanes(extents) * groups
+        if states <= _ALONG_STATE_BYTES:
+            return groups
+        needed = -(-states // max(_ALONG_STATE_BYTES, self.data_bytes(sizes) // 2))
+        # With few sources, more ranges cost next to nothing, and their states stay in the cache.
+        cheap = self.words * groups // (self.passing_words * volume(self.sources, sizes) + 1)
+        return -(-groups // max(needed, min(cheap, states // _TILE_STATE_BYTES)))
+
+    def state_lanes(self, extents: Sizes) -> int:
+        """The states that a tile holds for each group, in whole slabs of the widest vectors."""
+        slab = (_VECTOR if self.lanes else 1) * (2 if self._fused_count() else 1)
+        return -(-volume(self.lanes, extents) // slab) * slab
+
+    def _fused_count(self) -> int:
+        return sum(isinstance(node, Pipeline) for node in walk(*self.folding_exprs()))
+
+    def lane_extents(self, sizes: Sizes) -> dict[Axis, int]:
         lanes = FEWEST_LANES if self.targets else _VECTOR if self.along_sources or self.few_rows else MOST_LANES
         fitting = _TILE_STATE_BYTES // (8 * max(self.group_count(sizes), 1) * self.words)
         row = REACH_TILE_ROW if self.targets and self.mask != TRUE else None
-        return extents | box_extents(self.lanes, sizes, min(lanes, max(_VECTOR, fitting // _VECTOR * _VECTOR)), row)
+        return box_extents(self.lanes, sizes, min(lanes, max(_VECTOR, fitting // _VECTOR * _VECTOR)), row)
 
     def cell_length(self) -> int:
         return 2**62 if self.mask == TRUE else RUN  # With no mask there is nothing to skip, so a row is one cell.
@@ -115,19 +142,20 @@ class Stream(Pairwise):
         return replace(self, along_sources=True) if is_long else self
 
     def work(self, sizes: Sizes, share_visited: Callable[[], float]) -> float:
-        return self.work_at(_PAIR_WORK, sizes, share_visited)
+        states = 0 if self.grouping is None else _WORD_WORK * self.words * volume(self.outputs, sizes)
+        return self.work_at(_PAIR_WORK, sizes, share_visited) + states
 
     def least_volumes(self) -> list[tuple[tuple[Axis, ...], int]]:
         return super().least_volumes() or [(self.lanes, _VECTOR)] * (self.grouping is not None)
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        states = self.padded_lanes(extents) * self.group_count(sizes) + REGISTER_ROWS * PADDING
-        if self.grouping is not None and self.sources[-1] not in self.grouping.group.axes:
-            states += min(_STATES_ALONG * self.group_count(sizes), _ALONG_STATE_BYTES // (8 * self.words))
-        fused = sum(isinstance(node, Pipeline) for node in walk(*self.folding_exprs()))
+        states = self.state_lanes(extents) * self.group_count(extents) + (REGISTER_ROWS + 1) * PADDING
+        if self.groups_whole_rows(sizes):
+            states += (_STATES_ALONG + _VECTOR) * self.group_count(extents)
         terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
-        held = terms + fused * REGISTER_ROWS * self.padded_lanes(extents)
-        return self.features_bytes(sizes, extents) + 8 * (self.words * states + held)
+        held = terms + self._fused_count() * REGISTER_ROWS * self.padded_lanes(extents)
+        tables = MOST_LANES * (len(self.lanes) + len(self.inputs) + len(self.results) + 1)
+        return self.features_bytes(sizes, extents) + 8 * (self.words * states + held + tables)
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
         return "; ".join([f"stream over {names(self.sources)}", *self.remarks(names)])
