@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from dask.callbacks import Callback
 from dask.utils import key_split
+from xarray.groupers import TimeResampler, UniqueGrouper
 
 import xeinfold as xf
 from xeinfold.run.block import Block
@@ -52,6 +53,56 @@ def cases_in_memory(days, rows):
     yield "Stations", "smooth", points, {"kernel": xf.gaussian(xf.great_circle(), 2e4 / rows)}
 
 
+def other_strategies(days, rows):
+    """As `cases`, for the strategies and aggregates that those leave out."""
+    x = maps(days, rows, time=days // 4)
+    ds = xr.Dataset({"x": x, "y": x.copy(data=da.zeros_like(x.data))})
+    line = xr.DataArray(da.ones(days * 1000, chunks=days * 250), dims="t", name="x")
+    week, near = xf.window("time", "3D"), xf.gaussian("time", "2D")
+    folds = {
+        "Moving mean": (x, xf.mean(), {"where": week}),
+        "Moving variance": (x, xf.var(), {"where": week}),
+        "Moving correlation": (ds, xf.corr("x", "y"), {"where": week}),
+        "Moving median of maps": (x, xf.median(), {"where": week}),
+        "Moving mean, at least 3": (x, xf.mean(), {"where": week, "min_count": 3}),
+        "Local variance": (x, xf.var(weights=near), {}),
+        "Covariance": (ds, xf.cov("x", "y"), {}),
+        "Sum, at least 3": (x, xf.sum(), {"min_count": 3}),
+        "Quartiles": (x, xf.quantile([0.25, 0.75]), {}),
+        "Monthly medians": (x, xf.median(), {"by": "time.month"}),
+        "Histogram at each point": (x, xf.count(), {"by": xf.bins("x", np.linspace(0, 2, 21))}),
+        "Histogram": (x, xf.count(), {"by": xf.bins("x", np.linspace(0, 2, 10_001)), "over": ...}),
+        "Moving median": (line, xf.median(), {"where": xf.window("t", 50), "over": "t"}),
+        "Moving maximum": (line, xf.max(), {"where": xf.window("t", 50), "over": "t"}),
+    }
+    rng, count = np.random.default_rng(0), days * 250
+    labels = {name: ("t", rng.random(count)) for name in "uv"} | {"g": ("t", rng.permutation(count))}
+    labels |= {name: ("t", rng.integers(0, 500, count)) for name in "ab"}
+    table = xr.DataArray(da.ones((count, 2), chunks=(count // 4, 2)), labels, ("t", "c"), name="x")
+    minutes = table.assign_coords(t=xr.date_range("2000", periods=count, freq="min"))
+    uneven = table[: count // 4].assign_coords(t=np.cumsum(rng.random(count // 4)))
+    folds |= {
+        "Many groups": (table, xf.var(), {"by": "g", "over": "t"}),
+        "Many groups of one column": (table[:, 0], xf.var(), {"by": "g", "over": "t"}),
+        "Many groups, by a Grouper": (table, xf.mean(), {"by": {"g": UniqueGrouper()}, "over": "t"}),
+        "Groups of text": (table, xf.mean(), {"by": table.a.astype(str).rename("text"), "over": "t"}),
+        "Minutes by the hour": (minutes, xf.mean(), {"by": {"t": TimeResampler("h")}, "over": "t"}),
+        "Many medians": (table, xf.median(), {"by": "g", "over": "t"}),
+        "Mostly empty groups": (table[:2000], xf.var(), {"by": ["a", "b"], "over": "t"}),
+        "Groups of two keys": (table, xf.mean(), {"by": ["a", "b"], "over": "t"}),
+        "Many bins": (table, xf.var(), {"by": xf.bins("u", np.linspace(0, 1, count)), "over": "t"}),
+        "Uneven moving median": (uneven, xf.median(), {"where": xf.window("t", 10), "over": "t"}),
+        "Nearest": (table, xf.min_by("x", xf.distance("u", "v"), k=3), {"over": "t"}),
+    }
+    for name, (obj, aggregate, arguments) in folds.items():
+        yield name, "fold", obj, {"aggregate": aggregate, "over": "time", **arguments}
+    yield "Taps", "smooth", line, {"kernel": xf.taps("t", [1, 2, 3, 2, 1])}
+    coarse = {"lat": np.linspace(-80, 80, rows // 3), "lon": np.arange(rows) * 360 / rows}
+    yield "Regridding", "smooth", x, {"kernel": xf.overlap("lat") * xf.overlap("lon"), "onto": coarse}
+    many = xr.Dataset({f"v{n}": x[:40].copy(data=da.full_like(x[:40].data, n)) for n in range(20)})
+    yield "Alike variables", "fold", many, {"aggregate": xf.mean(), "over": "time"}
+
+
 def size(value):
     return sum(map(size, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
 
@@ -74,7 +125,9 @@ class TaskPeaks(Callback):
 
 def planned_and_measured(method, obj, arguments):
     call = functools.partial(getattr(obj.einfold, method), **arguments)
-    measured = allocated(call) if (result := call()).chunks is None else largest_task(result.data)
+    result = call()
+    first = next(iter(result.values())) if isinstance(result, xr.Dataset) else result
+    measured = allocated(call) if first.chunks is None else largest_task(first.data)
     return getattr(obj.einfold.explain, method)(**arguments).peak_bytes, measured
 
 

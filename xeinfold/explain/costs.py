@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,13 +13,19 @@ from ..ramp import Ramp, labels_at
 from ..schedule.pieces import CUT_SHARE
 from ..schedule.tasks import Job, Schedule
 from ..schedule.threads import source_parts, threads_and_pieces
+from ..stages import makers
 from ..tiling.passes import Pass, Recipe
 from ..tiling.ranges import extents, length, longest, positions
+from ..tiling.strategies.selection import Selection
 from ..tiling.tiles import Tiling
 from ..tiling.visits import BATCH
 
 _MARGIN = 1.03
 _OVERHEAD = 2**16  # Python's own objects
+_CODING = 32  # bytes of temporary arrays, for each value of a key
+_HASHED, _FIRST_TABLE = 42, 2**20  # pandas' bytes for a value in a hash table, and the most values that it plans for
+_WIDENING = 5  # bytes of masks and wider types, for each value of a result or its count
+_STAGE_BYTES = 2**14  # of the formulas, plan and labels of one stage
 
 
 def _planning_bytes(tiling: Tiling) -> int:
@@ -32,12 +39,57 @@ def _planning_bytes(tiling: Tiling) -> int:
 
 
 def _scratch_bytes(recipe: Recipe, tiling: Tiling) -> int:
-    return recipe.program.scratch_bytes(tiling.sizes, tiling.extents, recipe.leaf is not None)
+    program, sizes = tiling.program, tiling.sizes
+    if isinstance(program, Selection) and program.visits_tiles:  # A tile holds the sources that it visits.
+        program = program.for_sizes(sizes)
+        if program.tile_extents(sizes) != tiling.extents:
+            tiling = Tiling(program, sizes, tiling.ranges, tiling.labels, tiling.mask)
+        sizes = {**sizes, **dict.fromkeys(program.sources, 1), program.sources[-1]: tiling.most_visited}
+    return program.scratch_bytes(sizes, tiling.extents, recipe.leaf is not None)
 
 
-def in_memory(pass_: Pass) -> int:
+def _key_bytes(pass_: Pass) -> tuple[int, int]:
+    """What finding the groups' codes takes at its height, and what stays of that: codes, edges and labels."""
+    if (grouping := pass_.stages[0].grouping) is None:
+        return 0, 0
+    keys = len(grouping.axis.name) if isinstance(grouping.axis.name, tuple) else 1
+    coded = sum(math.prod(ir.shape_of(v.dims)) for v in ir.variables(grouping.group) if v.label and v.dtype == ir.I64)
+    edges = sum(math.prod(ir.shape_of(n.edges.axes)) for n in ir.walk(grouping.group) if isinstance(n, ir.Bin))
+    distinct = min(grouping.axis.size, coded)
+    kept = 8 * (coded * (keys + (keys > 1)) + distinct + 3 * edges)
+    return kept + _CODING * coded + _HASHED * max(min(coded, _FIRST_TABLE), distinct) + _CODING * edges, kept
+
+
+def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
+    """For each pass in memory, the call's own objects, and the earlier results that are still needed."""
+    last_readers = {id(s): n for n, each in enumerate(passes) for s in makers(v.data for v in each.variables)}
+    changes = np.zeros(len(passes) + 1, ir.I64)
+    for number, each in enumerate(passes):
+        size = math.prod(each.shape) * each.program.result_bytes
+        changes[number + 1] += size
+        changes[max(last_readers.get(id(stage), len(passes)) for stage in each.stages)] -= size
+    changes[0] = _STAGE_BYTES * sum(len(each.stages) for each in passes)
+    return list(map(int, np.cumsum(changes)[:-1]))
+
+
+def with_least_count(folds: Sequence[ir.Fold]) -> int:
+    """In memory, once the passes are done: the results and their counts, and copies with `min_count` applied."""
+    each = ((2 * f.aggregate.dtype.itemsize + _WIDENING) * math.prod(ir.shape_of(f.result_axes)) for f in folds)
+    return sum(each) + _OVERHEAD
+
+
+def _as_laid_out(pass_: Pass) -> Tiling:
+    """The strides of the caller's arrays decide how many states a tile holds for each group."""
+    tiling, arrays = pass_.tiling, [v.at_hand for v in pass_.variables if not isinstance(v.data, Pending)]
+    if pass_.program.grouping is None or len(arrays) < len(pass_.variables):
+        return tiling
+    return Tiling(pass_.program.for_layout(arrays, pass_.sizes), pass_.sizes, tiling.ranges, tiling.labels, tiling.mask)
+
+
+def in_memory(pass_: Pass, waiting: int) -> int:
     """Beyond the caller's arrays: the results, what earlier stages left or was reordered, and each thread's room."""
-    program, tiling, threads = pass_.program, pass_.tiling, threads_and_pieces(pass_.tiling)[0]
+    program, tiling = pass_.program, _as_laid_out(pass_)
+    threads = threads_and_pieces(tiling)[0]
     arrays = math.prod(pass_.shape) * program.result_bytes
     for variable in pass_.variables:
         if isinstance(variable.data, Ramp):
@@ -50,7 +102,8 @@ def in_memory(pass_: Pass) -> int:
     if (parts := len(source_parts(pass_, tiling))) > 1:
         arrays += min(2 * threads, parts) * pass_.recipe.state_bytes(pass_.sizes)
     scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(pass_.recipe, tiling)
-    return int(_MARGIN * (arrays + _planning_bytes(tiling) + scratch))
+    coding, keys = _key_bytes(pass_)
+    return int(_MARGIN * (max(coding, waiting + keys + arrays + scratch) + _planning_bytes(tiling)))
 
 
 def _tiling(schedule: Schedule, job: Job) -> Tiling:

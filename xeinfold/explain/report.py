@@ -52,8 +52,9 @@ def _unplanned(pass_: Pass, name_of: Namer) -> list[str]:
     return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in reasons.items()]
 
 
-def _summary(pass_: Pass, bands: Sequence[Schedule], name_of: Namer) -> _Summary:
-    counts, peaks = zip(*[costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_))], strict=True)
+def _summary(pass_: Pass, bands: Sequence[Schedule], waiting: int, name_of: Namer) -> _Summary:
+    tasks = [costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_, waiting))]
+    counts, peaks = zip(*tasks, strict=True)
     tiling, count, peak = pass_.tiling, sum(counts), max(peaks)
     segments = tiling.visits.segments
     lengths = segments[:, 1] - segments[:, 0]
@@ -84,14 +85,19 @@ class Plan:
     """
 
     def __init__(
-        self, formulas: Sequence[str], passes: Sequence[tuple[Pass, Sequence[Schedule]]], name_of: Namer = str
+        self,
+        formulas: Sequence[str],
+        passes: Sequence[tuple[Pass, Sequence[Schedule]]],
+        name_of: Namer = str,
+        finishing_bytes: int = 0,
     ) -> None:
         self._formulas = list(formulas)
-        self._passes = [_summary(each, bands, name_of) for each, bands in passes]
+        waiting = iter(costs.waiting_bytes([each for each, bands in passes if not bands]))
+        self._passes = [_summary(each, bands, 0 if bands else next(waiting), name_of) for each, bands in passes]
         self.tiles_total: int = sum(each.tiles_total for each in self._passes)
         self.tiles_visited: int = sum(each.tiles_visited for each in self._passes)
         self.tasks: int = sum(each.tasks for each in self._passes)
-        self.peak_bytes: int = max((each.peak_bytes for each in self._passes), default=0)
+        self.peak_bytes: int = max([finishing_bytes, *(each.peak_bytes for each in self._passes)])
 
     def _rows(self) -> list[tuple[str, str]]:
         partial = sum(each.tiles_partial for each in self._passes)

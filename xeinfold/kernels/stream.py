@@ -58,12 +58,12 @@ class StreamKernel(Kernel):
     def fold_tile(self, site: Site) -> None:
         program, code = self.program, self.code
         self.groups = self.most_groups  # of this tile
-        if program.grouping is not None:
-            self.groups = self.stops[program.grouping.axis] - self.starts[program.grouping.axis]
-            self.first_code = self.header["origin"] + self.starts[program.grouping.axis]
+        if (axis := program.whole_in_a_tile) is not None:
+            self.groups = self.stops[axis] - self.starts[axis]
+            self.first_code = self.header["origin"] + self.starts[axis]
 
         def outputs(at: Value, group: Value) -> Site:
-            index = {} if program.grouping is None else {program.grouping.axis: self.starts[program.grouping.axis] + group}
+            index = {} if axis is None else {axis: self.starts[axis] + group}
             return site.at(index, self.lanes.vector(at))
 
         with self.vectors() as at, code.loop(0, self.groups) as group:

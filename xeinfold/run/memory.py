@@ -147,9 +147,7 @@ class _InMemory:
         def chain(taken: Iterator[Part]) -> list[Array]:
             return functools.reduce(step, taken, [])
 
-        states = [
-            state for carried in _share(parts, threads_and_pieces(whole.tiling)[0], chain) for state in carried
-        ]
+        states = [state for carried in _share(parts, threads_and_pieces(whole.tiling)[0], chain) for state in carried]
         last = self.block(self.box, ((),) * len(whole.part))
         last.prepare(self.results, states)
         last.run_all()

@@ -23,8 +23,9 @@ def threads_and_pieces(tiling: Tiling) -> tuple[int, int]:
     """How many threads to use for a block's work, and how many pieces to hand it out in."""
     program, work = tiling.program, tiling.work
     threads = max(1, min(thread_count(), int(work // THREAD_WORK)))
-    if threads > 1 and program.grouping is not None:
-        if (scratch := program.scratch_bytes(tiling.sizes, tiling.extents, False)) > _SMALL_SCRATCH:
+    if threads > 1 and program.grouping is not None and not program.needs_all_sources:
+        scratch = program.scratch_bytes(tiling.sizes, tiling.extents, False)
+        if scratch > _SMALL_SCRATCH:
             threads = max(1, min(threads, _SCRATCH_SHARE * program.data_bytes(tiling.sizes) // scratch))
     return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
 

@@ -42,10 +42,9 @@ class Scatter(Stream):
         return lanes < min(_FEWEST, row + 1) or not self.lanes or (bool(self.targets) and row >= _FEWEST)
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
-        program = self
-        if not self.along_sources and sizes[self.sources[-1]] >= _FEWEST:
-            if self._has_better_rows(sizes) or self.sources_lie_closest(self.lanes, arrays, sizes):
-                program = replace(self, along_sources=True)
+        may_turn = not self.along_sources and sizes[self.sources[-1]] >= _FEWEST
+        turns = may_turn and (self._has_better_rows(sizes) or self.sources_lie_closest(self.lanes, arrays, sizes))
+        program = replace(self, along_sources=True) if turns else self
         sifts = self.group_count(program.tile_extents(sizes)) < self.group_count(sizes)
         return replace(program, sifts=True) if sifts else program
 

@@ -98,13 +98,19 @@ class Selection(Pairwise):
             lanes = min(lanes, max(fitting, 2 * KEYS_IN_VECTOR))
         return extents | box_extents(self.lanes, sizes, lanes)
 
+    def for_sizes(self, sizes: Sizes) -> Self:
+        """As much of `for_layout` as follows from the sizes alone: with few columns, lanes run some other way."""
+        if volume(self.lanes, sizes) >= _FEWEST_COLUMNS:
+            return self
+        others = self.targets if volume(self.targets, sizes) >= _FEWEST_COLUMNS else self.outputs
+        if self.grouping is None and volume(others, sizes) >= _FEWEST_COLUMNS:
+            return replace(self, lanes=others)
+        return replace(self, lanes=(), along_sources=True)
+
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
-        columns, along = volume(self.lanes, sizes), replace(self, lanes=(), along_sources=True)
-        if columns < _FEWEST_COLUMNS:
-            if self.grouping is not None:
-                return along
-            others = self.targets if volume(self.targets, sizes) >= _FEWEST_COLUMNS else self.outputs
-            return replace(self, lanes=others) if volume(others, sizes) >= _FEWEST_COLUMNS else along
+        if volume(self.lanes, sizes) < _FEWEST_COLUMNS:
+            return self.for_sizes(sizes)
+        along = replace(self, lanes=(), along_sources=True)
         if self.targets or self.grouping is not None or volume(self.sources, sizes) < _LONG_ROW:
             return self
         has_rows = sizes[self.sources[-1]] >= KEYS_IN_VECTOR
@@ -117,7 +123,7 @@ class Selection(Pairwise):
         return [(self.lanes, KEYS_IN_VECTOR)]
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        """As if a tile reached all of the block's sources."""
+        """For a tile that reaches all the sources in `sizes`."""
         lanes = (
             2 if self.along_sources else KEYS_IN_VECTOR + volume(self.lanes, extents) * (self.slides_along is not None)
         )
