@@ -102,11 +102,18 @@ class Call:
         ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
         return attributes.tidy_dataset(self.request, ds, results.keys())
 
-    def folds(self) -> tuple[list[str], Sequence[tuple[list[Fold], Chunks | None]]]:
-        """The formulas as text, and the arguments of each call that `run` would make to the engine."""
+    def folds(self) -> tuple[list[str], Sequence[tuple[list[Fold], Chunks | None]], int]:
+        """The formulas as text, and the arguments of each call that `run` would make to the engine.
+
+        Also the most bytes that `run` holds for data in memory, before and after those calls.
+        """
         bounds = self._bind()
         groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
-        return [bound.formula for bound in bounds.values() if bound.formula], groups
+        in_memory = [bound for bound in bounds.values() if bound.chunks is None]
+        own_bytes = max((bound.binding_bytes for bound in in_memory), default=0)
+        if self.request.min_count is not None:
+            own_bytes += least_count.applying_bytes([bound.fold for bound in in_memory])
+        return [bound.formula for bound in bounds.values() if bound.formula], groups, own_bytes
 
 
 def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:

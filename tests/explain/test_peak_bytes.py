@@ -6,6 +6,7 @@ import dask
 import dask.array as da
 import pytest
 import xarray as xr
+from support import random
 
 import xeinfold as xf
 from benchmarks import peaks
@@ -26,6 +27,21 @@ def test_peak_bytes_bounds_the_largest_task(case):
 def test_peak_bytes_bounds_a_fold_in_memory(case):
     with xf.set_options(threads=4):
         planned, measured = peaks.planned_and_measured(*case[1:])
+    assert measured <= planned <= 2 * measured
+
+
+@pytest.mark.parametrize("case", list(peaks.other_strategies(200, 32)), ids=lambda case: case[0])
+def test_peak_bytes_bounds_the_other_strategies(case):
+    _, method, lazy, arguments = case
+    for obj in lazy, lazy.compute():
+        with xf.set_options(threads=4):
+            planned, measured = peaks.planned_and_measured(method, obj, arguments)
+        assert measured <= planned <= 2 * measured + 2**20
+
+
+def test_peak_bytes_counts_the_results_of_earlier_passes():
+    ds = xr.Dataset({f"v{n}": (("t", "c"), random(4, 50_000, seed=n)) for n in range(20)})
+    planned, measured = peaks.planned_and_measured("fold", ds, {"aggregate": xf.mean(), "over": "t"})
     assert measured <= planned <= 2 * measured
 
 

@@ -145,4 +145,6 @@ def key(reader: Reader, node: Bins) -> Key:
     dim, body = _dimension(node, reads), node.body
     attrs = attributes.of_labels(body.name, reads[0].array, edges[:0]) if isinstance(body, VariableNode) else {}
     mask = _reach(x, edges) if groups_pairs else TRUE
-    return Key(dim, xr.IndexVariable(dim, labels, attrs), code, mask=mask, may_be_empty=True)
+    return Key(
+        dim, xr.IndexVariable(dim, labels, attrs), code, mask=mask, may_be_empty=True, finding_bytes=64 * len(labels)
+    )

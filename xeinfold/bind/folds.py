@@ -39,6 +39,7 @@ class Bound:
     chunks: dict[Axis, tuple[int, ...]] | None  # None for data in memory
     labelling: Labelling
     guards: list[hazards.Guard]
+    binding_bytes: int = 0  # at most, while its groups were found
 
     def labelled(self, array: AnyArray) -> xr.DataArray:
         for guard in self.guards:
@@ -137,6 +138,7 @@ def bind(
                 dims, dict(coords.variables), dict(coords.xindexes), name, attrs, encoding, bound.restore, leading
             ),
             hazards.check(scope, request, fold),
+            groups.finding_bytes if groups else 0,
         )
         if request.min_count is not None:
             counting = AggregateBinder(binder, least_count.COUNT, operand, Setting(request.fill_value, has_pairs))

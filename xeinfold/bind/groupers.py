@@ -14,10 +14,12 @@ from xarray.groupers import BinGrouper, Resampler, SeasonResampler, TimeResample
 from ..arrays import Array
 from ..ir import I64, Axis, Variable
 from . import attributes
-from .keys import Key, check_count, loaded
+from .keys import Key, check_count, factorizing_bytes, loaded
 from .request import Grouped
 from .scope import Scope
 from .times import is_cftime
+
+_SOURCE_BYTES, _LABEL_BYTES = 48, 160  # Xarray lists the sources of each group, as Python objects.
 
 
 def _period_count(resampler: TimeResampler, times: pd.Index) -> float:
@@ -81,4 +83,7 @@ def bind_grouper(scope: Scope, given: Grouped) -> Key:
     code = Variable(codes.reshape([axis.size for axis in axes]), axes, I64, label=True)
     labels = xr.IndexVariable(name, index.rename(name) if index.nlevels == 1 else index)
     labels.attrs = attributes.of_labels(given.name, array, labels.to_numpy())
-    return Key(name, labels, code, may_be_empty=True, layers=layers)
+    finding = _SOURCE_BYTES * codes.size + _LABEL_BYTES * len(index)
+    if not isinstance(grouper, TimeResampler):
+        finding += factorizing_bytes(array.to_numpy(), len(index))
+    return Key(name, labels, code, may_be_empty=True, layers=layers, finding_bytes=finding)

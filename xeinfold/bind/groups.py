@@ -17,12 +17,14 @@ from ..ir import I64, Axis, Chunks, Constant, Expr, Grouping, Variable, call
 from . import attributes, bins
 from .binder import Binder
 from .groupers import bind_grouper
-from .keys import Key, check_count, loaded
+from .keys import Key, check_count, factorizing_bytes, loaded
 from .request import GivenKey, Grouped
 from .scope import Read, Scope
 from .times import wall_clock
 
 _FREQUENCY = re.compile(r"\d*([A-Z]{1,3}(-[A-Z]{3})?|h|min)|\d+[a-z]{1,2}")
+
+_JOINING_ARRAYS = 3  # temporary ones, for each key
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class Groups:
     @property
     def may_be_empty(self) -> bool:
         return len(self.keys) > 1 or self.keys[0].may_be_empty
+
+    @property
+    def finding_bytes(self) -> int:
+        """At most: the work on one key, or on joining the keys, beside the codes of the others."""
+        most = max(key.finding_bytes for key in self.keys)
+        if len(self.keys) == 1:
+            return most
+        coded = [8 * math.prod(ir.shape_of(key.code.axes)) for key in self.keys if isinstance(key.code, Variable)]
+        is_joined = isinstance(self.grouping.group, Variable)
+        joining = 8 * _JOINING_ARRAYS * len(self.keys) * math.prod(ir.shape_of(self.grouping.group.axes)) * is_joined
+        return sum(coded) + max(most, joining)
 
     def chunks(self, of_sources: Chunks) -> tuple[int, ...] | None:
         """Chunks of the groups that follow those of the sources, if the first key grows from chunk to chunk."""
@@ -97,6 +110,7 @@ def _distinct(scope: Scope, given: str | xr.DataArray) -> Key:
         xr.Variable((name,), distinct, attributes.of_labels(given, read.array, distinct)),
         code,
         may_be_empty=is_apart,
+        finding_bytes=factorizing_bytes(values, len(distinct)),
     )
 
 

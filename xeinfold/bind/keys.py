@@ -9,11 +9,14 @@ import psutil
 import xarray as xr
 from dask.utils import format_bytes
 
+from ..arrays import Array
 from ..ir import TRUE, Axis, Expr
 from .scope import Read, Scope
 
 _GROUP_BYTES = 256  # about what one group needs: its label, the making of it, and its states
 _SURELY_FEW = 2**20
+_FIRST_TABLE = 2**20  # The most values that pandas makes room for, before it knows how many are distinct.
+_HASHED_BYTES, _TEXT_BYTES = 42, 64
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Key:
     may_be_empty: bool = False  # whether a label may have no source
     # Where groups overlap, the fold takes each source once for each position on these axes, with another code.
     layers: tuple[Axis, ...] = ()
+    finding_bytes: int = 0  # at most, while its codes and labels were found
 
 
 def loaded(scope: Scope, name: Hashable | xr.DataArray) -> Read:
@@ -37,6 +41,13 @@ def loaded(scope: Scope, name: Hashable | xr.DataArray) -> Read:
     if read.chunks is not None:
         read = replace(read, array=read.array.copy(deep=False, data=read.array.to_numpy()))
     return scope.record(read)
+
+
+def factorizing_bytes(values: Array, distinct: int) -> int:
+    """An upper bound on what pandas holds while it numbers `values`: a hash table, codes, and objects for texts."""
+    hashed = max(min(values.size, _FIRST_TABLE), distinct)
+    objects = _TEXT_BYTES + values.itemsize if values.dtype.kind in "SUT" else 0
+    return _HASHED_BYTES * hashed + (3 * 8 + objects) * values.size + 4 * 8 * distinct
 
 
 def check_count(count: float, what: str) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,6 +37,11 @@ def pairs_of(fold: Fold, presence: Expr) -> Fold:
         conditions.append(call("less" if aggregate.skipna else "not_equal", Constant(-np.inf, score.dtype), score))
     count = Count(value=presence, dtype=I64, skipna=aggregate.skipna, where=ir.all_of(conditions))
     return replace(fold, aggregate=count)
+
+
+def applying_bytes(folds: Sequence[Fold]) -> int:
+    """What `applied` holds at most: these results and counts, their masks, and copies that may have wider types."""
+    return sum((2 * fold.aggregate.dtype.itemsize + 5) * math.prod(ir.shape_of(fold.result_axes)) for fold in folds)
 
 
 def applied(results: Mapping[Hashable, xr.DataArray], least: int) -> dict[Hashable, xr.DataArray]:

@@ -17,18 +17,15 @@ from ..calls import Aggregates, By, Onto
 from ..formula.operands import Dims, OperandLike
 from ..optimize.pipeline import pending_results
 from ..run import engine
-from . import costs
 from .report import Plan
 
 __all__ = ["attention", "fold", "smooth"]
 
 
-def _plan(call: calls.Call, has_least_count: bool = False) -> Plan:
-    formulas, groups = call.folds()
+def _plan(call: calls.Call) -> Plan:
+    formulas, groups, own_bytes = call.folds()
     passes = [engine.scheduled_passes(pending_results(folds, chunks), chunks) for folds, chunks in groups]
-    in_memory = [each for folds, chunks in groups if chunks is None for each in folds]
-    finishing = costs.with_least_count(in_memory) if has_least_count else 0
-    return Plan(formulas, list(itertools.chain(*passes)), finishing_bytes=finishing)
+    return Plan(formulas, list(itertools.chain(*passes)), own_bytes=own_bytes)
 
 
 def fold(
@@ -50,9 +47,7 @@ def fold(
     strategy  stream over t
     ...
     """
-    return _plan(
-        calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value, min_count), min_count is not None
-    )
+    return _plan(calls.fold(obj, aggregate, over, where, onto, by, skipna, fill_value, min_count))
 
 
 def attention(

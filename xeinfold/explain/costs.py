@@ -22,9 +22,6 @@ from ..tiling.visits import BATCH
 
 _MARGIN = 1.03
 _OVERHEAD = 2**16  # Python's own objects
-_CODING = 32  # bytes of temporary arrays, for each value of a key
-_HASHED, _FIRST_TABLE = 42, 2**20  # pandas' bytes for a value in a hash table, and the most values that it plans for
-_WIDENING = 5  # bytes of masks and wider types, for each value of a result or its count
 _STAGE_BYTES = 2**14  # of the formulas, plan and labels of one stage
 
 
@@ -48,16 +45,15 @@ def _scratch_bytes(recipe: Recipe, tiling: Tiling) -> int:
     return program.scratch_bytes(sizes, tiling.extents, recipe.leaf is not None)
 
 
-def _key_bytes(pass_: Pass) -> tuple[int, int]:
-    """What finding the groups' codes takes at its height, and what stays of that: codes, edges and labels."""
+def _key_bytes(pass_: Pass) -> int:
+    """What stays of binding the keys: their own and joint codes, their labels, and the edges of bins."""
     if (grouping := pass_.stages[0].grouping) is None:
-        return 0, 0
+        return 0
     keys = len(grouping.axis.name) if isinstance(grouping.axis.name, tuple) else 1
     coded = sum(math.prod(ir.shape_of(v.dims)) for v in ir.variables(grouping.group) if v.label and v.dtype == ir.I64)
     edges = sum(math.prod(ir.shape_of(n.edges.axes)) for n in ir.walk(grouping.group) if isinstance(n, ir.Bin))
-    distinct = min(grouping.axis.size, coded)
-    kept = 8 * (coded * (keys + (keys > 1)) + distinct + 3 * edges)
-    return kept + _CODING * coded + _HASHED * max(min(coded, _FIRST_TABLE), distinct) + _CODING * edges, kept
+    labels = grouping.axis.size if keys == 1 and coded else min(grouping.axis.size, coded)
+    return 8 * (coded * (keys + (keys > 1)) + labels + 3 * edges)
 
 
 def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
@@ -72,10 +68,8 @@ def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
     return list(map(int, np.cumsum(changes)[:-1]))
 
 
-def with_least_count(folds: Sequence[ir.Fold]) -> int:
-    """In memory, once the passes are done: the results and their counts, and copies with `min_count` applied."""
-    each = ((2 * f.aggregate.dtype.itemsize + _WIDENING) * math.prod(ir.shape_of(f.result_axes)) for f in folds)
-    return sum(each) + _OVERHEAD
+def with_margin(size: int) -> int:
+    return int(_MARGIN * (size + _OVERHEAD))
 
 
 def _as_laid_out(pass_: Pass) -> Tiling:
@@ -102,8 +96,7 @@ def in_memory(pass_: Pass, waiting: int) -> int:
     if (parts := len(source_parts(pass_, tiling))) > 1:
         arrays += min(2 * threads, parts) * pass_.recipe.state_bytes(pass_.sizes)
     scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(pass_.recipe, tiling)
-    coding, keys = _key_bytes(pass_)
-    return int(_MARGIN * (max(coding, waiting + keys + arrays + scratch) + _planning_bytes(tiling)))
+    return int(_MARGIN * (waiting + _key_bytes(pass_) + arrays + scratch + _planning_bytes(tiling)))
 
 
 def _tiling(schedule: Schedule, job: Job) -> Tiling:

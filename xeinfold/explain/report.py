@@ -89,7 +89,7 @@ class Plan:
         formulas: Sequence[str],
         passes: Sequence[tuple[Pass, Sequence[Schedule]]],
         name_of: Namer = str,
-        finishing_bytes: int = 0,
+        own_bytes: int = 0,
     ) -> None:
         self._formulas = list(formulas)
         waiting = iter(costs.waiting_bytes([each for each, bands in passes if not bands]))
@@ -97,7 +97,7 @@ class Plan:
         self.tiles_total: int = sum(each.tiles_total for each in self._passes)
         self.tiles_visited: int = sum(each.tiles_visited for each in self._passes)
         self.tasks: int = sum(each.tasks for each in self._passes)
-        self.peak_bytes: int = max([finishing_bytes, *(each.peak_bytes for each in self._passes)])
+        self.peak_bytes: int = max([costs.with_margin(own_bytes), *(each.peak_bytes for each in self._passes)])
 
     def _rows(self) -> list[tuple[str, str]]:
         partial = sum(each.tiles_partial for each in self._passes)
