@@ -1,3 +1,4 @@
 """Inputs that could cost far more than the job needs, each beside its lucky twin. Each kind has a module of its own."""
 
+from .unlucky_groups import *  # noqa: F403
 from .unlucky_labels import *  # noqa: F403

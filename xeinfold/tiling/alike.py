@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 
 from .. import ir
 from ..ir import Variable
@@ -31,12 +31,16 @@ def _in_batches(family: Sequence[Members], size: int) -> Iterator[Members]:
         yield [member for bundle in family[start : start + size] for member in bundle]
 
 
-def in_passes(company: Members) -> list[Members]:
-    """Divide stages that could share a pass. Those that read the same arrays, a bundle, stay together."""
+def in_passes(company: Members, final: Container[int]) -> list[Members]:
+    """Divide stages that could share a pass. Those that read the same arrays, a bundle, stay together.
+
+    `final` has the ids of the stages that give a call's results. The others are first steps, as of a smoother.
+    """
     bundles: dict[Hashable, Members] = {}
     for stage, program in company:
         bundles.setdefault(_arrays_read(program), []).append((stage, program))
-    size = _SHARING if _shares_work(company[0][1]) else 1
+    first, its_program = company[0]
+    size = _SHARING if _shares_work(its_program) or id(first) not in final else 1
     if len(bundles) <= size:
         return [company]
     families: dict[Program, list[Members]] = {}

@@ -132,5 +132,5 @@ def planned(pending: Sequence[Data]) -> Planned:
         program = choose(stage)
         company = _company(stage, program, key in final) if len(stages) > 1 else key
         companies.setdefault(company, []).append((stage, program))
-    shared = (members for company in companies.values() for members in in_passes(company))
+    shared = (members for company in companies.values() for members in in_passes(company, final))
     return Planned(pending, [Pass(*zip(*members, strict=True)) for members in shared])
