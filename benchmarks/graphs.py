@@ -59,6 +59,14 @@ def bench_peaks():
         )
 
 
+def bench_other_peaks():
+    cases = list(peaks.other_strategies(400, 32))
+    for place, prepare in {"on dask": lambda obj: obj, "in memory": lambda obj: obj.compute()}.items():
+        ratios = [np.divide(*peaks.planned_and_measured(how, prepare(obj), given)) for _, how, obj, given in cases]
+        job = f"`peak_bytes` over the measured peak, for {len(ratios)} windows, quantiles, groups and others {place}"
+        yield Row(job, f"{min(ratios):.2f}× to {max(ratios):.2f}×", "≥ 1×", min(ratios) >= 1)
+
+
 def bench_interrupt():
     def delay(features):
         x = xr.DataArray(np.broadcast_to(1.0, (600_000, features)), dims=("t", "d"))

@@ -85,7 +85,7 @@ def other_strategies(days, rows):
         "Many groups": (table, xf.var(), {"by": "g", "over": "t"}),
         "Many groups of one column": (table[:, 0], xf.var(), {"by": "g", "over": "t"}),
         "Many groups, by a Grouper": (table, xf.mean(), {"by": {"g": UniqueGrouper()}, "over": "t"}),
-        "Many bins, by a Grouper": (table, xf.mean(), {"by": {"u": BinGrouper(count // 10)}, "over": "t"}),
+        "Many bins, by a Grouper": (table, xf.mean(), {"by": {"u": BinGrouper(count // 50)}, "over": "t"}),
         "Groups of text": (table, xf.mean(), {"by": table.a.astype(str).rename("text"), "over": "t"}),
         "Minutes by the hour": (minutes, xf.mean(), {"by": {"t": TimeResampler("h")}, "over": "t"}),
         "Many medians": (table, xf.median(), {"by": "g", "over": "t"}),

@@ -10,6 +10,7 @@ import numpy as np
 from .. import ir
 from ..ir import Pending
 from ..ramp import Ramp, labels_at
+from ..run.recent import MOST_VALUES
 from ..schedule.pieces import CUT_SHARE
 from ..schedule.tasks import Job, Schedule
 from ..schedule.threads import source_parts, threads_and_pieces
@@ -22,7 +23,8 @@ from ..tiling.visits import BATCH
 
 _MARGIN = 1.03
 _OVERHEAD = 2**16  # Python's own objects
-_STAGE_BYTES = 2**14  # of the formulas, plan and labels of one stage
+_STAGE_BYTES = 2**15  # of the formulas, plan and labels of one stage
+_KEEPING_BYTES = 80  # for each label, where they are so few that the call is bound once more, to be kept
 
 
 def _planning_bytes(tiling: Tiling) -> int:
@@ -56,6 +58,10 @@ def _key_bytes(pass_: Pass) -> int:
     return 8 * (coded * (keys + (keys > 1)) + labels + 3 * edges)
 
 
+def _is_stored_label(variable: ir.Variable) -> bool:
+    return variable.label and not isinstance(variable.data, Ramp)
+
+
 def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
     """For each pass in memory, the call's own objects, and the earlier results that are still needed."""
     last_readers = {id(s): n for n, each in enumerate(passes) for s in makers(v.data for v in each.variables)}
@@ -65,6 +71,8 @@ def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
         changes[number + 1] += size
         changes[max(last_readers.get(id(stage), len(passes)) for stage in each.stages)] -= size
     changes[0] = _STAGE_BYTES * sum(len(each.stages) for each in passes)
+    labels = (math.prod(ir.shape_of(v.dims)) for each in passes for v in each.variables if _is_stored_label(v))
+    changes[0] += _KEEPING_BYTES * max((count for count in labels if count <= MOST_VALUES), default=0)
     return list(map(int, np.cumsum(changes)[:-1]))
 
 

@@ -18,13 +18,13 @@ from ..ramp import Ramp
 from ..stages import Taken
 from ..tiling.passes import Planned, planned
 
-_MOST_VALUES = 2**14  # in a variable
+MOST_VALUES = 2**14  # in a variable
 MOST_KEPT = 64
 
 
 def are_few(values: int) -> bool:
     """Whether an array of so many may be kept, or be part of a key."""
-    return values <= _MOST_VALUES
+    return values <= MOST_VALUES
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,11 +100,11 @@ def kept(signature: Hashable) -> list[Planned]:
 def _grows_with_the_data(plan: Planned) -> bool:
     """Whether it holds a long list of the cells that tiles visit, an order, or a large array that it has derived."""
     held = [*plan.pending, *(variable.data for each in plan.passes for variable in each.variables)]
-    has_long_list = any(each.program.visits_tiles and each.tiling.tiles_total > _MOST_VALUES for each in plan.passes)
+    has_long_list = any(each.program.visits_tiles and each.tiling.tiles_total > MOST_VALUES for each in plan.passes)
     return (
         has_long_list
         or any(each.order is not None for each in plan.passes)
-        or any(isinstance(data, Taken) or (isinstance(data, np.ndarray) and data.size > _MOST_VALUES) for data in held)
+        or any(isinstance(data, Taken) or (isinstance(data, np.ndarray) and data.size > MOST_VALUES) for data in held)
     )
 
 
