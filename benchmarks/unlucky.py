@@ -2,3 +2,4 @@
 
 from .unlucky_groups import *  # noqa: F403
 from .unlucky_labels import *  # noqa: F403
+from .unlucky_growth import *  # noqa: F403

@@ -14,13 +14,15 @@ from xeinfold.run import block, memory, step
 
 
 def fenced(array, at_end):
-    pages = -(-array.nbytes // mmap.PAGESIZE)
+    """A copy with the same strides, since a block's layout follows from them."""
+    low, high = np.lib.array_utils.byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    pages = -(-(high - low) // mmap.PAGESIZE)
     memory_map = mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory_map))
     for page in 0, pages + 1:
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
-    offset = (pages + 1) * mmap.PAGESIZE - array.nbytes if at_end else mmap.PAGESIZE
-    copy = np.ndarray(array.shape, array.dtype, memory_map, offset)
+    offset = (pages + 1) * mmap.PAGESIZE - (high - low) if at_end else mmap.PAGESIZE
+    copy = np.ndarray(array.shape, array.dtype, memory_map, offset + array.ctypes.data - low, array.strides)
     copy[...] = array
     return copy
 
@@ -40,7 +42,7 @@ def fences(at_end):
         offsets, segments = fence([visits.offsets, visits.segments])
         self.arrays, self.tiling = fence(self.arrays), copy.copy(tiling)
         self.tiling.visits = replace(visits, offsets=offsets, segments=segments)
-        self.tiling.cells = dict(zip(tiling.cells, fence(tiling.cells.values()), strict=True))
+        self.tiling.row_edges = fenced(tiling.row_edges, at_end)
         self.tiling.leaves = lambda leaf: fenced(tiling.leaves(leaf), at_end)
         return prepare(self, *args)
 

@@ -32,7 +32,9 @@ def _planning_bytes(tiling: Tiling) -> int:
         return _OVERHEAD
     mask = tiling.mask
     labels = sum(math.prod(tiling.sizes[axis] for axis in v.dims) for v in ir.variables(mask))
-    cells = math.prod(map(len, tiling.cells.values()))
+    is_listed = mask != ir.TRUE or not tiling.program.adds_exactly
+    rows = math.prod(tiling.sizes[axis] + 1 for axis in tiling.program.sources[:-1]) if is_listed else 1
+    cells = rows * len(tiling.row_edges)
     bounds = 16 * min(tiling.tiles_total, BATCH) * len(list(ir.walk(mask))) * bool(mask.axes)
     return _OVERHEAD + labels + 16 * cells + 3 * tiling.visits.segments.nbytes + bounds
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 
 import numpy as np
 
@@ -17,7 +16,7 @@ COLOURS = {"skipped": "#e4e4e4", "partial": "#e69f00", "full": "#0072b2"}
 
 def squares(tiling: Tiling) -> Array:
     """Targets by sources, as places in `COLOURS`. A square that stands for many tiles is partial if any of them is."""
-    visits, cells = tiling.visits, math.prod(len(edges) - 1 for edges in tiling.cells.values())
+    visits, cells = tiling.visits, tiling.cell_count
     tiles = len(visits.offsets) - 1
     shape = max(1, min(tiles, _MOST_SQUARES)), max(1, min(cells, _MOST_SQUARES))
     rows = np.repeat(np.arange(tiles) * shape[0] // max(tiles, 1), np.diff(visits.offsets))

@@ -210,6 +210,9 @@ class Kernel:
                 index, place = {}, cell
                 if len(self.program.sources) > 1:
                     row, place = cell // self.header["cells_in_row"], cell % self.header["cells_in_row"]
+                    if self.program.rows_take_turns:
+                        rows = self.volume(self.program.sources[:-1], self.sizes)
+                        row, place = cell % rows, cell // rows
                     for axis in reversed(self.program.sources[1:-1]):
                         index[axis], row = row % self.sizes[axis], row // self.sizes[axis]
                     index[self.program.sources[0]] = row

@@ -11,12 +11,13 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import I64
+from ..ir import I64, Axis
 from ..kernels import frame
 from ..ramp import Ramp
 from ..tiling.passes import Recipe
 from ..tiling.program import Program, Sizes
-from ..tiling.ranges import Box, Part, extents, length
+from ..tiling.ranges import Box, Part, between, extents, length
+from ..tiling.rows import outermost_first
 from ..tiling.tiles import Tiling
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Layout:
     program: Program
     sizes: Sizes
     tiling: Tiling
+    stored_order: Sequence[Axis]  # of the sources, from the outermost
     loaded: tuple[bool, ...]  # for each input, whether the kernel loads it. Only then does a ramp become an array.
     no_results: list[Array]  # empty arrays, for a kernel that writes none
     no_state: Array
@@ -54,19 +56,23 @@ class Layout:
 
 def _layout(recipe: Recipe, box: Box, part: Part, arrays: Sequence[Array | Ramp], whole: Tiling | None) -> Layout:
     program = recipe.program
-    sizes = dict(zip(program.outputs, extents(box), strict=True))
-    sizes |= dict(zip(program.sources, map(length, part), strict=True))
+    given = dict(zip(program.outputs, extents(box), strict=True))
+    given |= dict(zip(program.sources, map(length, part), strict=True))
     for variable, array in zip(program.inputs, arrays, strict=True):
-        sizes = dict(zip(variable.dims, array.shape, strict=True)) | sizes
+        given = dict(zip(variable.dims, array.shape, strict=True)) | given
+    ranges = dict(zip(program.sources, part, strict=True))
+    mask = program.mask if whole is None else whole.mask
+    program, sizes = program.with_best_rows(arrays, given, mask)
+    ranges |= {axis: between(0, sizes[axis]) for axis in ranges if sizes[axis] != given[axis]}
     program = program.for_layout(arrays, sizes)
-    if whole is None or (whole.program is not program and whole.extents != program.tile_extents(sizes)):
+    if whole is None or not whole.serves(program, sizes):
         labels = dict(zip(program.inputs, arrays, strict=True))
-        ranges = dict(zip(program.sources, part, strict=True))
-        whole = Tiling(program, sizes, ranges, labels, None if whole is None else whole.mask)
+        whole = Tiling(program, sizes, ranges, labels, mask)
     read = set(program.inputs if program.visits_tiles else ir.variables(*program.kernel_exprs()))
     loaded = tuple(variable in read and variable not in program.ramps for variable in program.inputs)
+    order = outermost_first(recipe.program, arrays, given) if program.adds_exactly else program.sources
     nothing = (0,) * len(program.outputs)
-    return Layout(program, sizes, whole, loaded, result_arrays(program, nothing), state_array(recipe, nothing))
+    return Layout(program, sizes, whole, order, loaded, result_arrays(program, nothing), state_array(recipe, nothing))
 
 
 class Block:
@@ -96,6 +102,7 @@ class Block:
             if len(layouts) < _MOST_LAYOUTS:
                 layouts[key] = layout
         self._layout, self.program, self.sizes, self.tiling = layout, layout.program, layout.sizes, layout.tiling
+        self.stored_order = layout.stored_order
 
     def prepare(self, results: Sequence[Array], carried: Sequence[Array] = (), state: Array | None = None) -> None:
         """Say where to write `results` and `state`, if anywhere, and which states, of equal strides, to start from."""
@@ -104,7 +111,7 @@ class Block:
         tables = {"carried": np.array([frame.address(each) for each in carried], I64)}
         rows: list[Array] = []
         if program.visits_tiles:
-            edges, plan_strides = tiling.cells[program.sources[-1]], tiling.plan_strides
+            edges, plan_strides = tiling.row_edges, tiling.plan_strides
             tables |= {"offsets": tiling.visits.offsets, "segments": tiling.visits.segments, "edges": edges}
             tables |= {} if leaf is None else {"leaves": tiling.leaves(leaf)}
             header |= {"cells_in_row": len(edges) - 1, "most_visited": tiling.most_visited}

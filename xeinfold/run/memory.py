@@ -132,7 +132,7 @@ class _InMemory:
         tiling = pass_.tiling_for(self.arrays)
         layouts = self.layouts if tiling is pass_.tiling else None  # Any other tiling follows from this call's values.
         whole = Block(pass_.recipe, self.box, tuple(pass_.everything.values()), self.arrays, tiling, layouts)
-        parts = source_parts(pass_, whole.tiling)
+        parts = source_parts(pass_, whole.tiling, whole.stored_order)
         if len(parts) == 1:
             whole.prepare(self.results)
             _run_tiles(whole)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from ..ir import Axis
 from ..options import thread_count
 from ..tiling.passes import Pass
 from ..tiling.ranges import Part, regular_edges
@@ -30,8 +32,11 @@ def threads_and_pieces(tiling: Tiling) -> tuple[int, int]:
     return threads, max(int(work // PIECE_WORK), 1 if threads == 1 else _PIECES_A_THREAD * threads)
 
 
-def source_parts(pass_: Pass, tiling: Tiling) -> list[Part]:
-    """Where there are too few tiles to share out, threads share the sources and merge their states."""
+def source_parts(pass_: Pass, tiling: Tiling, order: Sequence[Axis] = ()) -> list[Part]:
+    """Where there are too few tiles to share out, threads share the sources and merge their states.
+
+    The source axes are cut in `order`, if it is given.
+    """
     program, everything = pass_.program, tuple(pass_.everything.values())
     if not pass_.recipe.divisible:
         return [everything]
@@ -42,7 +47,7 @@ def source_parts(pass_: Pass, tiling: Tiling) -> list[Part]:
         wanted = min(wanted, sources // (16 * pass_.sizes[program.grouping.axis] + 1))
         wanted = min(wanted, program.source_bytes(pass_.sizes) // (pass_.recipe.state_bytes(pass_.sizes) + 1))
     cuts = {}
-    for axis in program.sources if wanted >= 4 else ():
+    for axis in (order or program.sources) if wanted >= 4 else ():
         cuts[axis] = regular_edges(pass_.sizes[axis], max(1, -(-pass_.sizes[axis] // wanted)))
         wanted = max(1, wanted // max(pass_.sizes[axis], 1))
     if not cuts and sources <= tasks.MOST_SOURCES:

@@ -46,6 +46,7 @@ class Program(abc.ABC):
     dtype: DType = F32  # of the kernel's vectors, where it works in the data's type
     inputs: tuple[Variable, ...] = ()
     along_sources: bool = False  # Vectors run along the last source axis. Each block sets this, from its strides.
+    rows_take_turns: bool = False  # A cell of each row is visited before the next cell of any. Likewise.
     ramps: tuple[Variable, ...] = ()  # integer inputs that the kernel computes from a start and a step
 
     # Whether the kernel adds each term exactly, so that tasks may cut the sources anywhere.
@@ -101,6 +102,13 @@ class Program(abc.ABC):
     def leaf(self, sizes: Sizes, features: int) -> Leaf | None:
         """The boxes of sources that are added in plain floats before the accumulator, if there are several."""
         return None
+
+    def with_best_rows(self, arrays: Sequence[Array | Ramp], sizes: Sizes, planned: Expr) -> tuple[Self, Sizes]:
+        """With the sources of one block in the order, and the shape, that is quickest to read. It gives the same bits.
+
+        `planned` is the mask that cells are skipped by.
+        """
+        return self, sizes
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         """The program whose vectors suit the strides of one block's inputs. It gives the same bits."""

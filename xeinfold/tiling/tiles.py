@@ -11,8 +11,8 @@ import numpy as np
 from .. import ir
 from ..arrays import Array
 from ..ir import I64, Axis, Expr, Labels
-from .program import Leaf, Program, Sizes
-from .ranges import Ranges, counting, regular_edges
+from .program import Leaf, Program, Sizes, volume
+from .ranges import Ranges, counting, positions, regular_edges
 from .visits import Visits, plan_visits
 
 
@@ -43,22 +43,41 @@ class Tiling:
         self.counts = {axis: -(-sizes[axis] // self.extents[axis]) for axis in program.outputs}
         self.tiles = math.prod(self.counts.values())
 
+    def serves(self, program: Program, sizes: Sizes) -> bool:
+        """Whether the same block has these tiles and cells under `program`, which suits another layout."""
+        rows = [
+            ([(a, own[a]) for a in p.sources], p.cell_length())
+            for p, own in ((self.program, self.sizes), (program, sizes))
+        ]
+        return rows[0] == rows[1] and (program is self.program or self.extents == program.tile_extents(sizes))
+
     @functools.cached_property
-    def _starts(self) -> dict[Axis, tuple[Array, Array]]:
-        *others, last = self.program.sources
-        steps = dict.fromkeys(others, 1) | {last: self.program.cell_length()}
-        return {axis: _cell_starts(self.ranges[axis], step) for axis, step in steps.items()}
+    def _row_starts(self) -> tuple[Array, Array]:
+        return _cell_starts(self.ranges[self.program.sources[-1]], self.program.cell_length())
+
+    @functools.cached_property
+    def row_edges(self) -> Array:
+        """Of the cells along the last source axis. Along the others, each position has its own."""
+        return np.append(self._row_starts[0], self.sizes[self.program.sources[-1]])
+
+    @functools.cached_property
+    def cell_count(self) -> int:
+        return volume(self.program.sources[:-1], self.sizes) * (len(self.row_edges) - 1)
 
     @functools.cached_property
     def cells(self) -> dict[Axis, Array]:
         """Their edges along each source axis."""
-        return {axis: np.append(local, self.sizes[axis]) for axis, (local, _) in self._starts.items()}
+        *others, last = self.program.sources
+        return {axis: np.arange(self.sizes[axis] + 1) for axis in others} | {last: self.row_edges}
 
     @functools.cached_property
     def visits(self) -> Visits:
         mask, tested = self.mask, self.program.tested()
         tiles = {a: regular_edges(self.sizes[a], self.extents[a]) for a in self.program.outputs if a in mask.axes}
-        visits = plan_visits(mask, self.labels, tiles, self.cells)
+        if mask == ir.TRUE and self.cell_count:  # No row needs to be listed.
+            visits = Visits((), np.arange(2), np.array([[0, self.cell_count, 1]]))
+        else:
+            visits = plan_visits(mask, self.labels, tiles, self.cells)
         if tested == ir.TRUE or not set(ir.conjuncts(tested)) <= set(ir.conjuncts(mask)):
             visits.segments[:, 2] = tested == ir.TRUE  # There is nothing to test, or something that was not planned.
         return visits
@@ -70,7 +89,7 @@ class Tiling:
 
     @property
     def tiles_total(self) -> int:
-        return self.tiles * math.prod(len(edges) - 1 for edges in self.cells.values())
+        return self.tiles * self.cell_count
 
     @functools.cached_property
     def tiles_visited(self) -> int:
@@ -91,7 +110,8 @@ class Tiling:
     def leaves(self, leaf: Leaf) -> Array:
         """A number for each cell's leaf, which grows in C order."""
         numbers = np.zeros((), I64)
-        for (_, starts), extent in zip(self._starts.values(), leaf, strict=True):
+        rows = [positions(self.ranges[axis]) for axis in self.program.sources[:-1]]
+        for starts, extent in zip([*rows, self._row_starts[1]], leaf, strict=True):
             places = starts // extent
             numbers = numbers[..., None] * (places.max(initial=0) + 1) + places
         return np.append(numbers, 0)  # Never empty, as a null address would mean that there are no leaves.

@@ -8,18 +8,20 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ...arrays import Array
-from ...ir import TRUE, Axis, Pipeline, shape_of, walk
+from ...ir import TRUE, Axis, Expr, Pipeline, shape_of, walk
 from ...ramp import Ramp
 from ...rounding import RUN
 from ...stages import Stage
 from ...tuning import FEWEST_LANES, MOST_LANES, PADDING, REACH_TILE_ROW, REGISTER_ROWS, WORTH_A_KERNEL
 from ..program import Leaf, Names, Sizes, volume
 from ..ranges import box_extents
+from ..rows import joined_sizes, outermost_first
 from .pairwise import Pairwise
 
 _PAIR_WORK = 64
 _TILE_STATE_BYTES = 2**19  # so that a tile's states stay in the cache
 _SHORTEST_ROW = 32  # of sources that vectors run along
+_TURN = 2048  # sources of a strided row, after which its neighbours are still in the cache
 _FEWEST_SOURCES = 256  # of an output, to outweigh merging the lanes of such vectors
 _FEWEST_OUTPUTS = 4  # for vectors to run across them
 _VECTOR = 8  # states in the widest one
@@ -50,7 +52,8 @@ class Stream(Pairwise):
         *others, last = program.sources
         longest = max(others, key=lambda axis: axis.size, default=last)
         # Each row is planned and begun on its own. The order changes no bit, so very short rows give way to long ones.
-        if program.limit is None and last.size < _VECTOR and longest.size >= _FEWEST_SOURCES:
+        shortest = _VECTOR if program.mask == TRUE or program.targets else RUN
+        if program.limit is None and last.size < shortest and longest.size >= _FEWEST_SOURCES:
             program = program._with_rows_along(longest)
         # With too few outputs for a vector, the rows should each lie in one group.
         if (
@@ -105,6 +108,8 @@ class Stream(Pairwise):
         return box_extents(self.lanes, sizes, min(lanes, max(_VECTOR, fitting // _VECTOR * _VECTOR)), row)
 
     def cell_length(self) -> int:
+        if self.rows_take_turns:
+            return _TURN
         return 2**62 if self.mask == TRUE else RUN  # With no mask there is nothing to skip, so a row is one cell.
 
     def groups_whole_rows(self, sizes: Sizes) -> bool:
@@ -118,6 +123,21 @@ class Stream(Pairwise):
             and sizes[self.sources[-1]] >= _SHORTEST_ROW
             and volume(self.sources, sizes) >= _FEWEST_SOURCES * groups
         )
+
+    def with_best_rows(self, arrays: Sequence[Array | Ramp], sizes: Sizes, planned: Expr) -> tuple[Self, Sizes]:
+        is_small = volume((*self.lanes, *self.sources), sizes) < WORTH_A_KERNEL
+        if is_small or self.targets or self.limit is not None or len(self.sources) == 1:
+            return self, sizes
+        order = outermost_first(self, arrays, sizes)
+        sizes = joined_sizes(self, arrays, sizes, order, planned.axes)
+        stored = replace(self, sources=tuple(order))
+        choices = [stored._with_rows_along(axis) for axis in reversed(order)]
+        shortest = _VECTOR
+        if volume(self.lanes, sizes) < _FEWEST_OUTPUTS:  # Vectors must then run along the rows.
+            choices, shortest = [c for c in choices if c.groups_whole_rows(sizes)] or choices, 2 * _SHORTEST_ROW
+        # The innermost of the rows that are long enough, or else the longest.
+        best = max(choices, key=lambda choice: min(sizes[choice.sources[-1]], shortest))
+        return replace(best, rows_take_turns=best.sources != stored.sources and planned == TRUE), sizes
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         if self.targets:
