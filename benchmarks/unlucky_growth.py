@@ -84,9 +84,9 @@ def bench_short_last_dimension():
     for short in 1, 3, 10:
         x = xr.DataArray(random(10**7 // short, short), dims=("t", "c"))
         twin = xr.DataArray(x.values.T.copy(), dims=("c", "t"))
-        yield _beside_twin(f"A sum of 10⁷ values in rows of {short}, over that in long rows", x, x.dims, twin, twin.dims)
+        yield _beside_twin(f"A sum of 10⁷ values in rows of {short}, over long rows", x, x.dims, twin, twin.dims)
     cube = xr.DataArray(random(3650, 45, 90), dims=("time", "lat", "lon"))
-    yield _beside_twin("A sum over lon and time, over that in stored order", cube, ["lon", "time"], cube, ["time", "lon"])
+    yield _beside_twin("A sum over lon and time, over stored order", cube, ["lon", "time"], cube, ["time", "lon"])
     lazy = xr.DataArray(da.zeros((10**8, 10), dtype="float32"), dims=("t", "c"))
     peak = peak_bytes(lambda: lazy.einfold.explain.fold(xf.sum(), over=["t", "c"]))
     yield Row("Memory to explain a sum of 10⁸×10 lazy values", f"{peak / 1e6:.2f} MB", "≤ 10 MB", peak <= 1e7)
