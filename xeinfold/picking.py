@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .arrays import Array
+from .shuffling import shuffled
 
 if TYPE_CHECKING:
     from .arrays import AnyArray, LazyArray
@@ -54,4 +55,4 @@ def _from_dask(array: LazyArray, first: int, positions: Sequence[Array]) -> Lazy
             )
         )
     joined = np.concatenate(pieces, first)
-    return joined if np.all(order[:-1] < order[1:]) else np.take(joined, np.argsort(order), first)
+    return joined if np.all(order[:-1] < order[1:]) else shuffled(joined, first, np.argsort(order))

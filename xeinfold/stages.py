@@ -13,6 +13,7 @@ from . import ir
 from .arrays import Array, DType
 from .ir import F32, FALSE, I64, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
 from .ramp import stays_near
+from .shuffling import shuffled
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by", "sorted"]
 Reading = Literal[
@@ -226,7 +227,10 @@ def taken(array: Array, axis: int, order: Array | slice) -> Array:
         return array[(*[slice(None)] * axis, order)]
     flat = order.ravel()
     is_backwards = len(flat) == array.shape[axis] and is_reversal(flat)
-    picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_backwards else flat)]
+    if is_backwards or isinstance(array, np.ndarray):
+        picked = array[(*[slice(None)] * axis, slice(None, None, -1) if is_backwards else flat)]
+    else:
+        picked = shuffled(array, axis, flat)
     return picked.reshape((*array.shape[:axis], *order.shape, *array.shape[axis + 1 :]))
 
 

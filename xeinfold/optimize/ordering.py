@@ -12,6 +12,7 @@ from ..arrays import Array
 from ..ir import F64, Axis, Expr, Variable
 from ..ramp import Ramp
 from ..rounding import WORTH_ORDERING
+from ..shuffling import scrambles
 from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
 from .derived import Derived
 from .extents import extents
@@ -40,8 +41,13 @@ def reordered(stage: Stage, axis: Axis, order: Order | Reversal, derived: Derive
 
 
 def within_chunks(order: Array, chunks: Sequence[int]) -> Array:
-    """As near to `order` as can be, if no position may leave its chunk."""
-    return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")] if chunks else order
+    """As near to `order` as can be, if no position may leave its chunk.
+
+    But positions that are mixed across many chunks do leave them, or every block would reach every chunk.
+    """
+    if not chunks or scrambles(order, chunks):
+        return order
+    return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")]
 
 
 def _in_units(labels: Variable, extent: float | None) -> Array:

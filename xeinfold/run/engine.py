@@ -63,7 +63,8 @@ def _run(
         else:
             from . import lazy  # Importing dask.array is slow, and may load Numba.
 
-            stored = [(pass_.ordered_in_tasks(v) or v).data for v in pass_.variables]
+            order = pass_.order_in_tasks(chunks)
+            stored = [(lazy.taken_in(order, v) or v).data for v in pass_.variables]
             results, bands = lazy.run_pass(pass_, [_array(data, made, ()) for data in stored], chunks)
         schedules.append(bands)
         for stage in pass_.stages:

@@ -1,7 +1,7 @@
 """The schedules of a pass as a layer of a dask graph.
 
-The layer makes its tasks when they are asked for, and only those. Where a slice needs a part of a block, it makes a
-smaller block. A block's key follows from its box, so one key always means one value.
+Where a slice needs a part of a block, the layer makes a smaller block, with keys of its own. A scheduler that holds two
+slices at once expects a key that they share to have one task, so a key names all that decides its task.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from dask.highlevelgraph import Layer, MaterializedLayer
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
@@ -27,6 +26,7 @@ from ..schedule.pieces import Chunked, Gather, Piece
 from ..schedule.sweep import READINGS, Sweep
 from ..schedule.tasks import Job, Schedule
 from ..tiling.ranges import Part
+from .layers import Graph, LazyLayer
 from .step import Step, cut_out, gathered
 
 ChunkIndex = tuple[int, ...]
@@ -46,10 +46,23 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def _digest(*meaning: object) -> str:
+    """Short, since a worker names a spilled file after its key."""
+    return hashlib.blake2b(repr(meaning).encode(), digest_size=12).hexdigest()
+
+
+class _InnerTask(Task):
+    """A task that dask does not fuse with its neighbours, which would give it other dependencies in another slice."""
+
+    __slots__ = ()
+    block_fusion = True
+
+
 class _Tasks:
-    def __init__(self, layer: FoldLayer, schedule: Schedule, band: int) -> None:
+    def __init__(self, layer: FoldLayer, schedule: Schedule, band: int, blocks_token: str) -> None:
         self.layer, self.schedule, self.program, self.token = layer, schedule, schedule.recipe.program, layer.token
-        self.graph: dict[Key, Task | DataNode] = {}
+        self.blocks_token = blocks_token  # differs where a slice has cut the blocks
+        self.graph: Graph = {}
         self.sweep, self.band = Sweep(schedule), band
         self.cuts = defaultdict[Key, dict[Key, TaskRef]](dict)  # by chunk
         self.rungs: list[TaskRef] = []
@@ -62,12 +75,12 @@ class _Tasks:
 
     def task(self, key: Key, function: Callable[..., object], *args: object) -> TaskRef:
         if key not in self.graph:
-            self.graph[key] = Task(key, function, *args)
+            self.graph[key] = (Task if key[0] in self.layer.names else _InnerTask)(key, function, *args)
         return TaskRef(key)
 
     def cut(self, chunk: TaskRef, piece: Piece) -> TaskRef:
         alone = Gather(piece.shape, (piece._replace(corner=(0,) * len(piece.corner)),))
-        cut = self.task(self.key("fold-cut", chunk.key, piece.ranges), cut_out, alone, chunk)
+        cut = self.task((f"fold-cut-{_digest(chunk.key[0])}", _digest(chunk.key, piece.ranges)), cut_out, alone, chunk)
         return self.cuts[chunk.key].setdefault(cut.key, cut)
 
     def chunk(self, chunked: Chunked, place: ChunkIndex) -> TaskRef:
@@ -127,13 +140,11 @@ class _Tasks:
         return [rung for bit, rung in enumerate(self.rungs) if number >> bit & 1]
 
     def key(self, kind: str, *meaning: object) -> tuple[str, str]:
-        """A key that follows from `meaning`. It is short, since a worker names a spilled file after its key."""
-        return f"{kind}-{self.token}", hashlib.blake2b(repr(meaning).encode(), digest_size=12).hexdigest()
+        return f"{kind}-{self.token}", _digest(self.blocks_token, meaning)
 
     def add_job(self, job: Job, key: Key) -> None:
         numbers, ends = itertools.count(), list[TaskRef]()
-        # A slice can give the same box other chains, so the key of a state names all that decides its value.
-        states = self.key("fold-state", job.box, job.chains, self.schedule.fan_in)
+        states = self.key("fold-state", job.box)
 
         def step(part: Part, carried: Sequence[TaskRef], last: bool) -> TaskRef:
             return self.step(key if last else (*states, next(numbers)), job, part, carried, last, not last)
@@ -203,24 +214,20 @@ class _Tasks:
         Left alone, dask cuts each piece only when its reader's turn comes. The whole chunk then waits for its last
         reader, and if it is spilled, it goes to disk and back for every piece.
         """
-        origins = {cut: chunk for chunk, cuts in self.cuts.items() if len(cuts) > _FEW_CUTS for cut in cuts}
-        for key, task in list(self.graph.items()):
-            if chunks := sorted({origins[cut] for cut in task.dependencies if cut in origins}, key=str):
-                self.graph[key] = Task(key, task.func, *task.args, *map(self.all_cut, chunks))
-
-    def all_cut(self, chunk: Key) -> TaskRef:
-        if (key := self.key("fold-wait", chunk)) not in self.graph:
-            self.task(key, len, List(*self.cuts[chunk].values()))
-        return TaskRef(key)
+        readers, waits = list(self.graph.items()), dict[Key, TaskRef]()
+        for cuts in self.cuts.values():
+            if len(cuts) > _FEW_CUTS:
+                waits |= dict.fromkeys(cuts, self.task(self.key("fold-wait", *cuts), len, List(*cuts.values())))
+        for key, task in readers:
+            if awaited := sorted({waits[cut].key for cut in task.dependencies if cut in waits}):
+                self.graph[key] = type(task)(key, task.func, *task.args, *map(TaskRef, awaited))
 
 
-class FoldLayer(Layer):
+class FoldLayer(LazyLayer):
     """The chunks of the arrays `names`. `in_memory` has the inputs that are not lazy.
 
     `readings` names the copies of each input that panels and bands read on their own.
     """
-
-    has_legacy_tasks = False
 
     def __init__(
         self,
@@ -233,57 +240,56 @@ class FoldLayer(Layer):
         self.bands, self.token, self.in_memory, self.readings = bands, token, in_memory, readings
         self.names = [f"fold-{number}-{token}" for number in range(len(bands[0].recipe.program.results))]
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_everything"}
-
-    def _keys(self) -> Iterator[Key]:
+    def output_keys(self) -> Iterator[Key]:
         for name, result in zip(self.names, self.bands[0].recipe.program.results, strict=True):
             along = (range(len(edges) - 1) for edges in self.bands[0].results.values())
             yield from itertools.product([name], *along, *[[0]] * bool(result.ranks))
 
     @_without_collections()
-    def _tasks(self, keys: Collection[Key]) -> dict[Key, Task | DataNode]:
-        graph: dict[Key, Task | DataNode] = {}
+    def tasks(self, keys: Collection[Key]) -> Graph:
+        graph: Graph = {}
         places = [sorted(key[1:] for key in keys if key[:1] == (name,)) for name in self.names]
         for band in self.bands:
             if any(own := [band.result_chunks(wanted) for wanted in places]):
                 graph |= self._band_tasks(band, own)
         return graph
 
-    def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[ChunkIndex]]) -> dict[Key, Task | DataNode]:
-        """The tasks for some chunks of each result."""
-        blocks = dict(schedule.blocks)
-        for n, (axis, edges) in enumerate(schedule.results.items()):
-            is_wanted = np.zeros(len(edges) + 1, bool)
-            is_wanted[[place[n] + 1 for own in places for place in own]] = True
-            if edges[-1]:
-                blocks[axis] = np.union1d(blocks[axis], edges[np.diff(is_wanted)])
-        tasks = _Tasks(self, schedule.with_blocks(blocks), self.bands.index(schedule))
+    def _band_tasks(self, schedule: Schedule, places: Sequence[Sequence[ChunkIndex]]) -> Graph:
+        """The tasks for some chunks of each result. A block that is wanted whole has the same tasks in every slice."""
+        band = self.bands.index(schedule)
+        narrow = _narrowed(schedule, [place for own in places for place in own])
+        in_cut_blocks = [
+            _touching_cut_blocks(edges, schedule.blocks[axis], narrow.blocks[axis])
+            for axis, edges in schedule.results.items()
+        ]
+        if not any(in_cut_blocks):
+            whole = cut = _Tasks(self, schedule, band, self.token)
+        else:
+            cut = _Tasks(self, narrow, band, _digest(self.token, [edges.tolist() for edges in narrow.blocks.values()]))
+            # Each set of blocks of a running fold would compute all the earlier states.
+            whole = cut if schedule.recipe.program.carried_along is not None else _Tasks(self, schedule, band, self.token)
         for number, own in enumerate(places):
-            tasks.add_results(number, own)
-        tasks.cut_together()
-        return tasks.graph
+            is_cut = [any(map(operator.contains, in_cut_blocks, place)) for place in own]
+            cut.add_results(number, list(itertools.compress(own, is_cut)))
+            whole.add_results(number, list(itertools.compress(own, map(operator.not_, is_cut))))
+        for tasks in {whole, cut}:
+            tasks.cut_together()
+        return whole.graph | cut.graph
 
-    @functools.cached_property
-    def _everything(self) -> dict[Key, Task | DataNode]:
-        return self._tasks(list(self._keys()))
 
-    def __getitem__(self, key: Key) -> Task | DataNode:
-        return self._everything[key]
+def _narrowed(schedule: Schedule, places: Sequence[ChunkIndex]) -> Schedule:
+    """`schedule` with its blocks cut where the chunks at `places` end."""
+    blocks = dict(schedule.blocks)
+    for n, (axis, edges) in enumerate(schedule.results.items()):
+        is_wanted = np.zeros(len(edges) + 1, bool)
+        is_wanted[[place[n] + 1 for place in places]] = True
+        if edges[-1]:
+            blocks[axis] = np.union1d(blocks[axis], edges[np.diff(is_wanted)])
+    return schedule.with_blocks(blocks)
 
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._everything)
 
-    def __len__(self) -> int:
-        return len(self._everything)
-
-    def is_materialized(self) -> bool:
-        return "_everything" in vars(self)
-
-    def get_output_keys(self) -> set[Key]:
-        return set(self._keys())
-
-    def cull(self, keys: set[Key], all_hlg_keys: Collection[Key]) -> tuple[Layer, Mapping[Key, set[Key]]]:
-        tasks = self._tasks([key for key in keys if isinstance(key, tuple)])
-        needs = {key: set(task.dependencies) for key, task in tasks.items()}
-        return MaterializedLayer(tasks, annotations=self.annotations), needs
+def _touching_cut_blocks(chunks: Array, blocks: Array, finer: Array) -> set[int]:
+    """The chunks that overlap a block which `finer` cuts. All three are edges along one axis."""
+    ends = blocks.searchsorted(np.setdiff1d(finer, blocks))
+    firsts, stops = chunks.searchsorted(blocks[ends - 1], "right") - 1, chunks.searchsorted(blocks[ends])
+    return set(itertools.chain(*map(range, firsts, stops)))

@@ -20,9 +20,11 @@ from ..schedule.blocks import scheduled
 from ..schedule.pieces import Chunked
 from ..schedule.sweep import READINGS, Sweep
 from ..schedule.tasks import Schedule, task_limit
+from ..stages import Order, Taken
 from ..tiling.passes import Pass
 from ..tiling.ranges import edges_of
 from .graph import FoldLayer
+from .layers import AliasLayer, ListedLayer
 from .rereads import read_again
 
 if TYPE_CHECKING:
@@ -44,9 +46,15 @@ def with_own_copies(folds: Sequence[Fold]) -> tuple[Fold, ...]:
     return ir.rewritten(tuple(folds), rule, ("variable",))
 
 
-def _as_chunked(pass_: Pass, variable: Variable, array: AnyArray | Ramp) -> Chunked:
-    taken = pass_.ordered_in_tasks(variable)
-    order = (pass_.order.stored_at, taken.axis) if taken and pass_.order else None
+def taken_in(order: Order | None, variable: Variable) -> Taken | None:
+    """The variable's data, if that is an array put in `order`."""
+    data = variable.data
+    return data if isinstance(data, Taken) and order and data.order is order.stored_at else None
+
+
+def _as_chunked(in_tasks: Order | None, variable: Variable, array: AnyArray | Ramp) -> Chunked:
+    taken = taken_in(in_tasks, variable)
+    order = (in_tasks.stored_at, taken.axis) if taken and in_tasks else None
     if isinstance(array, Ramp):
         return Chunked(f"fold-input-{tokenize(array)}", (edges_of(array.shape),), 0, False, is_converted=True)
     is_converted = array.dtype != variable.dtype
@@ -66,7 +74,8 @@ def _readings(arrays: Mapping[str, LazyArray], bands: Sequence[Schedule]) -> dic
 
 
 def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
-    inputs = [_as_chunked(pass_, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
+    order = pass_.order_in_tasks(chunks)
+    inputs = [_as_chunked(order, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
     limit = task_limit()
     bands = scheduled(pass_, chunks, inputs, limit)
     token = tokenize(
@@ -75,21 +84,23 @@ def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> 
         list(pass_.sizes.values()),
         [list(own.values()) for band in bands for own in (band.chunks, band.blocks, band.results)],
         limit,
-        pass_.order and pass_.order.stored_at,
+        order and order.stored_at,
     )
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
     lazy = {array.name: array for array in arrays if isinstance(array, da.Array)}
     readings = _readings(lazy, bands)
     layer = FoldLayer(bands, token, in_memory, {name: [each.name for each in own] for name, own in readings.items()})
-    # Persisting a result replaces the layer of its name. So where there are several, each gets an empty layer
+    # Persisting a result replaces the layer of its name. So where there are several, each gets a layer of aliases
     # on top of the one that has the tasks.
     shared = layer.names[0] if len(layer.names) == 1 else f"fold-{token}"
     graph = HighLevelGraph.from_collections(shared, layer, [*lazy.values(), *itertools.chain(*readings.values())])
     along = tuple(tuple(np.diff(own).tolist()) for own in bands[0].results.values())
     results = []
-    for name, result in zip(layer.names, pass_.program.results, strict=True):
+    for made, result in zip(layer.names, pass_.program.results, strict=True):
         own = along + ((result.ranks,),) * bool(result.ranks)
-        layers, needs = {name: {}, **graph.layers}, {name: {shared}, **graph.dependencies}
+        name = made if made == shared else f"fold-result-{tokenize(made)}"
+        aliases = AliasLayer(name, made, tuple(map(len, own)))
+        layers, needs = {name: aliases, **graph.layers}, {name: {shared}, **graph.dependencies}
         meta = np.empty((0,) * len(own), result.expr.dtype)
         results.append(da.Array(HighLevelGraph(layers, needs), name, own, meta=meta))
     return results, bands
@@ -118,5 +129,5 @@ def reference_result(fold: Fold) -> LazyArray:
     shape, name = ir.shape_of(fold.result_axes), f"fold-reference-{tokenize(repr(bare), whole)}"
     key = (name, *[0] * len(shape))
     task = Task(key, _run_reference, DataNode(None, bare), *(TaskRef((a.name, *[0] * a.ndim)) for a in whole))
-    graph = HighLevelGraph.from_collections(name, {key: task}, whole)
+    graph = HighLevelGraph.from_collections(name, ListedLayer({key: task}, [key]), whole)
     return da.Array(graph, name, tuple((n,) for n in shape), meta=np.empty((0,) * len(shape), fold.aggregate.dtype))

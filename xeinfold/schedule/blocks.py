@@ -27,12 +27,15 @@ _WIDE_BYTES = 2**16
 # Joining tiny chunks leaves this many blocks, and splitting huge ones aims at it, so that the workers can share them.
 _FEWEST_BLOCKS = 16
 _RIMS = (3, 6, 12)
+_SLACKS = (1.1, 1.5, 2, 4)  # multiples of the smallest task's size to try, where even that is over the limit
+_SIZE_POWER = 3  # Halving the size of such tasks is worth 2³ times as many.
 _TASK_WORK = 2**36  # about a second or two of a kernel's time
 
 
 class _Blocks:
     def __init__(self, pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int) -> None:
         self.pass_, self.program, self.inputs, self.limit = pass_, pass_.program, tuple(inputs), limit
+        self.order = pass_.order_in_tasks(chunks)
         self.chunks = {number: edges_of(chunks[axis]) for number, axis in pass_.axes.items() if axis in chunks}
         for variable, chunked in zip(self.program.inputs, inputs, strict=True):
             if chunked.is_lazy:  # An earlier stage may have made an axis of its own.
@@ -109,7 +112,7 @@ class _Blocks:
         # whole.
         seamed = {chunked.name: chunked for chunked in inputs if chunked.seams}
         inputs = [chunked if chunked.seams else seamed.get(chunked.name, chunked) for chunked in inputs]
-        given = pass_.recipe, pass_.sizes, pass_.labels, pass_.order, tuple(inputs), self.chunks, cells
+        given = pass_.recipe, pass_.sizes, pass_.labels, self.order, tuple(inputs), self.chunks, cells
         return Schedule(*given, dict(self.edges), dict(self.edges), self.limit)
 
     def schedule(self) -> Schedule:
@@ -140,6 +143,14 @@ class _Blocks:
             self.edges[grouping.axis] = split(self.edges[grouping.axis], -(-tiling.sizes[grouping.axis] // parts))
 
     def fit(self, schedule: Schedule, limit: int) -> Schedule:
+        """Split the blocks until a task fits. If none can, split them only while that is worth the added tasks."""
+        finest = self.split_to(schedule, limit)
+        if finest is schedule or (least := finest.largest_task_bytes()) <= limit:
+            return finest
+        options = [finest, *(self.split_to(schedule, int(least * slack)) for slack in _SLACKS)]
+        return min(options, key=lambda own: math.prod(own.counts.values()) * own.largest_task_bytes() ** _SIZE_POWER)
+
+    def split_to(self, schedule: Schedule, limit: int) -> Schedule:
         """Split the blocks until a task fits, first along the axes that share no sources."""
         program = self.program
         if (held := schedule.largest_task_bytes()) <= limit:

@@ -11,9 +11,10 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array
-from ..ir import Data, Expr, Variable
+from ..ir import Chunks, Data, Expr
 from ..ramp import Ramp
-from ..stages import Stage, Taken, makers
+from ..shuffling import scrambles
+from ..stages import Order, Stage, makers
 from .alike import in_passes
 from .conditions import in_memory, obstacle
 from .program import Leaf, Program, Sizes, anonymous, feature_count, volume
@@ -89,10 +90,11 @@ class Pass:
             return False
         return int(self.tiling.visits.cells_per_tile().max(initial=0)) * self.program.cell_length() <= sources
 
-    def ordered_in_tasks(self, variable: Variable) -> Taken | None:
-        """The variable's data, if dask tasks put it in order themselves. A shuffle would tie each to all chunks."""
-        data = variable.data
-        return data if isinstance(data, Taken) and self.order and data.order is self.order.stored_at else None
+    def order_in_tasks(self, chunks: Chunks) -> Order | None:
+        """The sources' order, if dask tasks put them in it themselves. They do unless each would read many chunks."""
+        if self.order is None or scrambles(self.order.stored_at, chunks.get(self.axes[self.program.sources[0]], ())):
+            return None
+        return self.order
 
 
 @dataclass(frozen=True)
