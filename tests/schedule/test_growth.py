@@ -6,7 +6,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-import xarray as xr
 from support import assert_same_bits, random, series
 
 import xeinfold as xf

@@ -52,9 +52,9 @@ KINDS = {
         {"y": (7, 9), "x": (7, 9)},
     ),
     has_chains: (
-        lambda **how: xr.DataArray(random(1300, 4, **how), dims=("t", "d")),
+        lambda **how: xr.DataArray(random(800, 4, **how), dims=("t", "d")),
         lambda x: x.einfold.attention(x, x, x, over="t", features="d", where=xf.causal("t")),
-        {"t": (70, 128)},
+        {"t": (50, 64)},
     ),
     has_merge_tree: (
         lambda **how: xr.DataArray(random(300, 4, **how), dims=("t", "d")),

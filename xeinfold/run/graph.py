@@ -267,7 +267,9 @@ class FoldLayer(LazyLayer):
         else:
             cut = _Tasks(self, narrow, band, _digest(self.token, [edges.tolist() for edges in narrow.blocks.values()]))
             # Each set of blocks of a running fold would compute all the earlier states.
-            whole = cut if schedule.recipe.program.carried_along is not None else _Tasks(self, schedule, band, self.token)
+            whole = (
+                cut if schedule.recipe.program.carried_along is not None else _Tasks(self, schedule, band, self.token)
+            )
         for number, own in enumerate(places):
             is_cut = [any(map(operator.contains, in_cut_blocks, place)) for place in own]
             cut.add_results(number, list(itertools.compress(own, is_cut)))
