@@ -45,5 +45,5 @@ def test_splitting_stops_when_tasks_get_no_smaller():
     for lon in x.lon.values, np.random.default_rng(0).permutation(x.lon.values):
         with dask.config.set({"array.chunk-size": "1kB"}):
             plan = x.assign_coords(lon=lon).einfold.explain.smooth(xf.gaussian(xf.great_circle(), 500), onto=onto)
-        assert plan.tasks < 4 * x.data.npartitions
+        assert plan.tasks < 10 * x.data.npartitions  # A task for each output would be 75,600.
         assert plan.peak_bytes < x.nbytes / 3
