@@ -224,3 +224,9 @@ def test_the_default_over_has_the_labels_that_the_kernel_relates(kernel, over):
     x = xr.DataArray(random(3, 4, seed=1), coords, ("lat", "lon"), "x")
     with xf.set_options(engine="reference"):
         assert_same_bits(x.einfold.smooth(kernel), x.einfold.smooth(kernel, over=over))
+
+
+def test_a_stray_float32_label_widens_no_window():
+    labels = np.append(np.arange(50, dtype="float32") / 10, np.float32(1e9))
+    counts = xr.DataArray(np.ones(51), {"t": labels}).einfold.fold(xf.count(), over="t", where=xf.window("t", 0.2))
+    assert counts.values.tolist() == [3, 4, *[5] * 46, 4, 3, 1]

@@ -171,7 +171,7 @@ def compare(query, datasets, frame, chunk):
     tolerance = 1e-4 if datasets["era"].x.dtype == "float32" else 1e-8
     assert (got.schema, got.num_rows) == (expected.schema, expected.num_rows)
     for a, b in zip(got.columns, expected.columns, strict=True):
-        assert a.is_null().equals(b.is_null())
+        assert a.is_null().equals(b.is_null()), (a.to_pylist(), b.to_pylist())
         if pa.types.is_floating(a.type):
             np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), rtol=tolerance, atol=tolerance)
         else:

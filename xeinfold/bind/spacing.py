@@ -12,6 +12,8 @@ from ..ir import F64, I64, Expr, Variable, call, cast, parameter, uncast
 from ..ramp import Ramp, as_ramp, counting_ramp, stays_near
 from .sphere import FILL
 
+_OUTLYING = 64  # times the median size of labels, above which a label does not count towards their rounding
+
 
 class Spacing(NamedTuple):
     start: float
@@ -29,6 +31,9 @@ def rounding(expr: Expr) -> float:
     if not largest < FILL:  # Fill values such as 1e20 among ordinary labels would make every window endless.
         size = np.abs(labels.astype(expr.dtype, copy=False))
         largest = size.max(initial=0, where=size < FILL) or size.max(initial=0, where=np.isfinite(size))
+    if labels.dtype.itemsize < 8 and largest:  # Only narrow floats round so much that one stray label would matter.
+        size = np.abs(labels[(labels != 0) & (np.abs(labels) <= largest)])
+        largest = size.max(where=size <= _OUTLYING * float(np.median(size)), initial=0)
     return 2 * float(np.finfo(labels.dtype).eps) * float(largest)
 
 
