@@ -24,7 +24,10 @@ FOLDS = {
     "decay": ("exponential decay", lambda n: (xf.mean("x", weights=xf.exponential("t", min(n, 900) / 40)), PAST)),
     "running": ("running fold", lambda n: (xf.sum("x"), PAST)),
     "stream": ("stream", lambda n: (xf.min_by("x", SCORE + S("x"), k=2), PAST & xf.window("t", min(n, 70)))),
-    "moments": ("moments within a reach", lambda n: (xf.var("x", weights=abs(SCORE)), PAST & xf.window("t", min(n, 70)))),
+    "moments": (
+        "moments within a reach",
+        lambda n: (xf.var("x", weights=abs(SCORE)), PAST & xf.window("t", min(n, 70))),
+    ),
 }
 EDGES = [2, 70, 129, 1000, LEAF, LEAF + 1, LOCAL_LEAF + 1, LENGTH - 1]
 

@@ -36,6 +36,7 @@ WINDOWS = {
     "ahead": lambda n: (T("t") + 2 < S("t")) & (S("t") <= T("t") + n + 3),
     "by size": lambda n: abs(S("t") - T("t")) < n + 1,
     "steps": lambda n: xf.window(xf.steps("t"), n) & S("m"),
+    "some labels": lambda n: xf.window("t", before=n) & (S("t") % 7 < 4),
     "periodic steps": lambda n: xf.window(xf.steps("t", periodic=True), before=n, after=1),
     "causal": lambda n: xf.causal("t"),
     "later": lambda n: T("t") < S("t"),
@@ -278,3 +279,13 @@ def test_least_counts_and_other_targets():
     onto = {"t": np.random.default_rng(0).uniform(-20, 320, 90)}
     assert slides(strategy(xf.explain.smooth, x, xf.window("t", 4), onto=onto))
     check(lambda x: x.einfold.smooth(xf.window("t", 4), onto=onto), x, {"t": 70})
+
+
+@pytest.mark.parametrize(
+    "aggregate", [xf.sum("x"), xf.median("x"), xf.mean("x", weights=xf.gaussian("t", 2))], ids=["sum", "median", "taps"]
+)
+@pytest.mark.parametrize("labels", [np.arange(90), np.arange(90) * 3 // 2], ids=["regular", "irregular"])
+def test_labels_that_refuse_sources_inside_a_window_do_not_cut_it_on_dask(aggregate, labels):
+    ds = xr.Dataset({"x": (("t", "row"), random(90, 9))}, {"t": labels, "hour": ("t", np.arange(90) % 4)})
+    mask = xf.window("t", before=7) & (S("hour") < 2) & (S("t") > 10)
+    check(functools.partial(xf.fold, aggregate=aggregate, over="t", where=mask), ds, {"t": 3}, scale=4)

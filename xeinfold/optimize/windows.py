@@ -30,11 +30,15 @@ _LEAST_RESTART = 32
 
 
 def _conditions(stage: Stage, target: Axis) -> tuple[Stage, tuple[Expr, ...]]:
-    """The stage with the conditions that do not read the target moved to its tallies, and the others."""
+    """The stage with the conditions that do not read the target moved to its tallies, and the others.
+
+    A task gets only the sources that the mask admits, and the kernel needs each window in one piece.
+    """
     conditions = plain_conditions([stage.mask])
     others = tuple(condition for condition in conditions if target not in condition.axes)
     tallies = tuple(replace(tally, conditions=others + tally.conditions) for tally in stage.tallies)
-    return replace(stage, tallies=tallies), tuple(condition for condition in conditions if target in condition.axes)
+    placing = tuple(condition for condition in conditions if target in condition.axes)
+    return replace(stage, tallies=tallies, mask=ir.all_of(placing)), placing
 
 
 def _labels(exprs: list[Expr], axis: Axis) -> Variable | None:
