@@ -34,7 +34,7 @@ def best_times(*runs, repeats=5, clock=time.process_time):
     times = [[] for _ in runs]
     for _ in range(repeats + 1):
         for run, taken in zip(runs, times, strict=True):
-            if sum(taken) < 15:
+            if sum(taken) < (15 if len(taken) < 2 else 3):  # The first run may have compiled.
                 start = clock()
                 run()
                 taken.append(clock() - start)
