@@ -17,7 +17,18 @@ from .shuffling import shuffled
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by", "sorted"]
 Reading = Literal[
-    "value", "wrapped", "seen", "nonzero", "log", "ratio", "variance", "word", "at_rank", "after_rank", "at_share"
+    "value",
+    "wrapped",
+    "seen",
+    "nonzero",
+    "log",
+    "ratio",
+    "variance",
+    "word",
+    "words",
+    "at_rank",
+    "after_rank",
+    "at_share",
 ]
 Variance = tuple[int, ...]  # the numbers of the tallies Σw, Σwx and Σwx²; for a covariance, Σw, Σwx, Σwy and Σwxy
 
@@ -47,6 +58,7 @@ class Total(Expr):
     | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
     | variance | From the tallies Σw, Σwx and Σwx², or a covariance from Σw, Σwx, Σwy and Σwxy. An argument is `ddof`. |
     | word | One word of a window's state, by its number, for a later stage to merge |
+    | words | The words of a tally's exact state, along the result's ranks |
     | at_rank, after_rank | Of sorted values: the one at the argument's place, counted from 0, and the next |
     | at_share | Of sorted values: the first up to which the weights make up that share of their total |
     """
@@ -180,6 +192,7 @@ class Stage:
     spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read from this one's states
     order: Order | None = None
     scattered_targets: bool = False  # Their order, and so their tiles, then depend on the chunks.
+    gives_states: bool = False  # They will be merged with others, so each term must be added exactly.
 
     @property
     def holds_values(self) -> bool:

@@ -312,6 +312,8 @@ class ExactTotals(Totals):
     def read(self, node: Total, site: Site) -> Value:
         kernel = self.kernel
         kind, state = kernel.monoids[node.tallies[0]], self.states[node.tallies[0]]
+        if node.reading == "words":
+            return state[site.index[RANK]]
         if node.reading == "seen":
             return kind.seen(state, site.index[RANK])
         if node.reading in ("value", "wrapped"):

@@ -18,7 +18,7 @@ from .two_steps import by_label, separated
 from .windows import as_windowed
 
 
-def _in_stored_order(result: Pending, outputs: Sequence[Axis], orders: Mapping[Axis, Order | Reversal]) -> Pending:
+def in_stored_order(result: Pending, outputs: Sequence[Axis], orders: Mapping[Axis, Order | Reversal]) -> Pending:
     for axis, order in orders.items():
         result = Taken(result, outputs.index(axis), order.place_of)
     return result
@@ -32,11 +32,11 @@ def _pending_result(fold: Fold, chunks: Chunks, derived: Derived) -> Pending:
 
     stage = by_label(lower(staged(rewrite.optimized(fold))), derived)
     if separated(stage) is stage and (windowed := as_windowed(stage, chunks, derived)) is not None:
-        return _in_stored_order(Produced(windowed[0]), stage.outputs, windowed[1])
+        return in_stored_order(Produced(windowed[0]), stage.outputs, windowed[1])
     stage, orders = neighbours_together(stage, chunks, derived)
     if (in_passes := separated(stage, sliding)) is not stage:
-        return _in_stored_order(Produced(in_passes), stage.outputs, orders)
-    return _in_stored_order(once_for_alike_targets(with_taps(stage, derived), chunks, derived), stage.outputs, orders)
+        return in_stored_order(Produced(in_passes), stage.outputs, orders)
+    return in_stored_order(once_for_alike_targets(with_taps(stage, derived), chunks, derived), stage.outputs, orders)
 
 
 def pending_results(folds: Sequence[Fold], chunks: Chunks | None) -> list[Pending]:

@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 _SURELY_FITS = 2**28
 
 
-def _check_fits(size: int, what: str, advice: str) -> None:
+def check_fits(size: int, what: str, advice: str) -> None:
     if size > _SURELY_FITS and size > (total := psutil.virtual_memory().total):
         raise MemoryError(f"{what} needs {format_bytes(size)}, and this machine has {format_bytes(total)}. {advice}")
 
 
 def _by_reference(fold: Fold) -> AnyArray:
-    _check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
+    check_fits(reference.peak_bytes(fold), "the reference engine, which stores all pairs,", "Use the tiled engine.")
     variables = ir.variables(*ir.exprs_in(fold))
     if not any(is_dask_collection(variable.data) for variable in variables):
         return reference.run(fold, {variable: variable.values for variable in variables})
@@ -116,7 +116,7 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[AnyArray]:
         size = sum(
             fold.aggregate.dtype.itemsize * math.prod(ir.shape_of(own)) for fold, own in zip(folds, axes, strict=True)
         )
-        _check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
+        check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
     else:
         from . import lazy
 

@@ -12,7 +12,7 @@ from .declaration import (
     aggregate_named,
     aggregate_of,
 )
-from .extremes import Extreme, Max, MaxBy, Min, MinBy
+from .extremes import Extreme, Max, MaxBy, Min, MinBy, may_be_nan, widened
 from .moments import Mean, Std, Var
 from .pairs import WIDE, DensePairs
 from .quantiles import METHODS, Median, Quantile
@@ -62,4 +62,6 @@ __all__ = [
     "aggregate_in_sql",
     "aggregate_named",
     "aggregate_of",
+    "may_be_nan",
+    "widened",
 ]

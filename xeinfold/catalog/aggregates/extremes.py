@@ -19,7 +19,7 @@ from .pairs import DensePairs
 from .tallies import Tallies
 
 
-def _widened(dtype: DType, fill: float) -> DType:
+def widened(dtype: DType, fill: float) -> DType:
     """The type that holds both the values of `dtype` and `fill`."""
     if dtype.kind == "f":
         return dtype
@@ -31,7 +31,7 @@ def _widened(dtype: DType, fill: float) -> DType:
     return F32 if dtype.itemsize <= 2 and dtype != BOOL else F64
 
 
-def _may_be_nan(expr: Expr) -> bool:
+def may_be_nan(expr: Expr) -> bool:
     """False only where the labels and the formula rule NaN out."""
 
     def is_safe(node: Expr) -> bool:
@@ -62,8 +62,8 @@ def bind_pick(
     value, skipna = arguments.value, arguments.skipna
     has_value: Expr = TRUE
     if skipna and value.expr != key.expr:  # A missing key is never picked, so a value that is the key needs no test.
-        has_value = ir.all_of([ir.negation(value.missing), ir.present(value.expr) if _may_be_nan(value.expr) else TRUE])
-    key_has_gaps = key.missing != FALSE or _may_be_nan(key.expr)
+        has_value = ir.all_of([ir.negation(value.missing), ir.present(value.expr) if may_be_nan(value.expr) else TRUE])
+    key_has_gaps = key.missing != FALSE or may_be_nan(key.expr)
     can_be_empty = is_weighted or key_has_gaps or has_value != TRUE or not arguments.surely_has(k)
     keeps_gaps = key_has_gaps and not skipna
     can_be_missing = keeps_gaps or is_weighted  # A weight may be unfit.
@@ -71,8 +71,8 @@ def bind_pick(
     if value.holds == "numbers":
         fill = arguments.numeric_fill()
         x = Encoded(value.expr, fill if can_be_empty else 0, math.nan)
-        dtype = _widened(value.expr.dtype, fill) if can_be_empty else value.expr.dtype
-        dtype = _widened(dtype, math.nan) if can_be_missing else dtype
+        dtype = widened(value.expr.dtype, fill) if can_be_empty else value.expr.dtype
+        dtype = widened(dtype, math.nan) if can_be_missing else dtype
     else:
         x = arguments.text_codes(can_be_empty, can_be_missing) if value.holds == "text" else arguments.whole_ticks()
     with np.errstate(over="ignore"):

@@ -31,4 +31,5 @@ STRATEGIES: tuple[type[Program], ...] = (
 
 
 def choose(stage: Stage) -> Program:
-    return next(program for strategy in STRATEGIES if (program := strategy.of(stage)) is not None)
+    allowed = (strategy for strategy in STRATEGIES if strategy.adds_exactly or not stage.gives_states)
+    return next(program for strategy in allowed if (program := strategy.of(stage)) is not None)
