@@ -18,7 +18,7 @@ _NEAR = 4  # sources that a search steps over one by one, before it halves what 
 
 
 @dataclass(frozen=True)
-class _Field:
+class _Slot:
     address: Pointer
 
     def get(self) -> Value:
@@ -34,7 +34,7 @@ class Cursor:
     SIZE = 12
 
     def __init__(self, address: Pointer) -> None:
-        fields = (_Field(address + number) for number in itertools.count())
+        fields = (_Slot(address + number) for number in itertools.count())
         self.start, self.end = next(fields), next(fields)  # of the window
         self.range = next(fields)  # the number of the block's range of sources that has the window
         self.origin = next(fields)  # what makes a position in that range a global one
