@@ -25,7 +25,8 @@ def _in_portions(
     shape = arrays[0].shape[: arrays[0].ndim - tails[0]]
     size = math.prod(shape)
     flat = [np.asarray(array).reshape(size, *array.shape[len(shape) :]) for array in arrays]
-    results = [np.empty((size, *field.tail), field.dtype) for field in made]
+    # Outputs lie next to each other, since NumPy is slow along an axis as short as the digits'.
+    results = [np.empty((size, *field.tail), field.dtype, order="F") for field in made]
     step = max(1, _PORTION // sum(math.prod(array.shape[1:]) for array in flat))
     for start in range(0, size, step):
         portion = slice(start, start + step)
