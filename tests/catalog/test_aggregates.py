@@ -86,7 +86,7 @@ def test_against_the_oracle(name, shape):
     (aggregate, oracle), (options, admits) = TABLE[name], SHAPES[shape]
     ds = data("float32" if (len(name) + len(shape)) % 2 else "float64")
     result = check(lambda d: d.einfold.fold(aggregate, over="t", **options), ds, {"t": 37, "row": 5})
-    result = result.transpose("row", ...).values.reshape(5, len(admits), -1)
+    result = result.transpose("row", ..., "quantile", missing_dims="ignore").values.reshape(5, len(admits), -1)
     for row, x in enumerate(ds.x.values.astype(float)):
         parts = [sources & ~np.isnan(x) for sources in admits[shape == "running" :]]
         with warnings.catch_warnings(action="ignore"):
@@ -136,10 +136,11 @@ def test_leaves_merge_in_folds_with_targets(name):
 
 def test_with_no_pair():
     ds = data("float64").isel(row=0)
-    result = ds.einfold.fold({name: row[0] for name, row in TABLE.items()}, over="t", where=S("t") < 0, fill_value=-7)
+    aggregates = {f"{name} of x": row[0] for name, row in TABLE.items()}  # "quantile" also names a dimension.
+    result = ds.einfold.fold(aggregates, over="t", where=S("t") < 0, fill_value=-7)
     identities = {"sum": 0, "weighted_sum": 0, "count": 0, "any": False, "all": True, "logsumexp": -np.inf}
     for name in TABLE:
-        assert (result[name] == identities.get(name, -7)).all(), name
+        assert (result[f"{name} of x"] == identities.get(name, -7)).all(), name
 
 
 @pytest.mark.parametrize("name", ["sum", "logsumexp", "weighted", "var", "max", "min_by"])
