@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from . import explain
-from .accessor import attention, fold, smooth
+from .accessor import attention, finish, fold, merge, partial, smooth
 from .explain.report import Plan
 from .formula.aggregates import (
     Aggregate,
@@ -68,6 +68,7 @@ __all__ = [
     "epanechnikov",
     "explain",
     "exponential",
+    "finish",
     "fold",
     "gaspari_cohn",
     "gaussian",
@@ -78,11 +79,13 @@ __all__ = [
     "max_by",
     "mean",
     "median",
+    "merge",
     "min",
     "min_by",
     "offset",
     "overlap",
     "pairwise",
+    "partial",
     "quantile",
     "set_options",
     "slope",

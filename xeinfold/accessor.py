@@ -1,10 +1,10 @@
-"""The public entry points: three functions, and the `.einfold` accessor that has them as methods."""
+"""The public entry points: functions, and the `.einfold` accessor that has them as methods."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import EllipsisType
 from typing import TypeVar, cast
 
@@ -13,6 +13,7 @@ import xarray as xr
 from . import calls, explain
 from .calls import Aggregates, By, Onto
 from .formula.operands import Dims, OperandLike
+from .partials import finishing, folding, merging
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -98,6 +99,51 @@ def smooth(
     )
 
 
+def partial(
+    obj: xr.Dataset | xr.DataArray,
+    aggregate: Aggregates,
+    *,
+    over: Dims | EllipsisType,
+    where: OperandLike | None = None,
+    onto: Onto = None,
+    by: By = None,
+    skipna: bool = True,
+) -> xr.Dataset:
+    """The state of a fold of these sources: a Dataset to save, to `merge` with those of other sources, and to `finish`.
+
+    The arguments are those of `fold`. Every aggregate but `quantile` and `median` has a state.
+
+    >>> state = xr.DataArray([1.0, 2.0], dims="t").einfold.partial(xf.mean(), over="t")
+    >>> float(xf.finish(state))
+    1.5
+    """
+    return folding.partial(calls.fold(obj, aggregate, over, where, onto, by, skipna, math.nan))
+
+
+def merge(states: Iterable[xr.Dataset]) -> xr.Dataset:
+    """One state for the sources of all `states`, with their groups united by label. It is lazy if any of them is.
+
+    The order and the nesting of merges change no bit, but that the earlier state wins a tie in `min_by` or `max_by`.
+
+    >>> x = xr.DataArray([1e20, 1.0, -1e20], dims="t")
+    >>> float(xf.finish(xf.merge([xf.partial(part, xf.sum(), over="t") for part in (x[:2], x[2:])])))
+    1.0
+    """
+    return merging.merge(states)
+
+
+def finish(
+    state: xr.Dataset, *, min_count: int | None = None, fill_value: object = math.nan
+) -> xr.Dataset | xr.DataArray:
+    """What `fold` gives for all the sources of `state`, with these two arguments.
+
+    >>> state = xr.DataArray([1.0, np.nan], dims="t").einfold.partial(xf.max(), over="t")
+    >>> float(xf.finish(state)), float(xf.finish(state, min_count=2))
+    (1.0, nan)
+    """
+    return finishing.finish(state, min_count, fill_value)
+
+
 def _as_method(function: Callable[..., object]) -> Callable[..., object]:
     """The types are loose because xarray adds accessors at run time, where no type checker sees them."""
 
@@ -142,3 +188,4 @@ class Accessor(_OfObject):
     fold = _as_method(fold)
     attention = _as_method(attention)
     smooth = _as_method(smooth)
+    partial = _as_method(partial)

@@ -54,12 +54,13 @@ class Call:
         is_bare = isinstance(self.aggregate, Aggregate) and spec_of(self.aggregate).value is None
         return is_bare and isinstance(self.request.obj, xr.Dataset)
 
-    def _bind(self) -> dict[Hashable, Bound]:
+    def specs(self) -> dict[Hashable, tuple[AggregateSpec, Operand | None]]:
+        """For each result, its aggregate and the operand to take if that names none."""
         request, aggregate = self.request, self.aggregate
         if isinstance(aggregate, Aggregate) and self._takes_each_variable:
             spec = spec_of(aggregate)
             names = datasets.aggregated_names(request, spec)
-            return self._bind_each({name: (spec, source(name)) for name in names})
+            return {name: (spec, source(name)) for name in names}
         itself = source(request.obj) if isinstance(request.obj, xr.DataArray) else None
         given: Mapping[Hashable, Aggregate] = {None: aggregate} if isinstance(aggregate, Aggregate) else aggregate
         specs = {name: spec_of(each) for name, each in given.items()}
@@ -68,10 +69,10 @@ class Call:
                 raise ValueError(
                     f"on a Dataset, each aggregate of a dict needs an operand; {name!r} is xf.{spec.text()}"
                 )
-        return self._bind_each({name: (spec, itself) for name, spec in specs.items()})
+        return {name: (spec, itself) for name, spec in specs.items()}
 
-    def _bind_each(self, specs: Mapping[Hashable, tuple[AggregateSpec, Operand | None]]) -> dict[Hashable, Bound]:
-        request = self.request
+    def _bind(self) -> dict[Hashable, Bound]:
+        request, specs = self.request, self.specs()
         if not request.over_all:
             return bind(request, specs)
         bounds: dict[Hashable, Bound] = {}
@@ -79,24 +80,27 @@ class Call:
             bounds |= bind(replace(request, over=datasets.value_dims(request.obj, *given)), {name: given})
         return bounds
 
-    def _bind_for_running(self) -> dict[Hashable, Bound]:
+    def bind_for_running(self) -> dict[Hashable, Bound]:
         bounds = self._bind()
         if not isinstance(self.aggregate, Aggregate) or self._takes_each_variable:
             _check_one_dataset(bounds)
         return bounds
 
     def _results(self) -> dict[Hashable, xr.DataArray]:
-        bounds, results = self._bind_for_running(), dict[Hashable, xr.DataArray]()
-        for names in _by_chunks(bounds):
+        bounds, results = self.bind_for_running(), dict[Hashable, xr.DataArray]()
+        for names in by_chunks(bounds):
             arrays = engine.compute([bounds[name].fold for name in names], bounds[names[0]].chunks)
             results |= {name: bounds[name].labelled(array) for name, array in zip(names, arrays, strict=True)}
         return {name: results[name] for name in bounds}
 
     def run(self) -> Labelled:
-        repeated = repeats.results(self.request, self.aggregate, lambda *call: Call(*call)._bind_for_running())
+        repeated = repeats.results(self.request, self.aggregate, lambda *call: Call(*call).bind_for_running())
         results = repeated or self._results()
         if self.request.min_count is not None:
             results = least_count.applied(results, self.request.min_count)
+        return self.assembled(results)
+
+    def assembled(self, results: Mapping[Hashable, xr.DataArray]) -> Labelled:
         if isinstance(self.aggregate, Aggregate) and not self._takes_each_variable:
             return attributes.tidy_array(self.request, results[None])
         ds = datasets.assemble(self.request, results) if self._takes_each_variable else xr.Dataset(results)
@@ -108,7 +112,7 @@ class Call:
         Also the most bytes that `run` holds for data in memory, before and after those calls.
         """
         bounds = self._bind()
-        groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in _by_chunks(bounds)]
+        groups = [([bounds[name].fold for name in names], bounds[names[0]].chunks) for names in by_chunks(bounds)]
         in_memory = [bound for bound in bounds.values() if bound.chunks is None]
         own_bytes = max((bound.binding_bytes for bound in in_memory), default=0)
         if self.request.min_count is not None:
@@ -136,7 +140,7 @@ def _check_one_dataset(bounds: Mapping[Hashable, Bound]) -> None:
                 raise ValueError(f"the results differ along {dim!r}, {labels[dim]} and {own}; fold them apart")
 
 
-def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
+def by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
     """Aggregates can share a pass if they are chunked alike."""
     groups: dict[Hashable, list[Hashable]] = {}
     for name, bound in bounds.items():
@@ -144,13 +148,17 @@ def _by_chunks(bounds: Mapping[Hashable, Bound]) -> list[list[Hashable]]:
     return list(groups.values())
 
 
+def check_fill(fill_value: object) -> None:
+    if not (fill_value is None or isinstance(fill_value, Hashable)) or isinstance(fill_value, tuple | Operand):
+        raise TypeError(f"fill_value must be a single value; found {type(fill_value).__name__}")
+
+
 def _request(
     obj: Labelled, over: Dims, where: OperandLike | None, onto: Onto, skipna: bool = True, fill_value: object = math.nan
 ) -> Request:
     if not isinstance(obj, Labelled):
         raise TypeError(f"folds take a Dataset or a DataArray; found {type(obj).__name__}")
-    if not (fill_value is None or isinstance(fill_value, Hashable)) or isinstance(fill_value, tuple | Operand):
-        raise TypeError(f"fill_value must be a single value; found {type(fill_value).__name__}")
+    check_fill(fill_value)
     mask = optional_operand(where, "where")
     return Request(
         obj, dim_names(over, "over"), mask, as_onto(onto), skipna=flag(skipna, "skipna"), fill_value=fill_value

@@ -140,6 +140,11 @@ def _false_of_values(request: Request, outcome: Outcome, attrs: Attrs) -> set[st
     return false
 
 
+def once_filled(attrs: Attrs, fill_value: object) -> Attrs:
+    """The attributes of a result with a fill value of NaN, less those that `fill_value` makes false."""
+    return {key: value for key, value in attrs.items() if pd.isna(fill_value) or key not in _VALID | _FLAGS}
+
+
 def _changed_dims(request: Request, dims: Collection[Hashable]) -> set[Hashable]:
     """The folded dimensions along which a result with `dims` may have other cells than its source."""
     return {dim for dim in request.over if request.onto is not None or dim not in dims}

@@ -31,6 +31,17 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Meaning:
+    """What a fold's numbers stand for. A state must record it, since it is finished with no data at hand."""
+
+    value: terms.Term
+    key: terms.Term | None
+    text_can_be_empty: bool
+    value_attrs: attributes.Attrs  # of a bare variable
+    group_dims: tuple[Hashable, ...]  # one for each key of `by`
+
+
+@dataclass(frozen=True)
 class Bound:
     """One aggregate's fold, and what makes a DataArray of its result."""
 
@@ -40,6 +51,7 @@ class Bound:
     labelling: Labelling
     guards: list[hazards.Guard]
     binding_bytes: int = 0  # at most, while its groups were found
+    meaning: Meaning | None = None  # only for a partial result
 
     def labelled(self, array: AnyArray) -> xr.DataArray:
         for guard in self.guards:
@@ -92,12 +104,13 @@ def bind(
     grouping = groups.grouping if groups else None
     mask = ir.all_of([mask, groups.mask]) if groups else mask
     has_pairs = functools.partial(_every_target_has, request, mask, groups)
+    setting = Setting(request.fill_value, has_pairs, request.is_partial)
     results = {}
     for key, (spec, default) in specs.items():
         operand = spec.value if spec.value is not None else default
         assert operand is not None
         with scope.recording() as value_reads:
-            aggregate_binder = AggregateBinder(binder, spec, operand, Setting(request.fill_value, has_pairs))
+            aggregate_binder = AggregateBinder(binder, spec, operand, setting)
         with scope.recording() as setting_reads:
             bound = aggregate_binder.bind()
         other_reads = setting_reads + mask_reads + (groups.reads if groups else [])
@@ -140,8 +153,13 @@ def bind(
             hazards.check(scope, request, fold),
             groups.finding_bytes if groups else 0,
         )
+        if request.is_partial:
+            found, own = aggregate_binder, {} if bare is None else dict(bare.attrs)
+            group_dims = tuple(groups.labels) if groups else ()
+            meaning = Meaning(found.term, found.key_term, found.text_can_be_empty, own, group_dims)
+            results[key] = replace(results[key], meaning=meaning)
         if request.min_count is not None:
-            counting = AggregateBinder(binder, least_count.COUNT, operand, Setting(request.fill_value, has_pairs))
+            counting = AggregateBinder(binder, least_count.COUNT, operand, setting)
             counted = least_count.pairs_of(fold, counting.presence())
             labelling = Labelling(layout.result_dims(outputs, groups), {}, {}, None, {}, {}, None)
             results[least_count.CountOf(key)] = Bound(counted, "", results[key].chunks, labelling, [])

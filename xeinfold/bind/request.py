@@ -28,6 +28,7 @@ class Grouped:
 
     name: Hashable
     grouper: Grouper
+    may_find_nothing: bool = False  # It then has no group. Xarray would raise, which suits no part of a record.
 
 
 GivenKey: TypeAlias = str | xr.DataArray | Bins | Grouped
@@ -47,3 +48,4 @@ class Request:
     smoothing: Smoothing | None = None
     min_count: int | None = None
     over_all: bool = False  # `over=...`: each aggregate takes those of `over` that its value has
+    is_partial: bool = False  # The sources are some of many, and the fold will give its state.

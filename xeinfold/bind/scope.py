@@ -51,6 +51,8 @@ def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
     if isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
         if (times := look_up(obj, base)) is not None:
+            if times.dtype == object and not times.size:  # Likely an empty selection of cftime dates.
+                times = xr.DataArray(np.empty(times.shape, "M8[s]"), times.coords, times.dims, times.name)
             found = getattr(getattr(wall_clock(times), "dt", None), field, None)
             if not isinstance(found, xr.DataArray):
                 raise KeyError(f"{name!r}: {base!r}, of type {times.dtype}, has no time field {field!r}")
