@@ -10,7 +10,19 @@ import re
 import sys
 from pathlib import Path
 
-MODULES = ["everyday", "unlucky", "attention", "folds", "smoothers", "sql", "graphs", "cluster", "percentile", "avx2"]
+MODULES = [
+    "everyday",
+    "unlucky",
+    "attention",
+    "folds",
+    "smoothers",
+    "sql",
+    "partial",
+    "graphs",
+    "cluster",
+    "percentile",
+    "avx2",
+]
 PACKAGES = "numpy numba xarray dask distributed zarr scipy torch flox numbagg bottleneck pykeops datafusion duckdb"
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
