@@ -2,9 +2,9 @@
 
 import functools
 import tempfile
+import tracemalloc
 from pathlib import Path
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import xarray as xr
 
 import xeinfold as xf
 
-from .harness import Row, best_times, peak_bytes, random, seconds
+from .harness import Row, best_times, random, seconds
 
 DAYS = 14610  # forty years
 MONTHS = {"over": "time", "by": "time.month"}
@@ -80,11 +80,15 @@ def bench_on_disk():
 
 def bench_chunk_by_chunk():
     """Neither state is ever whole: each chunk is folded, merged, finished and reduced to one number."""
-    chunk, places = 2**16, 2**23
+    chunk, places = 2**17, 2**22
     day = xr.DataArray(da.ones((2, places), chunks=(2, chunk), dtype=np.float32), dims=("time", "place"))
     state = xf.merge([(day * scale).einfold.partial(xf.mean(), over="time") for scale in (1, 3)])
-    with dask.config.set(scheduler="synchronous"):
-        peak = peak_bytes(xf.finish(state).data.min().compute)
+    result = xf.finish(state).data
+    result.blocks[0].compute(scheduler="synchronous")  # Compiling is no part of the peak.
+    tracemalloc.start()
+    result.min().compute(scheduler="synchronous")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     yield Row(
         f"Two lazy states of {state.nbytes / 1e6:.0f} MB each, in {places // chunk} chunks, merged and finished",
         f"A peak of {peak / 1e6:.0f} MB",

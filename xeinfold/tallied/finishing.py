@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from ..arrays import Array, DType
 from ..catalog.aggregates import widened
 from ..catalog.monoids import state_words
 from ..ir import I64, Expr, Variable
-from ..run.block import Block, result_arrays, state_array
+from ..run.block import Block, Layout, result_arrays, state_array
 from ..tiling.passes import Pass
 from ..tiling.strategies.stream import Stream
 from .description import PICKS, Description, Tallied
@@ -29,18 +30,18 @@ _WIDE = 64  # outputs. Fewer are padded, so that one kernel serves every shape.
 
 
 @functools.lru_cache(maxsize=64)
-def _reading(description: Description, fill: float, missing: int) -> tuple[Pass, list[Stored]]:
-    """A pass over no sources, which only finishes the state that it is handed."""
+def _reading(description: Description, fill: float, missing: int) -> tuple[Pass, list[Stored], dict[Hashable, Layout]]:
+    """A pass over no sources, which only finishes the state that it is handed, and room for its blocks' layouts."""
     stage, stored = modelled(description, fill=fill, missing=missing)
     zeros: dict[Expr, Expr] = {x: Variable(np.zeros((), x.dtype), (), x.dtype) for x in stand_ins(description).values()}
     stage = replace(stage, tallies=ir.map_exprs(stage.tallies, ir.substitution(zeros)))
-    return Pass([stage], [Stream.across_outputs(stage)]), stored
+    return Pass([stage], [Stream.across_outputs(stage)]), stored, {}
 
 
 def _from_totals(description: Description, fill: float, missing: int, *arrays: Array) -> list[Array]:
     from .words import write_words  # LLVM loads on first use.
 
-    (pass_, stored), size = _reading(description, fill, missing), len(arrays[0])
+    (pass_, stored, layouts), size = _reading(description, fill, missing), len(arrays[0])
     fields = dict(zip((field.name for field in description.fields), arrays, strict=True))
     shape = (max(size, _WIDE),)
     state, results = state_array(pass_.recipe, shape), result_arrays(pass_.program, shape)
@@ -48,7 +49,8 @@ def _from_totals(description: Description, fill: float, missing: int, *arrays: A
     ends = np.cumsum([state_words(tally) for tally in pass_.program.tallies])
     for own, words in zip(stored, np.split(state[:, :size], ends[:-1]), strict=True):
         write_words(own, [fields[field.name] for field in own.fields], words)
-    block = Block(pass_.recipe, ((0, *shape),), ((),), [variable.values for variable in pass_.variables])
+    numbers = [variable.values for variable in pass_.variables]
+    block = Block(pass_.recipe, ((0, *shape),), ((),), numbers, layouts=layouts)
     block.prepare(results, [state])
     block.run_all()
     return [results[0][:size]]
