@@ -80,7 +80,7 @@ def bench_on_disk():
 
 def bench_chunk_by_chunk():
     """Neither state is ever whole: each chunk is folded, merged, finished and reduced to one number."""
-    chunk, places = 2**17, 2**22
+    chunk, places = 2**16, 2**21
     day = xr.DataArray(da.ones((2, places), chunks=(2, chunk), dtype=np.float32), dims=("time", "place"))
     state = xf.merge([(day * scale).einfold.partial(xf.mean(), over="time") for scale in (1, 3)])
     result = xf.finish(state).data
