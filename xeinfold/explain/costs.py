@@ -9,14 +9,14 @@ import numpy as np
 
 from .. import ir
 from ..ir import Pending
-from ..ramp import Ramp, labels_at
+from ..ramp import Ramp
 from ..run.recent import MOST_VALUES
 from ..schedule.pieces import CUT_SHARE
 from ..schedule.tasks import Job, Schedule
 from ..schedule.threads import source_parts, threads_and_pieces
 from ..stages import makers
 from ..tiling.passes import Pass, Recipe
-from ..tiling.ranges import extents, length, longest, positions
+from ..tiling.ranges import extents, labels_within, length, longest
 from ..tiling.strategies.selection import Selection
 from ..tiling.tiles import Tiling
 from ..tiling.visits import BATCH
@@ -116,7 +116,7 @@ def _tiling(schedule: Schedule, job: Job) -> Tiling:
     labels = {variable: schedule.labels[variable] for variable in ir.variables(program.mask)}
     for variable in labels:
         for place, axis in enumerate(variable.dims):
-            labels[variable] = labels_at(labels[variable], positions(ranges[axis]), place)
+            labels[variable] = labels_within(labels[variable], ranges[axis], place)
     sizes = {**schedule.sizes, **dict(zip(program.outputs, extents(job.box), strict=True))}
     return Tiling(program, sizes | {axis: length(own) for axis, own in sources.items()}, sources, labels)
 

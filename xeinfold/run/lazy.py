@@ -78,17 +78,18 @@ def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> 
     inputs = [_as_chunked(order, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
     limit = task_limit()
     bands = scheduled(pass_, chunks, inputs, limit)
+    lazy = {array.name: array for array in arrays if isinstance(array, da.Array)}
+    readings = _readings(lazy, bands)
     token = tokenize(
         repr(pass_.recipe),
         [chunked.name for chunked in inputs],
+        list(readings),  # A persisted array keeps its name, but is not read again.
         list(pass_.sizes.values()),
         [list(own.values()) for band in bands for own in (band.chunks, band.blocks, band.results)],
         limit,
         order and order.stored_at,
     )
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
-    lazy = {array.name: array for array in arrays if isinstance(array, da.Array)}
-    readings = _readings(lazy, bands)
     layer = FoldLayer(bands, token, in_memory, {name: [each.name for each in own] for name, own in readings.items()})
     # Persisting a result replaces the layer of its name. So where there are several, each gets a layer of aliases
     # on top of the one that has the tasks.

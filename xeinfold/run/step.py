@@ -15,7 +15,7 @@ from ..ramp import Ramp
 from ..schedule.pieces import Gather
 from ..schedule.tasks import portion_extents
 from ..tiling.passes import Recipe
-from ..tiling.ranges import Box, Part, Ranges, boxes, extents, input_view, positions, shifted, view
+from ..tiling.ranges import Box, Part, Ranges, boxes, extents, input_view, labels_within, shifted, view
 from ..tiling.tiles import Tiling
 from .block import Block, Layout, result_arrays, state_array
 
@@ -37,7 +37,7 @@ class _RampInput:
 
     def __init__(self, gather: Gather, ramp: Ramp) -> None:
         self.gather, ranges = gather, tuple(bounds for piece in gather.pieces for bounds in piece.ranges[0])
-        self.held = ramp.at(positions(ranges)) if len(ranges) > 1 else ramp.sliced(slice(*(ranges or [(0, 0)])[0]))
+        self.held = labels_within(ramp, ranges)
 
     def within(self, window: Box) -> Array | Ramp:
         return input_view(self.held, (slice(*window[0]),))

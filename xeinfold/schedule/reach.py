@@ -18,6 +18,7 @@ from ..tiling.visits import plan_visits, plannable_codes
 
 Place = Mapping[Axis, int]
 _CELLS_A_CHUNK = 32  # With one source axis, a task reads less than one cell more than it needs at each end.
+_FINEST_CELLS = 2**16  # Long chunks are divided further, until the axis has about this many cells.
 # On a grid, a block is planned as this many tiles along each axis, since the bounds on the distance from a large patch
 # of a sphere are loose.
 _TILES_A_BLOCK = 3
@@ -35,7 +36,7 @@ def cells_of(recipe: Recipe, sizes: Mapping[Axis, int], chunks: Edges, rim: int)
     for axis in program.sources:
         edges = np.unique(chunks.get(axis, [0, sizes[axis]]))
         if len(program.sources) == 1:
-            step = min(max(1, longest(edges) // _CELLS_A_CHUNK), max(RUN, sizes[axis] >> 20))
+            step = min(max(1, longest(edges) // _CELLS_A_CHUNK), max(RUN, sizes[axis] // _FINEST_CELLS))
             edges = np.union1d(edges, regular_edges(sizes[axis], step))
         elif len(edges) > 2 and axis in recipe.mask.axes:
             width = -(-np.diff(edges) // rim)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..ir import I64, Axis
-from ..ramp import Ramp
+from ..ramp import Ramp, labels_at
 
 Ranges = tuple[tuple[int, int], ...]  # ascending
 Part = tuple[Ranges, ...]  # sources, by axis
@@ -132,3 +132,10 @@ def view(array: Array, slices: Iterable[slice]) -> Array:
     """A part of `array` along its first axes. It is an array even if it has no axes, where indexing gives a number."""
     index = tuple(slices)
     return array[index] if index else array
+
+
+def labels_within(labels: Array | Ramp, ranges: Ranges, axis: int = 0) -> Array | Ramp:
+    """A single range of a ramp stays a ramp."""
+    if isinstance(labels, Ramp) and len(ranges) <= 1:
+        return labels.sliced(slice(*(ranges or [(0, 0)])[0]))
+    return labels_at(labels, positions(ranges), axis)
