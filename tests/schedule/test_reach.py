@@ -1,7 +1,8 @@
 """Which chunks a fold on dask reads."""
 
 import pytest
-from support import random, series, watched
+import xarray as xr
+from support import S, T, random, series, watched
 
 import xeinfold as xf
 
@@ -26,3 +27,11 @@ def test_a_dict_reads_each_chunk_once():
     x, reads = watched(series(random(300)), 30)
     x.einfold.fold({"mean": xf.mean(), "std": xf.std(), "max": xf.max()}, over="t").compute()
     assert sorted(reads) == [(n,) for n in range(10)]
+
+
+def test_equal_labels_read_only_the_chunks_that_hold_them():
+    x, reads = watched(series(random(370)), 10)
+    wanted = xr.DataArray([203, 7, 207], dims="valid")
+    found = x.einfold.fold(xf.sum(), over="t", where=S("t") == T(wanted)).values
+    assert sorted(reads) == [(0,), (20,)]
+    assert found.tolist() == x.values[[203, 7, 207]].tolist()

@@ -14,20 +14,27 @@ _SIDE = 192  # pixels
 COLOURS = {"skipped": "#e4e4e4", "partial": "#e69f00", "full": "#0072b2"}
 
 
-def squares(tiling: Tiling) -> Array:
-    """Targets by sources, as places in `COLOURS`. A square that stands for many tiles is partial if any of them is."""
-    visits, cells = tiling.visits, tiling.cell_count
-    tiles = len(visits.offsets) - 1
-    shape = max(1, min(tiles, _MOST_SQUARES)), max(1, min(cells, _MOST_SQUARES))
-    rows = np.repeat(np.arange(tiles) * shape[0] // max(tiles, 1), np.diff(visits.offsets))
-    first, end, is_full = visits.segments.T
-    found = np.zeros(shape, int)
-    for kind, chosen in (2, is_full == 1), (1, is_full == 0):
-        changes = np.zeros((shape[0], shape[1] + 1), int)
-        np.add.at(changes, (rows[chosen], first[chosen] * shape[1] // max(cells, 1)), 1)
-        np.add.at(changes, (rows[chosen], (end[chosen] - 1) * shape[1] // max(cells, 1) + 1), -1)
-        found[changes.cumsum(axis=1)[:, :-1] > 0] = kind
-    return found
+class Survey:
+    """The visits of a tiling, counted and drawn in one walk through them.
+
+    `squares` has targets by sources, as places in `COLOURS`. One for many tiles is partial if any of them is.
+    """
+
+    def __init__(self, tiling: Tiling) -> None:
+        tiles, cells = max(tiling.planned_tiles, 1), max(tiling.cell_count, 1)
+        height, width = min(tiles, _MOST_SQUARES), min(cells, _MOST_SQUARES)
+        changes, done = np.zeros((2, height, width + 1), int), 0  # for partial cells, and for full ones
+        self.visited = self.partial = 0
+        for visits in tiling.visits_in_turn():
+            counts, (first, end, is_full) = np.diff(visits.offsets), visits.segments.T
+            rows = np.repeat((done + np.arange(len(counts))) * height // tiles, counts)
+            np.add.at(changes, (is_full, rows, first * width // cells), 1)
+            np.add.at(changes, (is_full, rows, (end - 1) * width // cells + 1), -1)
+            done += len(counts)
+            self.visited += tiling.tiles // tiles * int((end - first).sum())
+            self.partial += tiling.tiles // tiles * int((end - first)[is_full == 0].sum())
+        has_partial, has_full = changes.cumsum(axis=2)[:, :, :-1] > 0
+        self.squares = np.where(has_partial, 1, 2 * has_full)
 
 
 def svg(grid: Array) -> str:

@@ -41,12 +41,12 @@ def _relates_two_axes(condition: Expr) -> bool:
     return len(condition.axes) == 2 and all(len(side.axes) == 1 for side in condition.args)
 
 
-def _unplanned(pass_: Pass, name_of: Namer) -> list[str]:
+def _unplanned(pass_: Pass, visited: int, name_of: Namer) -> list[str]:
     def names(condition: Expr) -> str:
         return ", ".join(name_of(real) for axis, real in pass_.axes.items() if axis in condition.axes) or "no dimension"
 
     reasons = pass_.unplanned
-    if pass_.tiling.tiles_visited == pass_.tiling.tiles_total > _FEW_TILES:
+    if visited == pass_.tiling.tiles_total > _FEW_TILES:
         matches = (c for c in pass_.program.stored_conditions() if c.op == "equal" and _relates_two_axes(c))
         reasons = dict.fromkeys(matches, "equal values lie apart; as a coordinate they would be sorted") | reasons
     return [f"a mask along {names(c)} is tested pair by pair, since {why}" for c, why in reasons.items()]
@@ -56,18 +56,16 @@ def _summary(pass_: Pass, bands: Sequence[Schedule], waiting: int, name_of: Name
     tasks = [costs.on_dask(band) for band in bands] or [(1, costs.in_memory(pass_, waiting))]
     counts, peaks = zip(*tasks, strict=True)
     tiling, count, peak = pass_.tiling, sum(counts), max(peaks)
-    segments = tiling.visits.segments
-    lengths = segments[:, 1] - segments[:, 0]
-    partial = tiling.tiles_visited * int(lengths[segments[:, 2] == 0].sum()) // max(int(lengths.sum()), 1)
+    survey = picture.Survey(tiling)
     return _Summary(
         _strategy(pass_, name_of),
         tiling.tiles_total,
-        tiling.tiles_visited,
-        partial,
+        survey.visited,
+        survey.partial,
         count,
         peak,
-        picture.squares(tiling),
-        _unplanned(pass_, name_of),
+        survey.squares,
+        _unplanned(pass_, survey.visited, name_of),
     )
 
 

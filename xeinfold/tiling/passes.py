@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from dask import is_dask_collection
 
 from .. import ir
 from ..arrays import Array
@@ -54,7 +55,8 @@ class Pass:
         self.shape = tuple(self.sizes[axis] for axis in self.program.outputs)
         self.labels = {slot: v.at_hand for slot, v in zip(self.program.inputs, self.variables, strict=True) if v.label}
         self.everything = {axis: whole(self.sizes[axis]) for axis in self.program.sources}
-        self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels)
+        is_lazy = any(is_dask_collection(variable.data) for variable in self.variables)
+        self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels, is_lazy=is_lazy)
         leaf = self.program.leaf(self.sizes, feature_count(programs[0]))
         is_local = leaf is not None and self._reaches_at_most(math.prod(leaf))
         # The leaves are settled by labels alone. What else is in memory may skip cells, and change no bit.
@@ -75,7 +77,9 @@ class Pass:
                 known.append(condition)
             else:
                 self.unplanned[condition] = "it reads an array that is not in memory; load that first"
-        self.tiling = Tiling(self.program, self.sizes, self.everything, self.labels, ir.all_of(known))
+        self.tiling = Tiling(
+            self.program, self.sizes, self.everything, self.labels, ir.all_of(known), self.tiling.is_lazy
+        )
 
     def tiling_for(self, arrays: Sequence[Array | Ramp]) -> Tiling:
         """The tiling for one call's arrays. A pass may be kept for other calls, so it remembers nothing of them."""
@@ -88,7 +92,7 @@ class Pass:
     def _reaches_at_most(self, sources: int) -> bool:
         if not self.program.has_reach or self.stages[0].scattered_targets:
             return False
-        return int(self.tiling.visits.cells_per_tile().max(initial=0)) * self.program.cell_length() <= sources
+        return self.tiling.most_cells * self.program.cell_length() <= sources
 
     def order_in_tasks(self, chunks: Chunks) -> Order | None:
         """The sources' order, if dask tasks put them in it themselves. They do unless each would read many chunks."""

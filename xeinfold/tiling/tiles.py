@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from .. import ir
 from ..arrays import Array
 from ..ir import I64, Axis, Expr, Labels
+from . import patches
 from .program import Leaf, Program, Sizes, volume
 from .ranges import Ranges, counting, positions, regular_edges
 from .visits import Visits, plan_visits
@@ -30,11 +31,19 @@ class Tiling:
     """`ranges` are the block's sources, by their global positions. `sizes` are its own.
 
     `mask` is what cells are skipped by: the program's mask, unless it is given with some stored conditions.
+    A block that `is_lazy` has all the sources, and is never run as one, so its visits need not be held all at once.
     """
 
     def __init__(
-        self, program: Program, sizes: Sizes, ranges: Mapping[Axis, Ranges], labels: Labels, mask: Expr | None = None
+        self,
+        program: Program,
+        sizes: Sizes,
+        ranges: Mapping[Axis, Ranges],
+        labels: Labels,
+        mask: Expr | None = None,
+        is_lazy: bool = False,
     ) -> None:
+        self.is_lazy = is_lazy
         self.mask = program.mask if mask is None else mask
         self.program, self.sizes, self.ranges = program, sizes, ranges
         # Tilings are kept from task to task, so they must not hold on to the data.
@@ -62,7 +71,9 @@ class Tiling:
 
     @functools.cached_property
     def cell_count(self) -> int:
-        return volume(self.program.sources[:-1], self.sizes) * (len(self.row_edges) - 1)
+        *others, last = self.program.sources
+        in_row = -(-self.sizes[last] // self.program.cell_length()) if self.is_lazy else len(self.row_edges) - 1
+        return volume(tuple(others), self.sizes) * in_row
 
     @functools.cached_property
     def cells(self) -> dict[Axis, Array]:
@@ -72,15 +83,45 @@ class Tiling:
 
     @functools.cached_property
     def visits(self) -> Visits:
-        mask, tested = self.mask, self.program.tested()
+        mask = self.mask
         tiles = {a: regular_edges(self.sizes[a], self.extents[a]) for a in self.program.outputs if a in mask.axes}
         if mask == ir.TRUE and self.cell_count:  # No row needs to be listed.
             visits = Visits((), np.arange(2), np.array([[0, self.cell_count, 1]]))
         else:
             visits = plan_visits(mask, self.labels, tiles, self.cells)
-        if tested == ir.TRUE or not set(ir.conjuncts(tested)) <= set(ir.conjuncts(mask)):
+        return self._as_tested(visits)
+
+    def _as_tested(self, visits: Visits) -> Visits:
+        tested = self.program.tested()
+        if tested == ir.TRUE or not set(ir.conjuncts(tested)) <= set(ir.conjuncts(self.mask)):
             visits.segments[:, 2] = tested == ir.TRUE  # There is nothing to test, or something that was not planned.
         return visits
+
+    @property
+    def planned_tiles(self) -> int:
+        """The tiles that have visits of their own. The others repeat those."""
+        return math.prod(count for axis, count in self.counts.items() if axis in self.mask.axes)
+
+    def visits_in_turn(self) -> Iterable[Visits]:
+        """The same as `visits`, for one stretch of the tiles after another."""
+        is_vast = self.tiles_total > 0 and max(self.planned_tiles, self.cell_count) > 4 * patches.PATCH
+        if not (self.is_lazy and is_vast and self.mask != ir.TRUE):
+            return [self.visits]
+        *others, last = self.program.sources
+        tiles = {axis: self.extents[axis] for axis in self.program.outputs if axis in self.mask.axes}
+        cells = dict.fromkeys(others, 1) | {last: min(self.program.cell_length(), self.sizes[last])}
+        return map(self._as_tested, patches.visits_by_patch(self.mask, self.labels, self.sizes, tiles, cells))
+
+    @functools.cached_property
+    def _cells_visited(self) -> tuple[int, int]:
+        """By all the planned tiles, and by the one that visits most."""
+        counts = map(Visits.cells_per_tile, self.visits_in_turn())
+        sums, peaks = zip(*((int(own.sum()), int(own.max(initial=0))) for own in counts), strict=True)
+        return sum(sums), max(peaks)
+
+    @property
+    def most_cells(self) -> int:
+        return self._cells_visited[1]
 
     @property
     def plan_strides(self) -> dict[Axis, int]:
@@ -93,15 +134,14 @@ class Tiling:
 
     @functools.cached_property
     def tiles_visited(self) -> int:
-        repeats = math.prod(count for axis, count in self.counts.items() if axis not in self.visits.axes)
-        return repeats * int(self.visits.cells_per_tile().sum())
+        return self.tiles // max(self.planned_tiles, 1) * self._cells_visited[0]
 
     @functools.cached_property
     def most_visited(self) -> int:
         """An upper bound on the sources that one tile visits."""
         cell = min(self.program.cell_length(), self.sizes[self.program.sources[-1]])
         sources = math.prod(self.sizes[axis] for axis in self.program.sources)
-        return min(sources, cell * int(self.visits.cells_per_tile().max(initial=0)))
+        return min(sources, cell * self.most_cells)
 
     @functools.cached_property
     def work(self) -> float:
