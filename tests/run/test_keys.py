@@ -43,6 +43,24 @@ def test_slices_share_the_tasks_of_whole_blocks(name):
         assert all(graph[key].dependencies == graphs[0][key].dependencies for key in own)
 
 
+@pytest.mark.parametrize("aggregate", [xf.mean(), xf.median()], ids=["mean", "median"])
+def test_slices_wait_for_the_same_cuts(aggregate):
+    grid = xr.DataArray(random(120, 96), dims=("y", "x"))
+    disc = xf.offset("y") ** 2 + xf.offset("x") ** 2 < 10
+    parts = np.s_[:, :], np.s_[:72, :48], np.s_[24:, 24:], np.s_[48:72, 48:72]
+    with many_tasks():
+        x, reads = watched(grid, 24)
+        result = x.einfold.fold(aggregate, over=["y", "x"], where=disc)
+        with dask.config.set({"optimization.fuse.active": False}):
+            graphs = [dict(dask.optimize(result[part].data)[0].dask) for part in parts]
+        found = result[parts[-1]].compute(scheduler="sync")
+    assert any(key[0].startswith("fold-wait") for key in graphs[-1])
+    for graph in graphs[1:]:
+        assert all(graph[key].dependencies == graphs[0][key].dependencies for key in graph if key[0].startswith("fold"))
+    assert len(reads) == 9
+    assert_same_bits(found, grid.einfold.fold(aggregate, over=["y", "x"], where=disc)[parts[-1]])
+
+
 @pytest.mark.parametrize("name", FOLDS)
 def test_slices_that_cut_blocks_have_keys_of_their_own(name):
     with short_leaves():

@@ -23,6 +23,7 @@ from dask.typing import Key
 from ..arrays import Array
 from ..ramp import Ramp
 from ..schedule.pieces import Chunked, Gather, Piece
+from ..schedule.reach import Place
 from ..schedule.sweep import READINGS, Sweep
 from ..schedule.tasks import Job, Schedule
 from ..tiling.ranges import Part
@@ -65,6 +66,7 @@ class _Tasks:
         self.graph: Graph = {}
         self.sweep, self.band = Sweep(schedule), band
         self.cuts = defaultdict[Key, dict[Key, TaskRef]](dict)  # by chunk
+        self.places: list[Place] = []  # of the jobs added
         self.rungs: list[TaskRef] = []
         self.recipe = self.data(f"fold-recipe-{self.token}", schedule.recipe)
         self.is_one_array = len(layer.names) == 1 and self.program.carried_along is None
@@ -143,6 +145,7 @@ class _Tasks:
         return f"{kind}-{self.token}", _digest(self.blocks_token, meaning)
 
     def add_job(self, job: Job, key: Key) -> None:
+        self.places.append(job.place)
         numbers, ends = itertools.count(), list[TaskRef]()
         states = self.key("fold-state", job.box)
 
@@ -208,16 +211,28 @@ class _Tasks:
                 gather, parts = self.fetch(blocks, gather, made) if len(made) > 1 else (gather, made)
                 self.task(key, gathered, gather, List(*parts))
 
+    def _of_neighbours(self) -> _Tasks:
+        """The tasks of the blocks outside a slice that may cut the same chunks."""
+        others = _Tasks(self.layer, self.schedule, self.band, self.blocks_token)
+        for place in self.schedule.neighbours(self.places) if self.cuts and self.places else ():
+            job = self.schedule.job(place)
+            others.add_job(job, others.key("fold", job.box))
+        return others
+
     def cut_together(self) -> None:
         """Make whatever reads one piece of a chunk wait until all its pieces are cut.
 
         Left alone, dask cuts each piece only when its reader's turn comes. The whole chunk then waits for its last
         reader, and if it is spilled, it goes to disk and back for every piece.
+
+        A slice also cuts the pieces that only blocks outside it read, so that its tasks wait for the same as theirs.
         """
         readers, waits = list(self.graph.items()), dict[Key, TaskRef]()
-        for cuts in self.cuts.values():
-            if len(cuts) > _FEW_CUTS:
-                waits |= dict.fromkeys(cuts, self.task(self.key("fold-wait", *cuts), len, List(*cuts.values())))
+        others = self._of_neighbours()
+        for chunk, own in self.cuts.items():
+            if len(cuts := sorted(own | others.cuts[chunk])) > _FEW_CUTS:
+                self.graph |= {key: others.graph[key] for key in cuts if key not in own}
+                waits |= dict.fromkeys(cuts, self.task(self.key("fold-wait", *cuts), len, List(*map(TaskRef, cuts))))
         for key, task in readers:
             if awaited := sorted({waits[cut].key for cut in task.dependencies if cut in waits}):
                 self.graph[key] = type(task)(key, task.func, *task.args, *map(TaskRef, awaited))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -81,10 +81,13 @@ class BlockReach:
     def widths(self) -> Array:
         """A rough measure of the sources in reach of each block."""
         assert self.visits is not None
-        reached = self.visits.cells_per_tile().reshape([firsts[-1] for firsts in self.first_tiles])
+        return self._by_block(self.visits.cells_per_tile())
+
+    def _by_block(self, by_tile: Array) -> Array:
+        sums = by_tile.reshape([firsts[-1] for firsts in self.first_tiles])
         for n, firsts in enumerate(self.first_tiles):
-            reached = np.add.reduceat(reached, firsts[:-1], n)
-        return reached
+            sums = np.add.reduceat(sums, firsts[:-1], n)
+        return sums
 
     def by_width(self) -> list[Place]:
         """The places of the blocks, in order from the widest reach to the narrowest."""
@@ -103,6 +106,17 @@ class BlockReach:
         segments = self.visits.segments[counting(offsets[tiles], offsets[tiles + 1] - offsets[tiles])]
         flat = np.unique(counting(segments[:, 0], segments[:, 1] - segments[:, 0]))
         return np.unravel_index(flat, [len(edges) - 1 for edges in self.cells])
+
+    def sharing_chunks(self, places: Iterable[Place], chunks: Sequence[Array]) -> list[tuple[int, ...]]:
+        """The blocks, by their numbers along `axes`, that reach a chunk which one of `places` does."""
+        assert self.visits is not None
+        homes = [own.searchsorted(cells[:-1], "right") - 1 for own, cells in zip(chunks, self.cells, strict=True)]
+        is_read = np.zeros([len(own) for own in chunks], bool)
+        for place in places:
+            is_read[tuple(map(np.take, homes, self.admitted(place)))] = True
+        before, (first, end, _) = np.append(0, np.cumsum(is_read[np.ix_(*homes)])), self.visits.segments.T
+        hits = np.diff(np.append(0, np.cumsum(before[end] - before[first]))[self.visits.offsets])
+        return list(map(tuple, np.argwhere(self._by_block(hits)).tolist()))
 
     def volume(self, place: Place) -> int:
         lengths = [np.diff(edges)[cells] for edges, cells in zip(self.cells, self.admitted(place), strict=True)]

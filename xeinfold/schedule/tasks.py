@@ -41,6 +41,7 @@ _PART_BYTES = 2**24  # Small chunks of sources are folded together, up to this.
 _PART_CHUNKS = 64
 PORTION_BYTES = 2**22
 _CHAINS = 32  # A pass has about this many chains if it can, for the workers to share.
+_MOST_NEIGHBOURS = 64  # Planning more would outweigh planning a small slice.
 Chains = tuple[tuple[Part, ...], ...]
 
 
@@ -218,6 +219,20 @@ class Schedule:
             return True
         axis, ranges = self.rows
         return any(start <= edges[axis][place[axis]] < stop for start, stop in ranges)
+
+    def neighbours(self, places: Sequence[Place]) -> list[Place]:
+        """The other blocks along the mask that read the same chunks as those at `places`. None if they are many."""
+        program, axes = self.recipe.program, self.reach.axes
+        along = {tuple(place[axis] for axis in axes): place for place in places}
+        if len(along) == math.prod(self.reach.counts):
+            return []
+        chunks = [np.unique(self.chunks.get(axis, [0, self.sizes[axis]])) for axis in program.sources]
+        found = [own for own in self.reach.sharing_chunks(along.values(), chunks) if own not in along]
+        if len(found) > len(along) + _MOST_NEIGHBOURS:
+            return []
+        across = {tuple((axis, n) for axis, n in place.items() if axis not in axes) for place in places}
+        others = (dict([*rest, *zip(axes, own, strict=True)]) for rest in across for own in found)
+        return [place for place in others if self.serves(self.blocks, place)]
 
     def result_chunks(self, places: Sequence[tuple[int, ...]]) -> Sequence[tuple[int, ...]]:
         """Those of the chunks at `places` that are this schedule's. A place may have a last index for the ranks."""
