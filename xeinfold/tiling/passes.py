@@ -96,7 +96,9 @@ class Pass:
 
     def order_in_tasks(self, chunks: Chunks) -> Order | None:
         """The sources' order, if dask tasks put them in it themselves. They do unless each would read many chunks."""
-        if self.order is None or scrambles(self.order.stored_at, chunks.get(self.axes[self.program.sources[0]], ())):
+        if self.order is None or self.program.needs_all_sources:  # A quantile gathers in rounds of its own.
+            return self.order
+        if scrambles(self.order.stored_at, chunks.get(self.axes[self.program.sources[0]], ())):
             return None
         return self.order
 
