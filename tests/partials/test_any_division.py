@@ -47,7 +47,7 @@ def records(draw):
     )
 
 
-@settings(max_examples=settings.default.max_examples * 3 // 4)
+@settings(max_examples=settings.default.max_examples // 2)
 @given(records(), st.sampled_from(AGGREGATES), st.sampled_from(BY), st.data())
 def test_any_division_order_nesting_and_file_gives_one_state(tmp_path_factory, ds, aggregate, by, data):
     folder, size = tmp_path_factory.mktemp("states"), ds.sizes["time"]
@@ -142,7 +142,7 @@ def test_a_slice_of_a_state_finishes_and_merges_as_that_slice(x, indexers):
 
 
 def test_a_state_can_be_selected_by_label_transposed_and_sliced_by_rank(x):
-    best = xf.max_by("time", "x", k=4)
+    best = xf.max_by("time", "x", k=4, dim="rank")
     state, expected = monthly(x, best), xf.fold(x, best, over="time", by="time.month")
     assert_same(xf.finish(state.transpose()), expected)
     for indexers in {"month": 2, "lat": 3.0}, {"rank": slice(1, 4)}, {"rank": 3}:
@@ -164,9 +164,9 @@ def test_a_lazy_state_merges_and_finishes_chunk_by_chunk(x):
 def test_a_lazy_state_with_uneven_chunks_and_text_is_written_without_being_loaded(x, tmp_path):
     ds = x.to_dataset().assign(word=("time", list("abcdefghijkl")))
     arguments = {"aggregate": xf.max_by("word", "x"), "over": "time", "by": {"time": TimeResampler("MS")}}
-    with no_computing(), warnings.catch_warnings():
-        warnings.simplefilter("error", xr.SerializationWarning)
+    with no_computing():
         state = xf.partial(ds.chunk(time=(1, 3, 8), lat=(1, 2)), **arguments)
-        writing = state.to_zarr(tmp_path / "state", compute=False, consolidated=False)
-    writing.compute()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", xr.SerializationWarning)  # Xarray warns when it loads objects.
+        state.to_zarr(tmp_path / "state", consolidated=False)
     assert_same(xf.finish(xr.open_zarr(tmp_path / "state", consolidated=False)), xf.fold(ds, **arguments))

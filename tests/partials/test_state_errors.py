@@ -122,7 +122,7 @@ def test_lazy_labels_are_compared_when_they_are_computed():
 
 
 def test_a_state_with_only_some_ranks_does_not_merge():
-    best = state(aggregate=xf.max_by("time", "x", k=4)).isel(rank=[1, 2])
+    best = state(aggregate=xf.max_by("time", "x", k=4)).isel(neighbor=[1, 2])
     with pytest.raises(ValueError, match="lost some of its ranks"):
         xf.merge([best, best])
 

@@ -187,6 +187,7 @@ def test_a_multiindex_comes_back(tmp_path):
     x = xr.DataArray(random(6, 2, 2), {"a": ["p", "q"], "b": [1, 2]}, ("time", "a", "b")).stack(cell=["a", "b"])
     merged = check_parts(x, xf.mean(), tmp_path, [2])
     assert_same(xf.finish(merged.isel(cell=[3, 0])), xf.fold(x, xf.mean(), over="time").isel(cell=[3, 0]))
+    check_parts(x, xf.mean(), tmp_path, [0, 1], over="cell", by={"cell": UniqueGrouper()}, ways=())
 
 
 @pytest.mark.parametrize("is_lazy", [False, True])

@@ -72,7 +72,11 @@ def _shared(name: Hashable, variables: Sequence[xr.Variable]) -> xr.Variable:
             _unless_different(name, alike[0].to_numpy(), other.to_numpy())
         kept = alike[0]
     else:
-        data, *others = (variable.chunk(dict(zip(first.dims, chunks, strict=True))).data for variable in alike)
+        import dask.array as da
+
+        data, *others = (
+            da.from_array(own.to_numpy(), chunks) if own.chunks is None else own.data.rechunk(chunks) for own in alike
+        )
         for own in others:
             data = data.map_blocks(functools.partial(_unless_different, name), own, meta=data._meta)
         kept = xr.Variable(first.dims, data)

@@ -38,11 +38,12 @@ def _storable(name: Hashable) -> str:
 def _evenly_chunked(variable: xr.Variable) -> xr.Variable:
     """Zarr needs chunks of one size, but for a shorter last one."""
     uneven = {
-        dim: max(*sizes, 1)
-        for dim, sizes in variable.chunksizes.items()
+        axis: max(*sizes, 1)
+        for axis, sizes in enumerate(variable.chunks or ())
         if len(set(sizes[:-1])) > 1 or sizes[-1] > sizes[0] or (0 in sizes and len(sizes) > 1)
     }
-    variable = variable.chunk(uneven) if uneven else variable
+    if uneven and variable.size:  # `variable.chunk` would compute a chunk of text, to see if it holds dates.
+        return variable.copy(deep=False, data=variable.data.rechunk(uneven))
     # Zarr cannot take a chunk of length 0 either, and there is nothing to compute.
     return variable if variable.size else variable.copy(data=np.empty(variable.shape, variable.dtype))
 

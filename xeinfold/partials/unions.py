@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self, cast, get_args
@@ -66,7 +65,7 @@ class Union:
                 f"the labels of {dim!r} differ between the states: {_few(parts[0])} and {_few(other)}. "
                 "Give the Grouper its edges or labels, so that they do not follow from the data."
             )
-        found = functools.reduce(pd.Index.append, parts).unique()
+        found = parts[0].append(list(parts[1:])).unique()
         if self.rule == "ranked":
             return found[np.argsort(pd.Index(self.ranks, tupleize_cols=False).get_indexer(found))]
         found = found.sort_values()
