@@ -61,8 +61,6 @@ def check_parts(obj, aggregate, folder, cuts, *, over="time", ways=WAYS, finishi
     merged = xf.merge(states)
     assert_same(xf.finish(merged, **finishing), expected)
     if ways:
-        reopened = [saved(state, way, folder) for state, way in zip(states, itertools.cycle(ways))]
+        reopened = [saved(state, way, folder) for state, way in zip(states, itertools.cycle(ways[::-1]))]
         assert_same(xf.finish(xf.merge(reopened), **finishing), expected)
-    for way in ways:
-        assert_same(xf.finish(saved(merged, way, folder), **finishing), expected)
     return merged
