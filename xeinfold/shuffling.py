@@ -29,6 +29,16 @@ def scrambles(order: Array, chunks: Sequence[int]) -> bool:
     return pieces > _PIECES * max(len(chunks), int(destinations.max(initial=0)) + 1)
 
 
+def are_compact(labels: Array, chunks: Sequence[int]) -> bool:
+    """Whether the labels of each chunk span a range that those of only a few other chunks enter."""
+    starts = np.cumsum([0, *filter(None, chunks)])[:-1]
+    if len(starts) <= _PIECES:
+        return False
+    lows, highs = np.fmin.reduceat(labels, starts), np.fmax.reduceat(labels, starts)
+    overlaps = np.sort(lows).searchsorted(highs, "right") - np.sort(highs).searchsorted(lows)
+    return bool(overlaps.mean() <= _PIECES)
+
+
 def _joined(array: LazyArray, axis: int) -> LazyArray:
     """`array` with small chunks joined along `axis`."""
     most = min(JOINED_BYTES, parse_bytes(dask.config.get("array.chunk-size")) // 2)

@@ -161,8 +161,9 @@ class Stencil:
 class Order:
     """Another order of the positions along an axis. The nth in that order is stored at `stored_at[n]`."""
 
-    def __init__(self, stored_at: Array) -> None:
+    def __init__(self, stored_at: Array, has_compact_chunks: bool = False) -> None:
         self.stored_at = stored_at
+        self.has_compact_chunks = has_compact_chunks  # As stored, each chunk reaches few others, so none need move.
 
     @functools.cached_property
     def place_of(self) -> Array:

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..ir import F64, Axis, Expr, Variable
 from ..ramp import Ramp
 from ..rounding import WORTH_ORDERING
-from ..shuffling import scrambles
+from ..shuffling import are_compact, scrambles
 from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
 from .derived import Derived
 from .extents import extents
@@ -40,12 +40,12 @@ def reordered(stage: Stage, axis: Axis, order: Order | Reversal, derived: Derive
     return ir.rewritten(stage, rule, ("variable",))
 
 
-def within_chunks(order: Array, chunks: Sequence[int]) -> Array:
+def within_chunks(order: Array, chunks: Sequence[int], has_compact_chunks: bool = False) -> Array:
     """As near to `order` as can be, if no position may leave its chunk.
 
     But positions that are mixed across many chunks do leave them, or every block would reach every chunk.
     """
-    if not chunks or scrambles(order, chunks):
+    if not chunks or (not has_compact_chunks and scrambles(order, chunks)):
         return order
     return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")]
 
@@ -73,8 +73,12 @@ def _units(stage: Stage, axis: Axis, labels: Sequence[Variable], derived: Derive
     return related if related and all(related.values()) else dict.fromkeys(related or labels)
 
 
+def _for_chunks(order: Order, labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> Order:
+    return Order(order.stored_at, True) if any(are_compact(v.values, chunks) for v in labels) else order
+
+
 def _kept_in_chunks(order: Order, chunks: tuple[int, ...]) -> Order:
-    return Order(within_chunks(order.stored_at, chunks))
+    return Order(within_chunks(order.stored_at, chunks, order.has_compact_chunks))
 
 
 def _close_labels(stage: Stage, derived: Derived) -> list[Variable]:
@@ -111,6 +115,7 @@ def neighbours_together(
             found[key] = derived(_order_of_points, tuple(units), tuple(units.values()))
         if (order := found[key]) is None:
             continue
+        order = derived(_for_chunks, order, tuple(units), tuple(chunks.get(axis, ())))
         if axis in stage.targets:
             # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
             orders[axis] = order = derived(_kept_in_chunks, order, tuple(chunks.get(axis, ())))

@@ -98,9 +98,8 @@ class Pass:
         """The sources' order, if dask tasks put them in it themselves. They do unless each would read many chunks."""
         if self.order is None or self.program.needs_all_sources:  # A quantile gathers in rounds of its own.
             return self.order
-        if scrambles(self.order.stored_at, chunks.get(self.axes[self.program.sources[0]], ())):
-            return None
-        return self.order
+        own = chunks.get(self.axes[self.program.sources[0]], ())
+        return self.order if self.order.has_compact_chunks or not scrambles(self.order.stored_at, own) else None
 
 
 @dataclass(frozen=True)
