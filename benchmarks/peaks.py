@@ -156,7 +156,8 @@ def allocated(run):
 def largest_task(result):
     run = functools.partial(result.map_blocks(np.size, chunks=(1,) * result.ndim, dtype=int).persist, scheduler="sync")
     with dask.config.set({"optimization.fuse.active": False}):
-        result.blocks[(0,) * result.ndim].compute(scheduler="sync")  # Compiling is no part of a task's peak.
+        first = result.blocks[(0,) * result.ndim] if result.ndim else result
+        first.compute(scheduler="sync")  # Compiling is no part of a task's peak.
         tracemalloc.start()
         with TaskPeaks() as peaks:
             run()
