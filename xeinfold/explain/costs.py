@@ -72,7 +72,7 @@ def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
         size = math.prod(each.shape) * each.program.result_bytes
         changes[number + 1] += size
         changes[max(last_readers.get(id(stage), len(passes)) for stage in each.stages)] -= size
-    changes[0] = _STAGE_BYTES * sum(len(each.stages) for each in passes)
+    changes[0] = _STAGE_BYTES * (sum(len(each.stages) for each in passes) - 1)  # _OVERHEAD covers the first.
     labels = (math.prod(ir.shape_of(v.dims)) for each in passes for v in each.variables if _is_stored_label(v))
     changes[0] += _KEEPING_BYTES * max((count for count in labels if count <= MOST_VALUES), default=0)
     return list(map(int, np.cumsum(changes)[:-1]))
