@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import xeinfold as xf
 from xeinfold import calls, rounding
 from xeinfold.bind import repeats
-from xeinfold.run import recent, step
+from xeinfold.run import lazy, recent, step
 from xeinfold.schedule import blocks, pieces, tasks, threads
 from xeinfold.tiling.strategies import product, stream
 
@@ -83,6 +83,7 @@ def many_tasks():
         mock.patch.object(blocks, "TINY_BYTES", 0),
         mock.patch.object(pieces, "CUT_BYTES", 0),
         mock.patch.object(threads, "THREAD_WORK", 1),
+        mock.patch.object(lazy, "_schedules", type(lazy._schedules)()),
     ):
         yield
 

@@ -7,6 +7,8 @@ import xarray as xr
 from support import assert_same_bits, many_tasks, random, short_leaves
 
 import xeinfold as xf
+from xeinfold.run import step
+from xeinfold.schedule.pieces import Chunked
 
 
 @pytest.fixture(autouse=True)
@@ -72,3 +74,27 @@ def test_an_array_of_another_library_is_refused():
 
     with pytest.raises(TypeError, match=r"holds a .*Foreign; folds take NumPy arrays"):
         xr.DataArray(Foreign(), dims="t").einfold.fold(xf.sum(), over="t")
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, ::2]])
+def test_chunks_are_read_in_place_only_if_they_lie_side_by_side(view):
+    whole = random(12, 8)[view]
+    chunked = Chunked("x", (np.array([0, 4, 8, 12]), np.array([0, 1, whole.shape[1]])), 8)
+
+    def joined(rows, chunk_at):
+        gather = chunked.gather([rows, ((0, whole.shape[1]),)])
+        chunks = [chunk_at(*piece.chunk) for piece in gather.pieces]
+        found = step._Input(gather, chunks, whole.dtype).within(tuple((0, size) for size in gather.shape))
+        stored = np.block([[chunk_at(row, column) for column in (0, 1)] for row in range(3)])
+        np.testing.assert_array_equal(found, np.concatenate([stored[slice(*own)] for own in rows]))
+        assert not np.shares_memory(step.gathered(gather, chunks), whole)
+        return np.shares_memory(found, whole)
+
+    def own_chunk(row, column):
+        return whole[4 * row : 4 * row + 4, slice(1, None) if column else slice(1)]
+
+    assert joined(((1, 11),), own_chunk)
+    assert not joined(((1, 3), (5, 11)), own_chunk)
+    assert not joined(((1, 11),), lambda row, column: own_chunk(2 - row, column))
+    assert not joined(((1, 11),), lambda row, column: own_chunk(row, column)[::-1])
+    assert not joined(((1, 11),), lambda row, column: own_chunk(row, column).copy())

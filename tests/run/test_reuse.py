@@ -4,14 +4,15 @@ import gc
 import weakref
 from unittest import mock
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
-from support import S, T, check, nothing_kept, random, series
+from support import S, T, assert_same_bits, check, no_computing, nothing_kept, random, series
 
 import xeinfold as xf
 from xeinfold import calls
-from xeinfold.run import recent
+from xeinfold.run import lazy, recent
 
 
 def test_a_kept_plan_serves_new_values_and_never_other_labels():
@@ -92,6 +93,60 @@ def test_a_repeated_call_is_not_bound_again(run):
         expected = run(refilled(ds, 1))
     with never_bound():
         xr.testing.assert_identical(run(refilled(ds, 1)), expected)
+
+
+def tasks_of(result):
+    return {key: getattr(task, "dependencies", None) for key, task in dict(result.__dask_graph__()).items()}
+
+
+@pytest.mark.parametrize("run", [REPEATED[n] for n in (0, 2, 3, 4, 6)])
+def test_a_repeated_lazy_call_is_not_planned_again(run):
+    ds, other = stations().chunk(t=10), refilled(stations(), 1).chunk(t=10)
+    ds, other = (own.assign_coords(stations().coords) for own in (ds, other))  # Coordinates stay in memory.
+    with no_computing():
+        run(ds), run(ds)
+        with nothing_kept():
+            expected = run(other)
+        with never_bound(), mock.patch.object(lazy, "scheduled", side_effect=AssertionError):
+            found = run(other)
+    assert tasks_of(found) == tasks_of(expected)
+    xr.testing.assert_identical(found.compute(), run(other.compute()))
+
+
+def test_a_kept_lazy_plan_follows_chunks_limits_and_shared_arrays():
+    def run(ds):
+        return ds.einfold.fold(xf.quantile(0.5, S("x") + S("w")), over="t")
+
+    ds = xr.Dataset({name: (("t", "place"), random(256, 2048, seed=ord(name))) for name in "xw"})
+    thin = ds.chunk(t=4)
+    twins = thin.assign(w=thin.x.copy(data=thin.x.data.copy()))  # two arrays of one name
+    for size in "128MiB", "1MiB":
+        for own in twins, thin, ds.chunk(t=128), (ds + 1).chunk(t=4):
+            with dask.config.set({"array.chunk-size": size}):
+                with nothing_kept():
+                    expected = tasks_of(run(own))
+                assert [tasks_of(run(own)) for _ in range(2)] == [expected] * 2
+    assert any("regroup" in key[0] for key in expected)
+    with dask.config.set({"array.chunk-size": size}):
+        assert_same_bits(run(own).compute(), run(ds + 1))
+
+
+def test_a_kept_lazy_plan_holds_no_data():
+    x = series(random(40)).chunk(t=10)
+    for _ in range(3):
+        result = x.einfold.fold(xf.mean(), over="t", where=xf.window("t", 1))
+    chunk = weakref.ref(x.data.dask[(x.data.name, 0)])
+    del x, result
+    gc.collect()
+    assert chunk() is None
+
+
+def test_weights_in_memory_are_read_in_each_lazy_call():
+    ds = stations().drop_vars("at")
+    ds["x"] = ds.x.chunk(t=10)
+    for seed in range(3):
+        ds.w.values[:] = abs(random(40, 3, seed=seed))
+        assert_same_bits(*(own.einfold.fold(xf.mean("x", weights="w"), over="t") for own in (ds, ds.compute())))
 
 
 def test_edits_in_place_are_seen():

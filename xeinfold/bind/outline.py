@@ -10,11 +10,12 @@ import dataclasses
 import datetime
 import weakref
 from collections.abc import Hashable
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import is_dask_collection
 from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper
 from xarray.indexes import PandasIndex
 
@@ -25,9 +26,13 @@ from ..formula.aggregates import Aggregate, spec_of
 from ..formula.nodes import Node
 from ..formula.operands import Operand, node_of
 from ..run import recent
-from ..run.recent import Sealed
+from ..run.recent import Sealed, SealedLazy
+from ..schedule.tasks import task_limit
 from .request import Grouped, Request, Smoothing
 from .scope import Labelled
+
+if TYPE_CHECKING:
+    from ..arrays import AnyArray, LazyArray
 
 Item = TypeVar("Item")
 _PLAIN = frozenset({str, bytes, int, bool, type(None)})
@@ -36,7 +41,7 @@ _GROUPERS = (BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGr
 
 
 class NoOutline(Exception):
-    """The call holds something that a key cannot describe, such as a lazy array or an object of an unknown class."""
+    """The call holds something that a key cannot describe, such as an unread file or an object of an unknown class."""
 
 
 class _SameIndex:
@@ -68,7 +73,7 @@ class Outline:
 
     def __init__(self, call: object) -> None:
         self.parts: list[object] = []
-        self.arrays: list[Array] = []
+        self.arrays: list[AnyArray] = []
         self.objects: list[Labelled] = []
         self._call = call
         self._seen: dict[int, int] = {}
@@ -166,7 +171,9 @@ class Outline:
             freq = None if isinstance(data, xr.CFTimeIndex) else getattr(data, "freq", None)
             self.parts += variable.dtype, data.dtype, data.name, freq, _key_of_index(data)
         elif type(data) is not np.ndarray:
-            raise NoOutline
+            if is_coordinate or not is_dask_collection(data):
+                raise NoOutline
+            self._add_lazy(cast("LazyArray", data))
         elif self._is_new(data):
             self.parts += data.dtype, data.shape
             if is_coordinate and _has_few_bytes(data):
@@ -174,14 +181,29 @@ class Outline:
             else:
                 self.arrays.append(data)
 
+    def _add_lazy(self, array: LazyArray) -> None:
+        import dask.array as da  # This import is slow, and only a user of dask has paid for it.
+
+        is_plain = type(array) is da.Array and type(array._meta) is np.ndarray and not np.isnan(array.size)
+        if not is_plain or not recent.are_few(array.npartitions):
+            raise NoOutline
+        if self._is_new(array):
+            self.parts += array.dtype, array.chunks, task_limit()
+            self.arrays.append(array)
+
     def sealed(self) -> tuple[object, list[Labelled]]:
         """A copy of the call with `Sealed` for each of `arrays`, and the copies of `objects` in it."""
-        copies: dict[int, object] = {id(x): Sealed(n, x.shape, x.dtype) for n, x in enumerate(self.arrays)}
+        copies: dict[int, object] = {
+            id(x): Sealed(n, x.shape, x.dtype)
+            if isinstance(x, np.ndarray)
+            else SealedLazy(n, x.shape, x.dtype, x.chunks)
+            for n, x in enumerate(self.arrays)
+        }
         for obj in self.objects:
             copies[id(obj)] = own = obj.copy(deep=False)
             for original, variable in zip(_variables(obj), _variables(own), strict=True):
                 variable.attrs, variable.encoding = copy.deepcopy((original.attrs, original.encoding))
-                if isinstance(data := stored(original), np.ndarray):
+                if not isinstance(data := stored(original), pd.Index):
                     variable.data = copy.deepcopy(data, copies)
         return _copied(self._call, copies), [cast(Labelled, copies[id(obj)]) for obj in self.objects]
 

@@ -1,4 +1,4 @@
-"""A call in memory that comes again with other values skips binding and planning."""
+"""A call that comes again with other values skips binding and planning."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _is_lent(name: Hashable, labelling: Labelling, obj: Labelled) -> bool:
 
 @dataclass(frozen=True)
 class _KeptCall:
-    plan: recent.Ready
+    plan: recent.Ready | recent.ReadyLazily
     labellings: Mapping[Hashable, _KeptLabelling]
 
 
@@ -89,7 +89,10 @@ def _made_ready(outline: Outline, bind: Bind) -> _KeptCall | None:
     try:
         call, objects = outline.sealed()
         bounds = bind(*cast(tuple[Request, Named], call))
-        plan = recent.ready([bound.fold for bound in bounds.values()])
+        chunks, *others = (bound.chunks for bound in bounds.values())
+        if any(own != chunks for own in others):
+            return None
+        plan = engine.ready([bound.fold for bound in bounds.values()], chunks)
     except Exception:
         # Something needs the values, as groups by a data variable do. Libraries report that in many ways, and an
         # error that is the user's comes again when the call is bound with its values.

@@ -12,7 +12,6 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes
 
 from .. import ir, reference
-from ..arrays import Array
 from ..ir import Chunks, Data, Fold, Pending
 from ..optimize.pipeline import pending_results
 from ..options import OPTIONS
@@ -65,7 +64,7 @@ def _run(
 
             order = pass_.order_in_tasks(chunks)
             stored = [(lazy.taken_in(order, v) or v).data for v in pass_.variables]
-            results, bands = lazy.run_pass(pass_, [_array(data, made, ()) for data in stored], chunks)
+            results, bands = lazy.run_pass(pass_, [_array(data, made, arguments) for data in stored], chunks)
         schedules.append(bands)
         for stage in pass_.stages:
             made[id(stage)], results = results[: len(stage.results)], results[len(stage.results) :]
@@ -80,7 +79,7 @@ def _array(data: Data, made: Mapping[int, Sequence[AnyArray]], arguments: Sequen
         return taken(_array(data.data, made, arguments), data.axis, data.order)
     if isinstance(data, Picked):
         return picked(_array(data.data, made, arguments), data.axes, data.positions)
-    if isinstance(data, recent.Argument):
+    if isinstance(data, recent.Argument | recent.SealedLazy):
         data = arguments[data.number]
     if isinstance(data, Produced):
         return made[id(data.stage)][data.number]
@@ -97,8 +96,27 @@ def run_pending(pending: Sequence[Data], chunks: Chunks | None) -> list[AnyArray
     return _run(_planned(pending, chunks), chunks)[0]
 
 
-def run_ready(plan: recent.Ready, arrays: Sequence[Array]) -> list[AnyArray]:
+def ready(folds: Sequence[Fold], chunks: Chunks | None) -> recent.Ready | recent.ReadyLazily | None:
+    """A plan for folds of sealed arrays. None if it cannot be kept."""
+    if chunks is None:
+        return recent.ready(folds)
+    if not recent.can_be_kept_lazily(folds):
+        return None
+    from . import lazy
+
+    work = _planned(pending_results(lazy.with_own_copies(folds), chunks), chunks)
+    return (
+        None if recent.grows_with_the_data(work) else recent.ReadyLazily(work, chunks, [f.result_axes for f in folds])
+    )
+
+
+def run_ready(plan: recent.Ready | recent.ReadyLazily, arrays: Sequence[AnyArray]) -> list[AnyArray]:
     """The results, with `arrays` in place of those that were sealed."""
+    if isinstance(plan, recent.ReadyLazily):
+        from . import lazy
+
+        results = _run(plan.work, plan.chunks, arrays)[0]
+        return [lazy.chunked(*pair, plan.chunks) for pair in zip(results, plan.axes, strict=True)]
     arguments = [arrays[data.number] if isinstance(data, recent.Sealed) else data for data in plan.arguments]
     return _run(plan.work, None, arguments)[0]
 

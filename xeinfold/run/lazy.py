@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import dask.array as da
@@ -29,6 +31,9 @@ from .rereads import read_again
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray, LazyArray
+
+# The bands of a pass and their token, for as long as its plan is kept. A plan serves one chunking.
+_schedules = weakref.WeakKeyDictionary[Pass, dict[Hashable, tuple[list[Schedule], str]]]()
 
 
 def with_own_copies(folds: Sequence[Fold]) -> tuple[Fold, ...]:
@@ -56,7 +61,7 @@ def _as_chunked(in_tasks: Order | None, variable: Variable, array: AnyArray | Ra
     taken = taken_in(in_tasks, variable)
     order = (in_tasks.stored_at, taken.axis) if taken and in_tasks else None
     if isinstance(array, Ramp):
-        return Chunked(f"fold-input-{tokenize(array)}", (edges_of(array.shape),), 0, False, is_converted=True)
+        return Chunked(f"fold-input-{tokenize(repr(array))}", (edges_of(array.shape),), 0, False, is_converted=True)
     is_converted = array.dtype != variable.dtype
     if not isinstance(array, np.ndarray):
         return Chunked(array.name, tuple(map(edges_of, array.chunks)), array.itemsize, True, order, is_converted)
@@ -73,22 +78,33 @@ def _readings(arrays: Mapping[str, LazyArray], bands: Sequence[Schedule]) -> dic
     return {name: [arrays[name], *own] for name, own in copies.items() if own}
 
 
+def _renamed(chunked: Chunked, name: str) -> Chunked:
+    if chunked.made_from is None:
+        return replace(chunked, name=name)
+    source = _renamed(chunked.made_from, name)
+    return replace(chunked, name=source.regrouped(chunked.edges).name, made_from=source)
+
+
+def _bands(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked]) -> tuple[list[Schedule], str]:
+    """The schedules, and a token for all of them but the inputs' names. Of those, only which are equal matters."""
+    names, limit, known = [chunked.name for chunked in inputs], task_limit(), _schedules.setdefault(pass_, {})
+    if (key := tuple(map(names.index, names))) not in known:
+        bands, order = scheduled(pass_, chunks, inputs, limit), pass_.order_in_tasks(chunks)
+        edges = [list(own.values()) for band in bands for own in (band.chunks, band.blocks, band.results)]
+        token = tokenize(repr(pass_.recipe), list(pass_.sizes.values()), edges, limit, order and order.stored_at)
+        known[key] = bands, token
+    bands, token = known[key]
+    return [band.with_renamed_inputs(tuple(map(_renamed, band.inputs, names))) for band in bands], token
+
+
 def run_pass(pass_: Pass, arrays: Sequence[AnyArray | Ramp], chunks: Chunks) -> tuple[list[AnyArray], list[Schedule]]:
     order = pass_.order_in_tasks(chunks)
     inputs = [_as_chunked(order, *pair) for pair in zip(pass_.variables, arrays, strict=True)]
-    limit = task_limit()
-    bands = scheduled(pass_, chunks, inputs, limit)
+    bands, of_bands = _bands(pass_, chunks, inputs)
     lazy = {array.name: array for array in arrays if isinstance(array, da.Array)}
     readings = _readings(lazy, bands)
-    token = tokenize(
-        repr(pass_.recipe),
-        [chunked.name for chunked in inputs],
-        list(readings),  # A persisted array keeps its name, but is not read again.
-        list(pass_.sizes.values()),
-        [list(own.values()) for band in bands for own in (band.chunks, band.blocks, band.results)],
-        limit,
-        order and order.stored_at,
-    )
+    # A persisted array keeps its name, but is not read again.
+    token = tokenize(of_bands, [chunked.name for chunked in inputs], list(readings))
     in_memory = {chunked.name: array for chunked, array in zip(inputs, arrays, strict=True) if not chunked.is_lazy}
     layer = FoldLayer(bands, token, in_memory, {name: [each.name for each in own] for name, own in readings.items()})
     # Persisting a result replaces the layer of its name. So where there are several, each gets a layer of aliases

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..arrays import DType
-from ..ir import Data, Expr, Fold, Pending, Variable
+from ..ir import Axis, Chunks, Data, Expr, Fold, Pending, Variable
 from ..optimize.pipeline import pending_results
 from ..ramp import Ramp
 from ..stages import Taken
@@ -49,6 +49,18 @@ class Sealed(Pending):
 
     __array__ = __array_function__ = __array_ufunc__ = __getitem__ = __eq__ = __ne__ = _refuse
     __hash__ = object.__hash__
+
+
+@dataclass(frozen=True, eq=False)
+class SealedLazy(Sealed):
+    """The same for a dask array. It has chunks, and passes for a dask collection, but nothing can be made of it."""
+
+    chunks: tuple[tuple[int, ...], ...]
+
+    def __dask_graph__(self) -> dict[Hashable, object]:
+        return {}
+
+    __dask_keys__ = __dask_tokenize__ = Sealed._refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +109,7 @@ def kept(signature: Hashable) -> list[Planned]:
     return []
 
 
-def _grows_with_the_data(plan: Planned) -> bool:
+def grows_with_the_data(plan: Planned) -> bool:
     """Whether it holds a long list of the cells that tiles visit, an order, or a large array that it has derived."""
     held = [*plan.pending, *(variable.data for each in plan.passes for variable in each.variables)]
     has_long_list = any(each.program.visits_tiles and each.tiling.tiles_total > MOST_VALUES for each in plan.passes)
@@ -132,7 +144,7 @@ def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Data]]:
             )
 
         plan = planned(pending_results(ir.map_exprs(tuple(folds), ir.transformer(detached)), None))
-        plans = [] if large and _grows_with_the_data(plan) else plans
+        plans = [] if large and grows_with_the_data(plan) else plans
         plans.append(plan)
     return plans[0], [array for _, array in signature.arrays.values()]
 
@@ -145,12 +157,29 @@ class Ready:
     arguments: Sequence[Data]
 
 
+@dataclass(frozen=True)
+class ReadyLazily:
+    """A plan for folds of sealed dask arrays. `axes` are those of each result."""
+
+    work: Planned
+    chunks: Chunks
+    axes: Sequence[Sequence[Axis]]
+
+
+def can_be_kept_lazily(folds: Sequence[Fold]) -> bool:
+    """Not if they have data in memory, whose values decide which chunks are read."""
+    variables = ir.variables(*ir.exprs_in(tuple(folds)))
+    return all(isinstance(v.data, Ramp | SealedLazy) for v in _large(folds)) and not any(
+        type(v.data) is Sealed for v in variables
+    )
+
+
 def ready(folds: Sequence[Fold]) -> Ready | None:
     """None if it would hold too much to be kept."""
     large = _large(folds)
     if not all(isinstance(variable.data, Ramp | Sealed) for variable in large):
         return None
     work, arguments = in_memory(folds)
-    if large and _grows_with_the_data(work):
+    if large and grows_with_the_data(work):
         return None
     return Ready(work, [data.copy() if isinstance(data, np.ndarray) else data for data in arguments])

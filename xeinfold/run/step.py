@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array, DType
 from ..ir import Axis
+from ..kernels.frame import address
 from ..ramp import Ramp
 from ..schedule.pieces import Gather
 from ..schedule.tasks import portion_extents
@@ -32,6 +35,19 @@ def _overlaps(ranges: Ranges, corner: int, low: int, high: int) -> Iterator[tupl
         corner += stop - start
 
 
+def _in_place(stretches: Sequence[tuple[Array, tuple[slice, ...]]], shape: tuple[int, ...]) -> Array | None:
+    """The array that `stretches` fill, if they lie side by side already, as the chunks of an array in memory do."""
+    first = stretches[0][0]
+    if first.base is None or sum(stretch.size for stretch, _ in stretches) != math.prod(shape):
+        return None
+    corners = set()
+    for stretch, place in stretches:
+        if stretch.base is not first.base or (stretch.strides, stretch.dtype) != (first.strides, first.dtype):
+            return None
+        corners.add(address(stretch) - sum(own.start * step for own, step in zip(place, first.strides, strict=True)))
+    return as_strided(first, shape, first.strides, writeable=False) if corners == {address(first)} else None
+
+
 class _RampInput:
     """An input that is a ramp. It stays one wherever a task takes a single range of it."""
 
@@ -46,10 +62,12 @@ class _RampInput:
 class _Input:
     """One input of a task, gathered a window at a time.
 
-    Windows that need a copy reuse one buffer, since getting fresh memory costs as much as filling it.
+    Windows that need a copy reuse one buffer, since getting fresh memory costs as much as filling it. What `is_kept`
+    after the task is never joined in place, since that would keep whole chunks alive.
     """
 
-    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: DType) -> None:
+    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: DType, is_kept: bool = False) -> None:
+        self.is_kept = is_kept
         self.gather, self.dtype, self.chunks = gather, dtype, list[Array](map(np.asarray, chunks))
         for chunk, piece in zip(self.chunks, gather.pieces, strict=True):
             if chunk.shape != piece.chunk_shape:  # The kernel would read out of bounds.
@@ -76,6 +94,8 @@ class _Input:
             return np.broadcast_to(np.zeros((), self.dtype), shape)
         if stretches[0][0].shape == shape:
             return stretches[0][0]
+        if not self.is_kept and (joined := _in_place(stretches, shape)) is not None:
+            return joined
         if self._buffer is None or any(np.less(self._buffer.shape, shape)):
             # Gaps are never read for a pair that counts, but a NaN there would cost the kernel its fast path.
             allocate = np.zeros_like if self.gather.has_gaps else np.empty_like
@@ -87,7 +107,7 @@ class _Input:
 
 
 def gathered(gather: Gather, chunks: Sequence[Array], *awaited: object) -> Array:
-    return _Input(gather, chunks, chunks[0].dtype).within(tuple((0, size) for size in gather.shape))
+    return _Input(gather, chunks, chunks[0].dtype, is_kept=True).within(tuple((0, size) for size in gather.shape))
 
 
 def cut_out(gather: Gather, chunk: Array) -> Array:

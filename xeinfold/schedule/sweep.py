@@ -41,6 +41,8 @@ class Sweep:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.reach = schedule, schedule.reach
         self.others, self.width = _other_chunks(schedule), _panel_width(schedule)
+        # If all the sources may as well wait, dask keeps its own order, which starts with the blocks that read most.
+        self.is_small = schedule.recipe.program.source_bytes(schedule.sizes) <= schedule.limit // 8
 
     @property
     def panels(self) -> int:
@@ -80,7 +82,7 @@ class Sweep:
 
     def turn(self, place: Place) -> int:
         """The block's place in the sweep."""
-        if math.prod(self.reach.counts) <= 2:
+        if math.prod(self.reach.counts) <= 2 or self.is_small:
             return 0
         turn = self.panel(place)
         for axis, count in zip(self.reach.axes, (*self.reach.counts[:-1], self.width), strict=True):

@@ -152,6 +152,12 @@ class Schedule:
             else other
         )
 
+    def with_renamed_inputs(self, inputs: tuple[Chunked, ...]) -> Schedule:
+        """The same schedule, with all that it has worked out, for other arrays in the same chunks."""
+        other = replace(self, inputs=inputs)
+        vars(other).update(vars(self), inputs=inputs, reach=self.reach, _known=self._known, _readers=self._readers)
+        return other
+
     def sharing_reach(self, other: Schedule) -> Schedule:
         """`other`, given this schedule's planned reach, which is slow to plan. The two must have the same reach."""
         if "reach" in vars(self):
