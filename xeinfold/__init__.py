@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from . import explain
-from .accessor import attention, finish, fold, merge, partial, smooth
+from .accessor import attention, finish, fold, merge, partial, smooth, vjp
 from .explain.report import Plan
 from .formula.aggregates import (
     Aggregate,
@@ -99,6 +99,7 @@ __all__ = [
     "target",
     "tricube",
     "var",
+    "vjp",
     "where",
     "window",
 ]

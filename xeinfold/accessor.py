@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
-from collections.abc import Callable, Iterable
+import reprlib
+from collections.abc import Callable, Hashable, Iterable
 from types import EllipsisType
 from typing import TypeVar, cast
 
@@ -13,9 +15,12 @@ import xarray as xr
 from . import calls, explain
 from .calls import Aggregates, By, Onto
 from .formula.operands import Dims, OperandLike
+from .gradients import pullback
+from .gradients.arguments import Cotangent
 from .partials import finishing, folding, merging
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
+Result = TypeVar("Result")
 
 
 def fold(
@@ -142,6 +147,36 @@ def finish(
     (1.0, nan)
     """
     return finishing.finish(state, min_count, fill_value)
+
+
+_CALLS: dict[object, Callable[..., calls.Call]] = {fold: calls.fold, attention: calls.attention, smooth: calls.smooth}
+
+
+def vjp(
+    verb: Callable[..., Result],
+    obj: xr.Dataset | xr.DataArray,
+    *args: object,
+    wrt: Hashable | Iterable[Hashable],
+    **kwargs: object,
+) -> tuple[Result, Callable[[Cotangent], dict[Hashable, xr.DataArray]]]:
+    """The result of `verb(obj, *args, **kwargs)`, and a function from a cotangent of it to the gradients.
+
+    `verb` is `xf.fold`, `xf.attention` or `xf.smooth`. `wrt` names floating-point variables or coordinates of `obj`,
+    or as `"onto.q"` those of `onto`. The gradients are those of Σ cotangent × result, and are lazy if an input is.
+
+    >>> ds = xr.Dataset({"x": ("t", [1.0, 5.0]), "w": ("t", [3.0, 1.0])})
+    >>> mean, pull = xf.vjp(xf.fold, ds, xf.mean("x", weights="w"), over="t", wrt=["x", "w"])
+    >>> {name: gradient.values.tolist() for name, gradient in pull(1.0).items()}
+    {'x': [0.75, 0.25], 'w': [-0.25, 0.75]}
+    """
+    if not isinstance(verb, Hashable) or verb not in _CALLS:
+        raise TypeError(
+            f"xf.vjp takes xf.fold, xf.attention or xf.smooth, and then the object; found {reprlib.repr(verb)}"
+        )
+    given = inspect.signature(verb).bind(obj, *args, **kwargs)
+    given.apply_defaults()
+    result, pull = pullback.vjp(_CALLS[verb](**given.arguments), wrt)
+    return cast(Result, result), pull
 
 
 def _as_method(function: Callable[..., object]) -> Callable[..., object]:

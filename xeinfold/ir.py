@@ -158,6 +158,9 @@ class Variable(Expr):
     def label(self) -> bool:
         return self.detail[2]
 
+    def along(self, dims: tuple[Axis, ...]) -> Variable:
+        return Variable(self.data, dims, self.dtype, self.label)
+
     def _identity(self) -> Hashable:
         return self.data if isinstance(self.data, int | Ramp) else id(self.data), self.dims, self.label
 
@@ -167,6 +170,24 @@ class Variable(Expr):
     def _text(self, args: list[str]) -> str:
         data = self.data if isinstance(self.data, int) else ""
         return f"${data}:{self.dtype}[{', '.join(map(str, self.dims))}]"
+
+
+class Tracked(Variable):
+    """A variable whose gradient is wanted. It differs from every other, even from one with the same array."""
+
+    def __init__(self, variable: Variable, origin: Hashable) -> None:
+        Expr.__init__(self, "variable", (), variable.dtype, (*variable.detail[:3], origin))
+
+    @property
+    def origin(self) -> Hashable:
+        """Its name in `wrt`."""
+        return typed(tuple[Hashable, ...], self.detail)[3]
+
+    def along(self, dims: tuple[Axis, ...]) -> Variable:
+        return Tracked(super().along(dims), self.origin)
+
+    def _identity(self) -> Hashable:
+        return super()._identity(), self.origin
 
 
 Labels: TypeAlias = Mapping[Variable, "Array | Ramp"]
@@ -198,6 +219,14 @@ class Pipeline(Expr):
     @property
     def fused(self) -> bool:
         return self.detail[2]
+
+    @property
+    def positions(self) -> dict[Axis, Expr] | None:
+        """The position along each of its axes, if it only picks an entry of a table, as `xf.take` does."""
+        body = self.args[0]
+        tests = conjuncts(body.args[0]) if body.op == "where" and self.kind == "max" else []
+        positions = {axis: test.args[1] for test in tests if test.op == "is_at" for axis in test.args[0].axes}
+        return positions if len(tests) == len(self.over) and positions.keys() == set(self.over) else None
 
     def _axes(self) -> frozenset[Axis]:
         return self.args[0].axes.difference(self.over)
@@ -385,9 +414,16 @@ def renamed(item: Item, new: Mapping[Axis, Axis]) -> Item:
     """An expression, or a dataclass of them, with its variables along other axes."""
 
     def rule(node: Expr) -> Expr:
-        if not isinstance(node, Variable):
-            return node
-        return Variable(node.data, tuple([new.get(axis, axis) for axis in node.dims]), node.dtype, node.label)
+        return node.along(tuple([new.get(axis, axis) for axis in node.dims])) if isinstance(node, Variable) else node
+
+    return map_exprs(item, transformer(rule))
+
+
+def untracked(item: Item) -> Item:
+    """`item` as the engine takes it, with plain variables."""
+
+    def rule(node: Expr) -> Expr:
+        return Variable(node.data, node.dims, node.dtype, node.label) if isinstance(node, Tracked) else node
 
     return map_exprs(item, transformer(rule))
 

@@ -53,3 +53,11 @@ WEIGHT_BITS = 53  # Weights are scaled to integers whose sum has at most so many
 EDGE_FORGIVEN = 2.0**-50
 # How far a truncated taper's logarithm falls is rounded up to one of these, so that a new `truncate` rarely compiles.
 DECAYS = (13, 45)
+
+# Gradients
+
+MOST_ADDENDS = 4  # of one node's derivative that are kept apart
+MOST_DIFFERENCES = 2  # among an addend's factors, that are multiplied out
+FEW_FEATURES = 8  # Up to so many, the halves of a difference are added in float64.
+# By the type's size: the share of a target's exponentials under which a column gets exponentials of its own.
+LEAST_SHARE = {4: 2.0**-40, 8: 2.0**-400}

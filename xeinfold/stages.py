@@ -258,4 +258,6 @@ def makers(arrays: Iterable[Data]) -> Iterator[Stage]:
 
 
 def reads_labels_only(expr: Expr) -> bool:
-    return all(v.label for v in ir.variables(expr)) and not any(isinstance(n, ir.Pipeline) for n in ir.walk(expr))
+    return all(v.label for v in ir.variables(expr)) and not any(
+        isinstance(n, ir.Pipeline | ir.Bin) for n in ir.walk(expr)
+    )

@@ -33,13 +33,17 @@ def forgiven(rounding: float, widths: Array) -> Array:
     return np.minimum(np.maximum(rounding, _NOISE * widths), _MOST_FORGIVEN * widths)
 
 
+def bounds_name(array: xr.DataArray) -> str:
+    return units.text_of(array.attrs.get("bounds", array.encoding.get("bounds", "")))
+
+
 def stated_bounds(home: Labelled, read: Read) -> Array | None:
     """The two bounds of each label, in rows. None if it has none, or if they were left behind, as a DataArray's are."""
     array = read.array
     if isinstance(array.dtype, pd.IntervalDtype):
         intervals = pd.IntervalIndex(array.data)
         return np.stack([intervals.left, intervals.right], axis=-1)
-    name = units.text_of(array.attrs.get("bounds", array.encoding.get("bounds", "")))
+    name = bounds_name(array)
     if (bounds := (home.variables if isinstance(home, xr.Dataset) else home.coords.variables).get(name)) is None:
         return None
     along = [dim for dim in array.dims if dim in bounds.dims]

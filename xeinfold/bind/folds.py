@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,6 +52,7 @@ class Bound:
     guards: list[hazards.Guard]
     binding_bytes: int = 0  # at most, while its groups were found
     meaning: Meaning | None = None  # only for a partial result
+    definitions: Mapping[Expr, Expr] = field(default_factory=dict)  # see `Reader`
 
     def labelled(self, array: AnyArray) -> xr.DataArray:
         for guard in self.guards:
@@ -96,6 +97,7 @@ def bind(
 ) -> dict[Hashable, Bound]:
     """`specs` has each aggregate, and the operand to take if it names none. `is_lone` gives a scalar target an axis."""
     scope = Scope(request.obj, request.over, request.onto, is_lone)
+    scope.wanted = request.wanted
     binder = Binder(scope)
     binder.skipna = request.skipna
     with binder.planning(), scope.recording() as mask_reads:
@@ -152,6 +154,7 @@ def bind(
             ),
             hazards.check(scope, request, fold),
             groups.finding_bytes if groups else 0,
+            definitions=binder.definitions,
         )
         if request.is_partial:
             found, own = aggregate_binder, {} if bare is None else dict(bare.attrs)
@@ -166,7 +169,7 @@ def bind(
         if not targets and not is_lone and _has_scalar_target(request, reads):
             # Along an axis it runs as it does among other targets, and so has their bits. `labelled` drops the axis.
             for name, lone in bind(request, {key: (spec, default)}, True).items():
-                results[name] = replace(results[name], fold=lone.fold)
+                results[name] = replace(results[name], fold=lone.fold, definitions=lone.definitions)
     if request.onto is not None and not scope.onto_was_read:
         raise ValueError(
             "nothing reads onto: mention a target by name, with xf.target or a pair helper, or leave it out"

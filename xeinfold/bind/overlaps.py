@@ -35,6 +35,8 @@ class _Grid:
 
 def _stated(reader: Reader, read: Read) -> tuple[Term, bool]:
     """A side's bounds if it has any, and otherwise its labels; and whether they are bounds."""
+    if wanted := read.wanted or reader.scope.wanted_as(cells.bounds_name(read.array), read.side):
+        raise ValueError(f"xf.overlap has no gradient by the cells' labels or bounds, but wrt names {wanted.key!r}")
     if read.array.squeeze().ndim > 1:
         raise ValueError(f"xf.overlap takes labels with one dimension; {read.title} has {list(read.array.dims)}")
     if (bounds := cells.stated_bounds(reader.scope.home(read.side), read)) is None:

@@ -26,6 +26,8 @@ class Reader(abc.ABC):
         self.skipna = True
         # What the widths of windows and tapers read. A dimension that only they have lists bandwidths, not targets.
         self.widths: set[Read] = set()
+        # Tables that are made from labels, each with the formula that it stands for. Gradients follow the formula.
+        self.definitions: dict[ir.Expr, ir.Expr] = {}
         self.is_planning = False
         self._all_labels = False
         self._terms: dict[tuple[Read, bool], Term] = {}
@@ -66,7 +68,10 @@ class Reader(abc.ABC):
         )
         if (read, label) not in self._terms:
             self._terms[read, label] = self._as_other_side(read, label) or _as_term(read, label)
-        return self._terms[read, label]
+        term = self._terms[read, label]
+        if read.wanted is None or not isinstance(term.expr, ir.Variable):
+            return term
+        return replace(term, expr=ir.Tracked(term.expr, read.wanted))
 
     def _as_other_side(self, read: Read, label: bool) -> Term | None:
         """Labels that both sides read are converted once. That also shows the optimizer that they are the same."""

@@ -118,6 +118,8 @@ def _offset(reader: Reader, node: OffsetNode | StepsNode, even: bool) -> Separat
         whole = "f" not in (target.expr.dtype.kind, source.expr.dtype.kind)
         as_stored = call("subtract", *(cast(side.expr, I64 if whole else F64) for side in (target, source)))
         difference = even_difference(target.expr, source.expr) if even and not whole else as_stored
+        if reader.scope.wanted and difference != as_stored:
+            reader.definitions[difference] = as_stored
         d = Term(difference, weak=isinstance(node, StepsNode))
     if period is None:
         return Separation(d, narrow, slack)
@@ -179,10 +181,13 @@ def _great_circle(reader: Reader, node: GreatCircleNode, even: bool) -> Separati
         assert isinstance(lat, Variable) and isinstance(lon, Variable)
         narrow &= lat.dtype == lon.dtype == F32
         lat_unit, lon_unit = sphere.degrees_per_unit(reads, lat)
+        stored = lat, lon
         lat, lon = sphere.on_the_sphere(reader.scope, lat, lon, reads[0], lat_unit)
         slack = max(slack, math.hypot(rounding(lat) * lat_unit, rounding(lon) * lon_unit))
         angles = (evened(lat), evened(lon)) if even else (lat, lon)
         vectors.append(sphere.half_unit_vector(*angles, lat_unit, lon_unit))
+        if reader.scope.wanted:
+            reader.definitions |= zip(vectors[-1], sphere.half_unit_formula(*stored, lat_unit, lon_unit), strict=True)
     near, far = (_sum_of_squares([call(op, t, s) for s, t in zip(*vectors, strict=True)]) for op in ("subtract", "add"))
     radius = node.radius
     length = call("multiply", call("arc", near, far), parameter(radius, F64))

@@ -12,7 +12,7 @@ from xarray.groupers import Grouper
 
 from ..formula.bins import Bins
 from ..formula.operands import Operand
-from .scope import Labelled
+from .scope import Labelled, Wanted
 
 
 @dataclass(frozen=True)
@@ -49,3 +49,4 @@ class Request:
     min_count: int | None = None
     over_all: bool = False  # `over=...`: each aggregate takes those of `over` that its value has
     is_partial: bool = False  # The sources are some of many, and the fold will give its state.
+    wanted: tuple[Wanted, ...] = ()

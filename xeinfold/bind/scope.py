@@ -22,6 +22,22 @@ _LONE = Axis("(one target)", "shared", 1)
 
 
 @dataclass(frozen=True, eq=False)
+class Wanted:
+    """A variable whose gradient the user asks for."""
+
+    key: Hashable  # as given in `wrt`
+    name: Hashable
+    is_in_onto: bool
+    array: xr.DataArray
+
+    def is_held_by(self, given: xr.DataArray) -> bool:
+        """Whether an operand is this very variable, as `ds.w` is, and not something computed from it."""
+        # The public `data` would load a file's variable.
+        is_same_data = given.variable._data is self.array.variable._data
+        return given is self.array or (is_same_data and given.name == self.name and given.dims == self.array.dims)
+
+
+@dataclass(frozen=True, eq=False)
 class Read:
     """A variable as one side of the fold reads it."""
 
@@ -31,6 +47,7 @@ class Read:
     title: str
     is_coordinate: bool
     is_position: bool = False
+    wanted: Wanted | None = None
 
     @functools.cached_property
     def chunks(self) -> tuple[tuple[int, ...], ...] | None:
@@ -131,6 +148,7 @@ class Scope:
         self.obj, self.over, self.onto = obj, over, onto
         self._is_lone = is_lone  # The target is a scalar, and what it reads gets an axis of length 1.
         self.onto_was_read = False
+        self.wanted: tuple[Wanted, ...] = ()
         self.hazards: list[tuple[str, Expr, str]] = []  # (side, cells that must not take part, message)
         self._recordings: list[list[Read]] = []
         self._inner: dict[Hashable, str] = {}
@@ -207,12 +225,18 @@ class Scope:
         """Read the dimensions and labels of `frame` on one side. Gives their axes."""
         return self.record(self._register(Read(frame, self._axes(frame, side, title), side, title, False))).axes
 
-    def on_axes(self, array: xr.DataArray, axes: tuple[Axis, ...], title: str) -> Read:
+    def wanted_as(self, name: Hashable | xr.DataArray, side: str) -> Wanted | None:
+        if isinstance(name, xr.DataArray):
+            return next((each for each in self.wanted if each.is_held_by(name)), None)
+        is_in_onto = side == "target" and self.onto is not None
+        return next((each for each in self.wanted if (each.name, each.is_in_onto) == (name, is_in_onto)), None)
+
+    def on_axes(self, array: xr.DataArray, axes: tuple[Axis, ...], title: str, wanted: Wanted | None) -> Read:
         """Read values along `axes`, of either side, whose labels have been read already."""
         _check_no_units(array, title)
         self.onto_was_read = True
         bare = in_true_type(array.drop_vars(list(array.coords)) if array.coords else array)
-        return self.record(Read(bare, axes, "pair", title, False))
+        return self.record(Read(bare, axes, "pair", title, False, wanted=wanted))
 
     def _find(self, name: Hashable | xr.DataArray, side: str) -> Read:
         if isinstance(name, xr.DataArray):
@@ -222,7 +246,8 @@ class Scope:
             is_coordinate = name.name in name.coords and (
                 name is not self.obj or name.chunks == name.coords.variables[name.name].chunks
             )
-            return Read(in_true_type(name), self._axes(name, side, title), side, title, is_coordinate)
+            axes = self._axes(name, side, title)
+            return Read(in_true_type(name), axes, side, title, is_coordinate, wanted=self.wanted_as(name, side))
         home = self.home(side)
         if side == "target" and self.onto is not None:
             self.onto_was_read, name = True, _name_in_onto(home, name)
@@ -232,8 +257,8 @@ class Scope:
         is_position = base in home.dims and base not in home.coords
         title = f"{name!r} in {self.home_title(side)}"
         _check_no_units(array, title)
-        axes = self._axes(array, side, title)
-        return Read(in_true_type(array), axes, side, title, base in home.coords or is_position, is_position)
+        axes, is_coordinate = self._axes(array, side, title), base in home.coords or is_position
+        return Read(in_true_type(array), axes, side, title, is_coordinate, is_position, self.wanted_as(name, side))
 
     def _axes(self, array: xr.DataArray, side: str, title: str) -> tuple[Axis, ...]:
         if len(set(array.dims)) != array.ndim:

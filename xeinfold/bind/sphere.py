@@ -11,7 +11,7 @@ import xarray as xr
 
 from ..arrays import Array
 from ..formula.nodes import GreatCircleNode
-from ..ir import F64, Expr, Variable, call
+from ..ir import F64, Constant, Expr, Variable, call, cast
 from . import frames, units
 from .scope import Labelled, Read, Scope
 
@@ -170,3 +170,13 @@ def half_unit_vector(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> 
         return [table(cos_lat / 2 * cos_lon, lat), table(cos_lat / 2 * sin_lon, lat), z]
     ring = table(cos_lat / 2, lat)
     return [call("multiply", ring, table(cos_lon, lon)), call("multiply", ring, table(sin_lon, lon)), z]
+
+
+def half_unit_formula(lat: Expr, lon: Expr, lat_unit: float, lon_unit: float) -> list[Expr]:
+    """The same as a formula of the labels, which has a derivative."""
+    north, east = (
+        call("multiply", cast(angle, F64), Constant(math.radians(unit), F64))
+        for angle, unit in ((lat, lat_unit), (lon, lon_unit))
+    )
+    ring, z = (call("multiply", call(wave, north), Constant(0.5, F64)) for wave in ("cos", "sin"))
+    return [call("multiply", ring, call("cos", east)), call("multiply", ring, call("sin", east)), z]

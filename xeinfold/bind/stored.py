@@ -44,4 +44,4 @@ def read_pairs(scope: Scope, node: PairwiseNode) -> Read:
     target_side = _frame(array, dim_of)
     axes: dict[Hashable, Axis] = dict(zip(source_side.dims, scope.labelled(source_side, "source", title), strict=True))
     axes |= zip(dim_of, scope.labelled(target_side, "target", title), strict=True)
-    return scope.on_axes(array, tuple(axes[dim] for dim in array.dims), title)
+    return scope.on_axes(array, tuple(axes[dim] for dim in array.dims), title, scope.wanted_as(node.name, "source"))

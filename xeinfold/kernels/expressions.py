@@ -115,7 +115,7 @@ def inner_fold(node: Pipeline, sites: Sequence[Site], each_step: Step | None = N
 
     A sum calls `each_step` inside that loop, so that the kernel can prefetch.
     """
-    if (positions := _positions_taken(node)) is not None:
+    if (positions := node.positions) is not None:
         return [_entry(node, positions, site) for site in sites]
     if node.dtype.kind != "f" or node.kind != "sum":
         return _inner_plain(node, sites)
@@ -131,14 +131,6 @@ def inner_fold(node: Pipeline, sites: Sequence[Site], each_step: Step | None = N
         for result, total in zip(results, _inner_sum(node, sites, skipna=True), strict=True):
             result.set(total)
     return [result.get() for result in results]
-
-
-def _positions_taken(node: Pipeline) -> dict[Axis, Expr] | None:
-    """The position along each of its axes, if the inner fold only picks an entry of a table, as `xf.take` does."""
-    body = node.args[0]
-    tests = ir.conjuncts(body.args[0]) if body.op == "where" and node.kind == "max" else []
-    positions = {axis: test.args[1] for test in tests if test.op == "is_at" for axis in test.args[0].axes}
-    return positions if len(tests) == len(node.over) and positions.keys() == set(node.over) else None
 
 
 def _entry(node: Pipeline, positions: Mapping[Axis, Expr], site: Site) -> Value:

@@ -31,6 +31,8 @@ def obstacle(condition: Expr, program: Program, sizes: Sizes, labels: ir.Labels)
     """Why `condition` cannot be planned, even if all that it reads is in memory."""
     if any(isinstance(node, Pipeline) for node in ir.walk(condition)):
         return "it has an inner fold"
+    if any(isinstance(node, ir.Bin) for node in ir.walk(condition)):
+        return "it has bins"
     for variable in ir.variables(condition):
         # Columns share the test of a pair, so they do not make it worth planning an array that has both sides.
         has_both_sides = not variable.axes.isdisjoint(program.lanes) and not variable.axes.isdisjoint(program.sources)

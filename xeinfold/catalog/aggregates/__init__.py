@@ -1,6 +1,7 @@
 """The aggregates: one class for each, and one file for each family. `declaration.py` says what a class must state."""
 
 from .arguments import Arguments, Encoded, Restore, TypedOperand
+from .backward import Backward
 from .declaration import (
     AGGREGATES,
     BoundAggregate,
@@ -18,7 +19,7 @@ from .pairs import WIDE, DensePairs
 from .quantiles import METHODS, Median, Quantile
 from .regression import Corr, Cov, Intercept, OfTwoValues, Slope
 from .sums import AllOf, AnyOf, Count, LogSumExp, Sum, WeightedSum
-from .tallies import Tallies
+from .tallies import Tallies, position_along
 from .weighted import Normalized, Weighted
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "AllOf",
     "AnyOf",
     "Arguments",
+    "Backward",
     "BoundAggregate",
     "Corr",
     "Count",
@@ -63,5 +65,6 @@ __all__ = [
     "aggregate_named",
     "aggregate_of",
     "may_be_nan",
+    "position_along",
     "widened",
 ]

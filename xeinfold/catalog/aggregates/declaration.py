@@ -11,6 +11,7 @@ from typing import ClassVar, Literal, NamedTuple, Self
 from ...arrays import Array, DType
 from ...ir import F64, AggregateNode, Expr, Fold
 from .arguments import Arguments, Restore
+from .backward import Backward
 from .pairs import DensePairs
 from .tallies import Tallies
 
@@ -60,7 +61,7 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
     """The class declares an aggregate, and an instance is that aggregate of certain operands, within a `Fold`.
 
     A subclass that sets `name` enters `AGGREGATES`. It must be a frozen dataclass if it adds fields, so that the IR
-    can walk them. It writes three methods: `bind`, `from_tallies` and `from_pairs`.
+    can walk them. It writes `bind`, `from_tallies` and `from_pairs`, and `derivative` if it has one.
     """
 
     operand_names: ClassVar[tuple[str, ...]] = ()  # beside the value
@@ -100,6 +101,14 @@ class DeclaredAggregate(AggregateNode, abc.ABC):
     @abc.abstractmethod
     def from_pairs(self, pairs: DensePairs) -> Array:
         """For the reference engine: the definition, in NumPy. It checks `from_tallies`, so they share no formula."""
+
+    def derivative(self, backward: Backward) -> None:
+        """For gradients: state how the result changes with its pairs."""
+        raise NotImplementedError
+
+    @classmethod
+    def has_derivative(cls) -> bool:
+        return cls.derivative is not DeclaredAggregate.derivative
 
     @classmethod
     def of_numbers(cls, x: Expr, skipna: bool, nan_wins: bool) -> Self:

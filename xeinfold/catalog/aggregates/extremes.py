@@ -14,6 +14,7 @@ from ...ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variab
 from ...ramp import Ramp
 from ...stages import MonoidName, Total
 from .arguments import Arguments, Encoded, Restore, TypedOperand
+from .backward import Backward
 from .declaration import BoundAggregate, DeclaredAggregate, Outcome, SqlForm, Takes
 from .pairs import DensePairs
 from .tallies import Tallies
@@ -149,6 +150,9 @@ class Extreme(_Pick):
     def from_pairs(self, pairs: DensePairs) -> Array:
         return self.picked_by_sorting(pairs, pairs.dense(self.value))
 
+    def derivative(self, backward: Backward) -> None:
+        backward.to_winner(self.value, self.greatest)
+
 
 class Min(Extreme):
     name = "min"
@@ -198,6 +202,9 @@ class _ByKey(_Pick):
 
     def from_pairs(self, pairs: DensePairs) -> Array:
         return self.picked_by_sorting(pairs, pairs.dense(self.key))
+
+    def derivative(self, backward: Backward) -> None:
+        backward.to_winner(self.key, self.greatest)
 
 
 class MinBy(_ByKey):

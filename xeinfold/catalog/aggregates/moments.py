@@ -13,6 +13,7 @@ from ...arrays import Array
 from ...ir import F64, I64, TRUE, Constant, Expr, call, cast, parameter
 from ...stages import Total
 from .arguments import Arguments
+from .backward import Backward
 from .declaration import BoundAggregate, Outcome, SqlForm
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
@@ -110,6 +111,9 @@ class Mean(Normalized):
             keep = keep & (share <= pairs.per_result(self.most_missing))
         return np.where(keep, np.where(total != 0, mean, pairs.per_result(self.fill)), np.nan)
 
+    def derivative(self, backward: Backward) -> None:
+        backward.by_moment((self.value,), Constant(1, self.dtype))
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Spread(Normalized):
@@ -158,6 +162,9 @@ class Var(_Spread):
         variance, total = self.dense_variance(pairs)
         return np.where(total != 0, variance, pairs.per_result(self.fill))
 
+    def derivative(self, backward: Backward) -> None:
+        backward.by_moment((self.value, self.value), self.with_ddof(backward, self.ddof))
+
 
 class Std(_Spread):
     name = "std"
@@ -172,3 +179,9 @@ class Std(_Spread):
     def from_pairs(self, pairs: DensePairs) -> Array:
         variance, total = self.dense_variance(pairs)
         return np.where(total != 0, np.sqrt(variance), pairs.per_result(self.fill))
+
+    def derivative(self, backward: Backward) -> None:
+        """It is 0 for a constant, as that of a distance is at 0."""
+        std, zero = cast(backward.result, F64), Constant(0, F64)
+        by_variance = call("divide", self.with_ddof(backward, self.ddof), call("add", std, std))
+        backward.by_moment((self.value, self.value), call("where", call("equal", std, zero), zero, by_variance))

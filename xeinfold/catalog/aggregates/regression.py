@@ -15,6 +15,7 @@ from ...arrays import Array
 from ...ir import F32, F64, Constant, Expr, call, parameter
 from ...stages import Total
 from .arguments import Arguments, Encoded
+from .backward import Backward
 from .declaration import BoundAggregate, Outcome, SqlForm
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
@@ -111,6 +112,9 @@ class Cov(OfTwoValues):
         freedom = weights.scaled.sum(-1) - pairs.per_result(self.ddof)
         return np.where(freedom > 0, weights.sum_of(value.deviations * other.deviations) / freedom, np.nan)
 
+    def derivative(self, backward: Backward) -> None:
+        backward.by_moment((self.value, self.other), self.with_ddof(backward, self.ddof))
+
 
 class Corr(OfTwoValues):
     name = "corr"
@@ -135,6 +139,14 @@ class Corr(OfTwoValues):
         r = _dense_covariance(value, other, weights) / np.sqrt(a * b)
         return np.where((a > 0) & (b > 0), r.clip(-1, 1), np.nan)
 
+    def derivative(self, backward: Backward) -> None:
+        x, y = self.value, self.other
+        scale = call("multiply", *(call("sqrt", backward.moment(z, z)) for z in (x, y)))
+        backward.by_moment((x, y), call("divide", Constant(1, F64), scale))
+        half = call("multiply", call("divide", backward.moment(x, y), scale), Constant(-0.5, F64))
+        for z in x, y:
+            backward.by_moment((z, z), call("divide", half, backward.moment(z, z)))
+
 
 class Slope(OfTwoValues):
     """Of the line that predicts `value` from `other`."""
@@ -153,6 +165,18 @@ class Slope(OfTwoValues):
         spread = _dense_covariance(other, other, weights)
         return np.where(spread != 0, _dense_covariance(value, other, weights) / spread, np.nan)
 
+    def slope_in(self, backward: Backward) -> Expr:
+        return call("divide", backward.moment(self.value, self.other), backward.moment(self.other, self.other))
+
+    def by_slope(self, backward: Backward, derivative: Expr) -> None:
+        by_covariance = call("divide", derivative, backward.moment(self.other, self.other))
+        backward.by_moment((self.value, self.other), by_covariance)
+        by_spread = call("negative", call("multiply", by_covariance, self.slope_in(backward)))
+        backward.by_moment((self.other, self.other), by_spread)
+
+    def derivative(self, backward: Backward) -> None:
+        self.by_slope(backward, Constant(1, F64))
+
 
 class Intercept(Slope):
     name = "intercept"
@@ -165,3 +189,8 @@ class Intercept(Slope):
 
     def from_deviations(self, value: _Centred, other: _Centred, weights: DenseWeights, pairs: DensePairs) -> Array:
         return np.asarray(value.mean - super().from_deviations(value, other, weights, pairs) * other.mean)
+
+    def derivative(self, backward: Backward) -> None:
+        backward.by_moment((self.value,), Constant(1, F64))
+        backward.by_moment((self.other,), call("negative", self.slope_in(backward)))
+        self.by_slope(backward, call("negative", backward.moment(self.other)))

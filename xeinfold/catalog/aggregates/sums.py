@@ -13,6 +13,7 @@ from ...arrays import Array, DType
 from ...ir import BOOL, F32, F64, FALSE, I64, Constant, Expr, call, cast
 from ...stages import Total
 from .arguments import Arguments, Encoded
+from .backward import Backward
 from .declaration import BoundAggregate, DeclaredAggregate, Outcome, SqlForm, Takes
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
@@ -138,6 +139,9 @@ class Sum(DeclaredAggregate):
             return total
         return np.where((part & pairs.dense(self.spoils)).any(-1), pairs.per_result(self.missing), total)
 
+    def derivative(self, backward: Backward) -> None:
+        backward.by_pair(self.value, Constant(1, self.dtype))
+
 
 @dataclass(frozen=True, kw_only=True)
 class WeightedSum(Sum, Weighted):
@@ -165,6 +169,11 @@ class WeightedSum(Sum, Weighted):
         w = np.ones_like(x) if self.weight is None else pairs.dense(self.weight).astype(WIDE)
         return np.where(pairs.taking_part(x) & pairs.taking_part(w) & (w != 0), w * x, 0).sum(-1) + 0
 
+    def derivative(self, backward: Backward) -> None:
+        backward.by_pair(self.value, self.weight or Constant(1, self.dtype))
+        if self.weight is not None:
+            backward.by_pair(self.weight, self.value)
+
 
 class LogSumExp(DeclaredAggregate):
     name = "logsumexp"
@@ -187,3 +196,7 @@ class LogSumExp(DeclaredAggregate):
         x = np.where(pairs.taking_part(x), x, -np.inf).astype(WIDE)
         peak = x.max(-1, initial=-np.inf)
         return np.where(np.isinf(peak), peak, peak + np.log(np.exp(x - peak[..., None]).sum(-1)))
+
+    def derivative(self, backward: Backward) -> None:
+        share = call("exp", call("subtract", self.value, backward.result))
+        backward.by_pair(self.value, share, [call("less", Constant(-np.inf, self.dtype), self.value)])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...arrays import DType
-from ...ir import BOOL, F32, I64, TRUE, Expr, Fold, Variable, cast
+from ...ir import BOOL, F32, I64, TRUE, Axis, Expr, Fold, Variable, cast
 from ...ramp import counting_ramp
 from ...rounding import DIGITS
 from ...stages import MonoidName, Tally, Total
@@ -67,11 +67,13 @@ class Tallies:
 
     def position(self) -> Expr:
         """A source's place in C order, which breaks ties."""
-        sources = self._fold.sources
-        strides = [math.prod(ir.shape_of(sources[i + 1 :])) for i in range(len(sources))]
-        places = (
-            Variable(counting_ramp(a.size, s), (a,), I64, label=True) for a, s in zip(sources, strides, strict=True)
-        )
-        position = ir.chain("add", places)
-        assert position is not None
-        return position
+        return position_along(self._fold.sources)
+
+
+def position_along(axes: Sequence[Axis]) -> Expr:
+    """The place in C order."""
+    strides = [math.prod(ir.shape_of(axes[i + 1 :])) for i in range(len(axes))]
+    places = (Variable(counting_ramp(a.size, s), (a,), I64, label=True) for a, s in zip(axes, strides, strict=True))
+    position = ir.chain("add", places)
+    assert position is not None
+    return position

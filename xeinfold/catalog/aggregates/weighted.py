@@ -14,6 +14,7 @@ from ...ir import BOOL, F32, F64, Constant, Expr, call, cast, parameter
 from ...rounding import COVARIANCE_DIGITS, VARIANCE_DIGITS
 from ...stages import Total
 from .arguments import Arguments, Encoded
+from .backward import Backward
 from .declaration import BoundAggregate, DeclaredAggregate
 from .pairs import WIDE, DensePairs
 from .tallies import Tallies
@@ -121,6 +122,12 @@ class Normalized(Weighted):
     def or_fill(self, result: Expr, total_weight: int) -> Expr:
         """`result`, but `fill` where the tally with the number `total_weight` is 0."""
         return call("where", Total("nonzero", (total_weight,), BOOL), cast(result, self.dtype), self.fill)
+
+    def with_ddof(self, backward: Backward, ddof: Expr | None) -> Expr:
+        """The factor by which `ddof` raises a covariance."""
+        if ddof is None:
+            return Constant(1, F64)
+        return call("divide", backward.moment(), call("subtract", backward.moment(), ddof))
 
     def dense_weights(self, pairs: DensePairs, part: Array) -> DenseWeights:
         """For the dense definition: the weights of the pairs in `part`."""

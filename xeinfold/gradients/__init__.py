@@ -1,0 +1,1 @@
+"""Gradients: a fold's derivative, as a few more folds."""

@@ -1,0 +1,83 @@
+"""Aggregates that only gradients use. No call names them, so they are not in the catalog."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Array, DType
+from ..catalog.aggregates import (
+    Arguments,
+    BoundAggregate,
+    DeclaredAggregate,
+    DensePairs,
+    Normalized,
+    Tallies,
+)
+from ..ir import F64, I64, Expr, cast
+from ..stages import Total
+
+
+class Elementwise(DeclaredAggregate):
+    """The value itself, which reads no source. Kernels compute it, since NumPy's bits depend on the CPU."""
+
+    @classmethod
+    def bind(cls, arguments: Arguments) -> BoundAggregate:
+        raise NotImplementedError("no call names it")
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        tallies.how_many()  # A kernel needs one.
+        return self.value
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        return pairs.dense(self.value)[..., 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfWeights(Normalized):
+    """It adds as a mean of `precision` adds its denominator, so the two can share a pass."""
+
+    precision: DType
+    takes_every_score: bool = False  # even of the pairs that are absent for their value or their weight
+
+    def _sum_of_weights(self, tallies: Tallies) -> int:
+        return replace(self, dtype=self.precision).weighted_sum(tallies, self.taking_part(tallies))
+
+    def _sum_of_exponentials(self, tallies: Tallies) -> int:
+        conditions = [] if self.takes_every_score else self.taking_part(tallies)
+        return replace(self, dtype=self.precision, weight=None).weighted_sum(tallies, conditions)
+
+    def _dense_log_sum(self, pairs: DensePairs) -> Array:
+        part = pairs.admitted if self.takes_every_score else self._dense_part(pairs)
+        weights = replace(self, weight=None).dense_weights(pairs, part)
+        return np.asarray(weights.log_scale + np.log(weights.scaled.sum(-1)))
+
+    def _dense_part(self, pairs: DensePairs) -> Array:
+        return self.dense_weights(pairs, pairs.taking_part(pairs.dense(self.value))).part
+
+
+class LogOfScores(_OfWeights):
+    """log Σ exp(log-weight). A pair's exponential is taken relative to it, and so stays in range."""
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return Total("log", (self._sum_of_exponentials(tallies),), F64)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        return self._dense_log_sum(pairs)
+
+
+class TotalWeight(_OfWeights):
+    """A mean's denominator. With log-weights, it is relative to exp(`LogOfScores`)."""
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        total = self._sum_of_weights(tallies)
+        if self.log_weight is not None:
+            return Total("ratio", (total, self._sum_of_exponentials(tallies)), F64)
+        return cast(Total("value", (total,), I64 if self.is_unweighted else F64), F64)
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        weights = self.dense_weights(pairs, self._dense_part(pairs))
+        if self.log_weight is None:
+            return np.asarray(weights.scaled.sum(-1))
+        return np.asarray(weights.scaled.sum(-1) * np.exp(weights.log_scale - self._dense_log_sum(pairs)))
