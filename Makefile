@@ -18,7 +18,7 @@ demo: .venv/demo
 package:
 	PYTHON=$(PYTHON) .ci/package
 
-notebooks: .venv/test
+notebooks: .venv/test-torch
 	$(BIN)/python notebooks/refresh.py
 
 # A preset OpenBLAS core type would handicap the peer.

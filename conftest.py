@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import os
 
 import numpy as np
@@ -13,6 +14,8 @@ QUICK = {"deadline": None, "database": None, "suppress_health_check": list(Healt
 settings.register_profile("quick", max_examples=40, derandomize=True, **QUICK)
 settings.register_profile("deep", max_examples=600, **QUICK)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["xeinfold/torch.py"]
 
 
 def pytest_collection_finish():

@@ -10,7 +10,7 @@ import xeinfold as xf
 
 assert xf.__file__.startswith(sys.prefix), xf.__file__
 assert (files(xf) / "py.typed").is_file()
-assert not {"numba", "datafusion"} & set(sys.modules)
+assert not {"numba", "datafusion", "torch"} & set(sys.modules)
 
 ds = xr.Dataset({"q": (("t", "d"), np.ones((3, 2))), "v": ("t", [1.0, 3.0, 8.0])})
 np.testing.assert_allclose(ds.einfold.attention("q", "q", "v", over="t", features="d", where=xf.causal("t")), [1, 2, 4])

@@ -1,6 +1,8 @@
 """The public names."""
 
 import inspect
+import subprocess
+import sys
 
 import pytest
 
@@ -32,3 +34,11 @@ def test_operands_print_as_they_are_written():
         "mean(source('x'), weights=gaussian(offset('t'), 2, truncate=4.0) * window(steps('t'), before=1, after=None))"
     )
     assert repr(eval(formula, vars(xf).copy())) == formula
+
+
+def test_pytorch_is_optional():
+    script = (
+        "import sys, xeinfold; assert 'torch' not in sys.modules; sys.modules['torch'] = None; import xeinfold.torch"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "ImportError: xeinfold.torch needs the extra [torch]" in run.stderr

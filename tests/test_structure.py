@@ -21,6 +21,7 @@ UNTYPED_EDGES = {
     "kernels/code.py": "llvmlite's values and types",
     "kernels/compiler.py": "Numba's libraries",
     "sql/wire.py": "protobuf's messages",
+    "torch.py": "autograd's contexts, and whatever a Dataset takes",
     "sql_bridge.py": "arguments that are passed on to xarray-sql",
 }
 

@@ -152,6 +152,15 @@ def finish(
 _CALLS: dict[object, Callable[..., calls.Call]] = {fold: calls.fold, attention: calls.attention, smooth: calls.smooth}
 
 
+def call_of(verb: Callable[..., object], /, *args: object, **kwargs: object) -> calls.Call:
+    """The call that `verb(*args, **kwargs)` would run."""
+    if not isinstance(verb, Hashable) or verb not in _CALLS:
+        raise TypeError(f"the first argument must be xf.fold, xf.attention or xf.smooth; found {reprlib.repr(verb)}")
+    given = inspect.signature(verb).bind(*args, **kwargs)
+    given.apply_defaults()
+    return _CALLS[verb](**given.arguments)
+
+
 def vjp(
     verb: Callable[..., Result],
     obj: xr.Dataset | xr.DataArray,
@@ -169,13 +178,7 @@ def vjp(
     >>> {name: gradient.values.tolist() for name, gradient in pull(1.0).items()}
     {'x': [0.75, 0.25], 'w': [-0.25, 0.75]}
     """
-    if not isinstance(verb, Hashable) or verb not in _CALLS:
-        raise TypeError(
-            f"xf.vjp takes xf.fold, xf.attention or xf.smooth, and then the object; found {reprlib.repr(verb)}"
-        )
-    given = inspect.signature(verb).bind(obj, *args, **kwargs)
-    given.apply_defaults()
-    result, pull = pullback.vjp(_CALLS[verb](**given.arguments), wrt)
+    result, pull = pullback.vjp(call_of(verb, obj, *args, **kwargs), wrt)
     return cast(Result, result), pull
 
 

@@ -123,7 +123,7 @@ def assert_agrees_with_differences(run, ds, cotangent, gradients, step=1e-6, tol
                 run, ds.assign({name: (ds[name].dims, ds[name].values + by * direction, ds[name].attrs)})
             )
 
-        changes = (moved(step) - moved(-step)).variable * cotangent.variable / (2 * step)
+        changes = (moved(step).variable - moved(-step).variable) * cotangent.variable / (2 * step)
         terms = gradient.values * direction
         scale = float(abs(changes).sum()) + np.abs(terms).sum()
         assert abs(float(changes.sum()) - terms.sum()) <= tolerance * scale + 1e-6, name
