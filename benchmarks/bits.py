@@ -1,7 +1,7 @@
 """`python -m benchmarks.bits record|compare FILE` hashes the results of a few hundred varied folds.
 
 Record before a change that must keep the bits, and compare after it. Only the public API is used, so this file also
-runs on an older checkout.
+runs on an older checkout. `--brief` takes one fold for each strategy, in memory.
 """
 
 import argparse
@@ -58,6 +58,7 @@ FORMULAS = {
     "waves": np.sin(S("x")) + np.cos(S("w")) * np.tanh(S("x")) ** 2,
     "choices": xf.where(np.isfinite(S("x")), np.minimum(S("x"), 1), np.maximum(-S("w"), -1)),
 }
+NEAREST = xf.min_by("x", xf.great_circle(), k=2)
 PAIRS = "FROM e q JOIN e k ON q.d = k.d"
 QUERIES = {
     **{
@@ -93,8 +94,8 @@ def grid(dtype):
 
 
 def stations(dtype):
-    rng = np.random.default_rng(2)
-    labels = {"lat": ("site", rng.uniform(-90, 90, 1500)), "lon": ("site", rng.uniform(0, 360, 1500))}
+    lat, lon = np.random.default_rng(2).random((2, 1500))  # `uniform` rounds differently on ARM.
+    labels = {"lat": ("site", lat * 180 - 90), "lon": ("site", lon * 360)}
     return xr.Dataset({"x": ("site", noise(1500, dtype, 0.1))}, labels)
 
 
@@ -103,8 +104,40 @@ def tokens(dtype, length=150):
     return xr.Dataset(arrays, {"t": np.arange(length), "d": np.arange(16)})
 
 
+def one_for_each_strategy(dtype):
+    """Like `folds`."""
+
+    def along_time(aggregate, **options):
+        return functools.partial(xf.fold, aggregate=aggregate, over="time", **options)
+
+    window, taper = xf.window("time", "9D"), xf.gaussian("time", "12D")
+    cases = {
+        "MovingSelection": (series, along_time(xf.median("x"), where=window)),
+        "Selection": (series, along_time(xf.quantile(0.9, "x"))),
+        "Nearest": (
+            stations,
+            functools.partial(xf.fold, aggregate=NEAREST, over="site", onto=grid(dtype)[["lat", "lon"]]),
+        ),
+        "Running": (series, along_time(xf.sum("x"), where=xf.causal("time"))),
+        "Windowed": (series, along_time(xf.mean("x"), where=window)),
+        "Taps": (series, functools.partial(xf.smooth, kernel=taper)),
+        "Product": (tokens, functools.partial(xf.attention, over="t", features="d", where=xf.causal("t"))),
+        "LocalMoments": (series, along_time(xf.var("x", weights=taper))),
+        "Scatter": (series, along_time(xf.sum("w"), by=xf.bins("x", [-20, -3, 0, 1, 9, 30]))),
+        "Stream": (series, along_time(xf.mean("x", log_weights="w"))),
+    }
+    for name, (data, fold) in cases.items():
+        yield f"{name}, {dtype}", data(dtype), fold
+
+
+def brief_folds():
+    for dtype in TYPES[:2]:
+        yield from one_for_each_strategy(dtype)
+
+
 def folds():
     """Each fold's name, its data, and the call that takes the data."""
+    yield from brief_folds()
     call = functools.partial
     for (row, name), (column, shape) in itertools.product(enumerate(AGGREGATES), enumerate(SHAPES)):
         dtype = TYPES[(row + column) % len(TYPES)]  # Taking turns, since each type costs a compile.
@@ -121,9 +154,8 @@ def folds():
         yield f"{name}, separable", grid(dtype), call(xf.smooth, kernel=taper("lat", 25) * taper("lon", 25))
         yield f"{name}, sphere", grid(dtype), call(xf.smooth, kernel=sphere, min_coverage=0.9)
         yield f"{name}, stations", stations(dtype), call(xf.smooth, kernel=sphere, onto=coarse)
-    nearest = xf.min_by("x", xf.great_circle(), k=2)
     for dtype in TYPES[:2]:
-        yield f"nearest, {dtype}", stations(dtype), call(xf.fold, aggregate=nearest, over="site", onto=coarse)
+        yield f"nearest, {dtype}", stations(dtype), call(xf.fold, aggregate=NEAREST, over="site", onto=coarse)
         for name, options in ATTENTIONS.items():
             yield f"attention, {name}, {dtype}", tokens(dtype), call(xf.attention, over="t", features="d", **options)
         few = tokens(dtype, 20)[["q"]]
@@ -163,7 +195,8 @@ def digest(result):
     hashed = hashlib.sha256()
     for name, variable in sorted(ds.variables.items()):
         hashed.update(repr((name, variable.dims, variable.shape, variable.dtype.str)).encode())
-        hashed.update(variable.values.tobytes())
+        values = variable.values.astype(str) if variable.values.dtype == object else variable.values  # such as bins
+        hashed.update(values.tobytes())
     return hashed.hexdigest()[:16]
 
 
@@ -171,10 +204,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["record", "compare"])
     parser.add_argument("file", type=Path)
+    parser.add_argument("--brief", action="store_true")
     arguments = parser.parse_args()
     recorded = json.loads(arguments.file.read_text()) if arguments.action == "compare" else None
     with dask.config.set(scheduler="synchronous"):
-        found = {name: digest(result) for name, result in results()}
+        computed = ((name, fold(ds)) for name, ds, fold in brief_folds()) if arguments.brief else results()
+        found = {name: digest(result) for name, result in computed}
     if recorded is None:
         arguments.file.write_text(json.dumps(found, indent=0))
         print(f"Recorded {len(found)} results.")

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from xeinfold.kernels.compiler import register_bytes
+from xeinfold.kernels.compiler import registers
+from xeinfold.kernels.registers import AVX512
 
 from .peaks import allocated
 
-WIDE = register_bytes() == 64
+WIDE = registers() == AVX512
 
 
 @dataclass

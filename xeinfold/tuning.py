@@ -14,5 +14,5 @@ STAGED_STEPS = 64  # of a window's sweep, whose weights and states are computed 
 HELD_STEPS = 256  # of a window's sweep, whose values are read or written at once
 SUFFIX_CHUNK = 1024  # suffixes of a window that are held at once
 WINDOW_VECTOR = 8  # lanes in a vector of the window kernel
-TAP_BLOCK = 8  # vectors of sums that the taps kernel holds in registers
+TAP_BLOCK = 128  # sums that the taps kernel holds in registers, at most
 TAP_RUNS_PACKED = 5  # runs of taps whose values are packed at once

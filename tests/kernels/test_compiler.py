@@ -14,6 +14,7 @@ from support import nothing_kept, series
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
+from xeinfold.kernels.registers import AVX512
 
 PRELUDE = """
 import hashlib, numpy as np, xarray as xr, xeinfold as xf
@@ -75,7 +76,7 @@ def test_the_same_bits_at_every_vector_width():
     assert output(own) == output(avx2) == output(sse2) != b""
 
 
-@pytest.mark.skipif(compiler.register_bytes() < 64, reason="compares AVX-512 with AVX2")
+@pytest.mark.skipif(compiler.registers() != AVX512, reason="compares AVX-512 with AVX2")
 def test_every_function_has_the_same_bits_with_narrower_vectors():
     own = start(EVERY_FUNCTION)
     avx2 = start(EVERY_FUNCTION, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+fma")

@@ -50,7 +50,7 @@ def die_once(block, marker):
 
 
 def vector_bytes():
-    return compiler.register_bytes()
+    return compiler.registers().size
 
 
 def test_a_cluster_of_unlike_workers_one_of_which_dies(ds, tmp_path):

@@ -25,6 +25,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from ..tiling.program import Program
 from .emitters import EMITTERS
 from .float_mode import in_default_mode
+from .registers import Registers, registers_of
 
 Compiled = Callable[[int, int, int, int], int]
 # Calls through CFUNCTYPE release the GIL.
@@ -61,10 +62,10 @@ def _codegen() -> Any:
     return _Codegen("xeinfold")
 
 
-def register_bytes() -> int:
-    """The vector width of the CPU that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change."""
-    features = _codegen().magic_tuple()[2].split(",")
-    return 64 if "+avx512f" in features else 32
+def registers() -> Registers:
+    """Of the CPU that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can change."""
+    triple, _, features = _codegen().magic_tuple()
+    return registers_of(triple, features)
 
 
 @functools.cache
@@ -126,11 +127,11 @@ def compiled(program: Program) -> Compiled:
         return kernel
     with global_compiler_lock:
         if program not in _loaded:
-            name = "fold_" + hashlib.sha256(_toolchain() + repr(program).encode()).hexdigest()[:32]
+            name = "fold_" + hashlib.sha256(_toolchain() + repr((registers(), program)).encode()).hexdigest()[:32]
             if (library := _read(name)) is None:
 
                 def write(module: ll.Module) -> None:
-                    EMITTERS[type(program)](program, module, f"{name}_body", register_bytes()).write()
+                    EMITTERS[type(program)](program, module, f"{name}_body", registers()).write()
                     in_default_mode(module.get_global(f"{name}_body"), name)
 
                 library = build(name, write)

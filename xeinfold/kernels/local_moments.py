@@ -19,6 +19,7 @@ from ..tiling.strategies.local_moments import LocalMoments
 from ..tuning import MOST_LANES
 from .code import Pointer, Value
 from .expressions import Site
+from .registers import Registers
 from .skeleton import Kernel
 from .strided import Strided
 from .window.states import SpreadCode, Weight, Words
@@ -29,9 +30,9 @@ from .window.wide import Wide
 class LocalMomentsKernel(Kernel):
     program: LocalMoments
 
-    def __init__(self, program: LocalMoments, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: LocalMoments, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
-        self.width = self.slab = register_bytes // 8
+        self.width = self.slab = registers.lanes(F64)
         self.words = program.words
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.states = PlainStates(self, program.states, self.width)

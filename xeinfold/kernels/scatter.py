@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from llvmlite import ir as ll
 
@@ -13,6 +14,7 @@ from ..tuning import MOST_LANES
 from .accumulator import State
 from .code import Local, Pointer, Value
 from .expressions import Site
+from .registers import Registers
 from .stream import StreamKernel
 from .strided import Line, Strided, TilePositions
 
@@ -25,10 +27,10 @@ class ScatterKernel(StreamKernel):
 
     program: Scatter
 
-    def __init__(self, program: Scatter, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name, register_bytes=8)
+    def __init__(self, program: Scatter, module: ll.Module, name: str, registers: Registers) -> None:
+        super().__init__(program, module, name, replace(registers, size=I64.itemsize))
         assert program.grouping is not None
-        self.group, self.pair_width = program.grouping.group, register_bytes // 8 * program.vectors_at_once
+        self.group, self.pair_width = program.grouping.group, registers.lanes(I64) * program.vectors_at_once
         self.exprs.append(self.group)
         # A batch of pairs is held between the two steps: the state of each, whether each tally takes it, and its terms.
         self._places = self.allocate(I64, MOST_LANES)

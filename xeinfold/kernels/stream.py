@@ -21,6 +21,7 @@ from .accumulator import NO_TOP, TOP, Batch, State
 from .code import Local, Pointer, Value
 from .expressions import Site, inner_fold, pairwise_folds
 from .monoids import PairCount, RealSum
+from .registers import Registers
 from .skeleton import Kernel, Run
 from .strided import Line, Strided
 
@@ -32,9 +33,9 @@ _BATCH = 512  # sources
 class StreamKernel(Kernel):
     program: Stream
 
-    def __init__(self, program: Stream, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Stream, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
-        self.width = self.slab = register_bytes // 8 if program.lanes or program.along_sources else 1
+        self.width = self.slab = registers.lanes(I64) if program.lanes or program.along_sources else 1
         self.exprs = [program.mask, *ir.exprs_in(program.tallies)]
         # Inner folds that differ from pair to pair, such as dot products, are computed for many pairs at once.
         self.fused = [] if program.along_sources or program.short_rows else pairwise_folds(program, self.exprs)

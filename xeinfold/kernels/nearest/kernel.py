@@ -17,6 +17,7 @@ from ..accumulator import State
 from ..code import Pointer, Value
 from ..expressions import Site
 from ..monoids import LAST, Best, BestKey, PairCount
+from ..registers import Registers
 from ..skeleton import Kernel
 from .search import TreeSearch
 from .tree import Boxes, SourceTree, each_position
@@ -26,7 +27,7 @@ class NearestKernel(Kernel):
     program: Nearest
     width = slab = 1
 
-    def __init__(self, program: Nearest, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Nearest, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
         self._built_for = self.allocate(I64, 1)  # 1 + the batch whose tree is in the scratch memory, which starts as 0
         self.tree = SourceTree(self, program)

@@ -19,6 +19,7 @@ from ...tiling.strategies.product import Product
 from ..accumulator import Scaled, State, scale_of
 from ..code import Code, Local, Pointer, Value
 from ..expressions import Site, inner_fold, pairwise_folds
+from ..registers import Registers
 from ..skeleton import Run, Totals
 from ..strided import Line, Strided
 from .along_sources import is_sum_along_one_axis, produce_along_sources
@@ -66,8 +67,8 @@ class _LeafTotals(Totals):
 
 
 class ProductKernel(SlabKernel):
-    def __init__(self, program: Product, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name, register_bytes)
+    def __init__(self, program: Product, module: ll.Module, name: str, registers: Registers) -> None:
+        super().__init__(program, module, name, registers)
         shared: dict[object, Weights] = {}
         self.products = []
         for split in program.splits:

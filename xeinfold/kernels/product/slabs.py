@@ -13,6 +13,7 @@ from ...rounding import RUN
 from ...tiling.strategies.product import Product
 from ...tuning import MOST_LANES, PADDING, REGISTER_ROWS
 from ..code import I32, Pointer, Value
+from ..registers import Registers
 from ..skeleton import Kernel, Run
 from ..strided import ReadAhead, Strided
 from .stored import StoredPairs
@@ -34,11 +35,10 @@ class Span:
 class SlabKernel(Kernel):
     program: Product
 
-    def __init__(self, program: Product, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Product, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
-        self.width = register_bytes // program.dtype.itemsize
-        # The sums of a slab must fit in registers: AVX-512 has 32, and AVX2 has 16.
-        widest = self.width * (4 if register_bytes == 64 else 2)
+        self.width = registers.lanes(program.dtype)
+        widest = self.width * registers.slab_vectors
         self.slab = max(self.width, min(widest, program.most_lanes))
         self.rows = REGISTER_ROWS if self.slab == widest else _NARROW_SLAB_ROWS
         # Few targets do little with each source, so memory sets the pace, and must be kept busy in every loop.

@@ -14,6 +14,7 @@ from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..frame import RANK
 from ..keys import absent, key_of, value_of
+from ..registers import Registers
 from ..skeleton import Kernel, Totals
 from .narrowing import Sample, narrowed, weight_at_share
 from .sorting import in_row
@@ -61,10 +62,10 @@ class KeysKernel(Kernel):
     program: Selection
     weights: Pointer | None = None
 
-    def __init__(self, program: Selection, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Selection, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
         self.key_dtype, self.absent = program.key_dtype, absent(program.key_dtype)
-        self.keys_in_vector = register_bytes // self.key_dtype.itemsize
+        self.keys_in_vector = registers.lanes(self.key_dtype)
         self.width = self.slab = 1 if program.along_sources else self.keys_in_vector
         self.shared = program.shared_conditions
         self.number = program.tallies.index(program.sample)

@@ -14,6 +14,7 @@ from ...tiling.strategies.selection import Selection
 from ...tuning import PADDING
 from ..code import Local, Pointer, Value
 from ..expressions import Site
+from ..registers import Registers
 from ..skeleton import Run
 from ..strided import Line, Strided
 from .base import KeysKernel
@@ -45,8 +46,8 @@ class _SourceList:
 
 
 class SelectionKernel(KeysKernel):
-    def __init__(self, program: Selection, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name, register_bytes)
+    def __init__(self, program: Selection, module: ll.Module, name: str, registers: Registers) -> None:
+        super().__init__(program, module, name, registers)
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.lane_mask = [c for c in ir.conjuncts(program.mask) if c not in self.shared]
         with self.code.at_entry():

@@ -9,6 +9,7 @@ from ...tiling.strategies.moving_selection import MovingSelection
 from ...tuning import PADDING
 from ..code import Pointer, Value
 from ..expressions import Site
+from ..registers import Registers
 from ..strided import Places, Strided
 from .base import KeysKernel
 from .sorting import exchange, sort_rows
@@ -17,8 +18,8 @@ from .sorting import exchange, sort_rows
 class MovingKernel(KeysKernel):
     program: MovingSelection
 
-    def __init__(self, program: MovingSelection, module: ll.Module, name: str, register_bytes: int) -> None:
-        super().__init__(program, module, name, register_bytes)
+    def __init__(self, program: MovingSelection, module: ll.Module, name: str, registers: Registers) -> None:
+        super().__init__(program, module, name, registers)
         self.shared = []  # No list of sources is made, so each pair is tested.
         offsets = program.window.arms[0].offsets
         assert offsets is not None

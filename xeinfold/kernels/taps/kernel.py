@@ -24,10 +24,11 @@ from ...ir import BOOL, F32, F64, I64
 from ...rounding import RUN, TAP_STRIDE
 from ...stages import Tap
 from ...tiling.strategies.taps import Taps
-from ...tuning import PADDING, TAP_BLOCK, TAP_RUNS_PACKED
+from ...tuning import PADDING, TAP_RUNS_PACKED
 from ..accumulator import Scaled
 from ..code import I32, Pointer, Value
 from ..expressions import Site
+from ..registers import Registers
 from ..skeleton import Kernel, Totals
 from ..strided import Line, Strided
 from .table import TapTable, run_end
@@ -48,16 +49,17 @@ class _TapTotals(Totals):
 class TapsKernel(Kernel):
     program: Taps
 
-    def __init__(self, program: Taps, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Taps, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
         self.stencil, self.is_along = program.stencil, program.along_sources
         self.target, self.is_listed = self.stencil.targets[-1], bool(self.stencil.places[-1].dims)
-        self.width = self.slab = register_bytes // program.dtype.itemsize
+        self.width = self.slab = registers.lanes(program.dtype)
         self.step = 1 if self.is_along else self.width  # elements from one position in a strip to the next
         self.per_vector = self.width // self.step  # positions
+        self.block_vectors = registers.sums
         self.lane_count = self.volume(program.lanes, self.extents, step=self.step)
         with self.code.at_entry():
-            self.sums_length = self.extents[self.target].rounded_up(TAP_BLOCK * self.per_vector)
+            self.sums_length = self.extents[self.target].rounded_up(self.block_vectors * self.per_vector)
             self.packed_length = self.sums_length + (TAP_RUNS_PACKED * RUN + (PADDING if self.is_along else 1))
             self.sums_size = self.sums_length * self.lane_count
         packed_lanes = 1 if self.is_along else self.lane_count
@@ -118,7 +120,7 @@ class TapsKernel(Kernel):
 
     def near_each_other(self, site: Site, first: Value, stop: Value) -> tuple[Value, Value, Value]:
         """The end of the targets from `first` on that are worth one stretch, and their least and greatest place."""
-        code, end, block = self.code, self.code.local(first + 1), TAP_BLOCK * self.per_vector
+        code, end, block = self.code, self.code.local(first + 1), self.block_vectors * self.per_vector
         least, greatest = (code.local(self.place(site, -1, first)) for _ in range(2))
         is_open = code.local(True, BOOL)
         with code.loop_while(lambda: is_open.get() & (end.get() < stop)):
@@ -133,7 +135,7 @@ class TapsKernel(Kernel):
 
     def fold_stretch(self, site: Site, start: Value, stop: Value, origin: Value, count: Value) -> None:
         """Add up `count` places from `origin` on, and finish the targets from `start` to `stop`, which lie there."""
-        code, length = self.code, count.rounded_up(TAP_BLOCK * self.per_vector)
+        code, length = self.code, count.rounded_up(self.block_vectors * self.per_vector)
         with self.strips() as strip, code.loop(0, length, self.per_vector) as at:
             for number, word in itertools.product(range(len(self.sums)), range(1 + self.program.keeps_errors)):
                 (self.sums_at(number, strip, at) + self.sums_size * word).store(0, self.width)
@@ -192,7 +194,7 @@ class TapsKernel(Kernel):
     def add_row(self, site: Site, table: TapTable, numbers: list[int], origin: Value, count: Value) -> None:
         """Add the taps in groups of runs, whose values are packed together."""
         code, done = self.code, self.code.local(0)
-        vectors = TAP_BLOCK if len(numbers) == 1 else TAP_BLOCK // 2
+        vectors = self.block_vectors if len(numbers) == 1 else self.block_vectors // 2
         block = vectors * self.per_vector
         with code.loop_while(lambda: done.get() < table.count.get()):
             first = done.get()

@@ -19,6 +19,7 @@ from ...tiling.strategies.windowed import Windowed
 from ...tuning import HELD_STEPS, STAGED_STEPS, WINDOW_VECTOR
 from ..code import Local, Pointer, Value
 from ..expressions import Site
+from ..registers import Registers
 from ..strided import Line, Strided
 from .kernel import SEGMENT, WindowKernel
 from .staging import LongLine, StagedStretch, Staging
@@ -194,6 +195,6 @@ class GlidingKernel(WindowKernel):
             yield sides_at
 
 
-def window_kernel(program: Windowed, module: ll.Module, name: str, register_bytes: int) -> WindowKernel:
+def window_kernel(program: Windowed, module: ll.Module, name: str, registers: Registers) -> WindowKernel:
     glides = program.is_regular and program.has_one_vector and len(program.window.arms) <= _MOST_ARMS
-    return (GlidingKernel if glides else WindowKernel)(program, module, name, register_bytes)
+    return (GlidingKernel if glides else WindowKernel)(program, module, name, registers)

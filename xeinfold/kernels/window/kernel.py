@@ -22,6 +22,7 @@ from ...tuning import SUFFIX_CHUNK, WINDOW_VECTOR
 from ..code import Local, Pointer, Value
 from ..expressions import Site
 from ..frame import WORD
+from ..registers import Registers
 from ..skeleton import Kernel
 from ..strided import Strided, TilePositions
 from .states import Words
@@ -44,7 +45,7 @@ class _Sums:
 class WindowKernel(Kernel):
     program: Windowed
 
-    def __init__(self, program: Windowed, module: ll.Module, name: str, register_bytes: int) -> None:
+    def __init__(self, program: Windowed, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
         code, self.window = self.code, program.window
         self.width = self.slab = WINDOW_VECTOR if program.lanes or program.in_segments else 1

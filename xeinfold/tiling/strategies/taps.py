@@ -76,7 +76,7 @@ class Taps(Program):
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
         def in_layout(program: Taps) -> int:
             own = program.tile_extents(sizes)
-            targets, lanes = own[self.stencil.targets[-1]] + TAP_BLOCK * PADDING, volume(self.lanes, own)
+            targets, lanes = own[self.stencil.targets[-1]] + TAP_BLOCK, volume(self.lanes, own)
             lanes, packed_lanes = (lanes, 1) if program.along_sources else (lanes + PADDING - 1,) * 2
             packed = self.dtype.itemsize * packed_lanes * (targets + TAP_RUNS_PACKED * RUN + PADDING)
             table = 16 * (sizes[self.stencil.offsets[-1].dims[0]] + PADDING)
