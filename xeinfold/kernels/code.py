@@ -15,9 +15,9 @@ from llvmlite import ir as ll
 
 from ..arrays import DType
 from ..ir import BOOL, F32, F64, I64
+from .instructions import ADDRESS, TextBuilder
 
 I8, I32 = np.dtype("int8"), np.dtype("int32")
-ADDRESS = ll.IntType(8).as_pointer()
 _INDEX = ll.IntType(32)
 
 
@@ -28,6 +28,7 @@ def llvm_type(dtype: DType, width: int = 1) -> Any:
     return scalar if width == 1 else ll.VectorType(scalar, width)
 
 
+@functools.cache
 def _suffix(dtype: DType, width: int) -> str:
     return f"{f'v{width}' if width > 1 else ''}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
@@ -117,9 +118,7 @@ class Value:
         if width == self.width:
             return self
         assert self.width == 1
-        builder, vector = self.code.builder, llvm_type(self.dtype, width)
-        first = builder.insert_element(vector(ll.Undefined), self.ll, _INDEX(0))
-        return Value(self.code, builder.shuffle_vector(first, first, llvm_type(I32, width)(None)), self.dtype, width)
+        return Value(self.code, self.code.builder.spread(self.ll, llvm_type(self.dtype, width)), self.dtype, width)
 
     def lane(self, number: int) -> Value:
         if self.width == 1:
@@ -181,13 +180,10 @@ class Pointer:
     def moved(self, size: Value | int) -> Pointer:
         if isinstance(size, int) and size == 0:
             return self
-        return Pointer(self.code, self.code.builder.gep(self.ll, [self.code.value(size, I64).ll]), self.dtype)
+        return Pointer(self.code, self.code.builder.moved(self.ll, self.code.value(size, I64).ll), self.dtype)
 
     def of(self, dtype: DType) -> Pointer:
         return Pointer(self.code, self.ll, dtype)
-
-    def _typed(self, dtype: DType, width: int) -> Any:
-        return self.code.builder.bitcast(self.ll, llvm_type(dtype, width).as_pointer())
 
     def _masked(self, action: str, dtype: DType, live: Value, *args: Any) -> Any:
         vector = llvm_type(dtype, live.width)
@@ -197,27 +193,25 @@ class Pointer:
     def load(self, width: int = 1, live: Value | None = None) -> Value:
         """With `live`, the other lanes are 0 and their memory is not touched."""
         stored = I8 if self.dtype == BOOL else self.dtype
-        address = self._typed(stored, width)
         if live is None:
-            llvm = self.code.builder.load(address, align=1)
+            llvm = self.code.builder.read(llvm_type(stored, width), self.ll)
         else:
-            llvm = self._masked("load", stored, live, address, _INDEX(1), live.ll, llvm_type(stored, width)(None))
+            llvm = self._masked("load", stored, live, self.ll, _INDEX(1), live.ll, llvm_type(stored, width)(None))
         return Value(self.code, llvm, stored, width).to(self.dtype)
 
     def store(self, value: Value | float, width: int = 1, live: Value | None = None) -> None:
         value = self.code.value(value, self.dtype)
         value = value.spread(max(width, value.width)).to(I8 if self.dtype == BOOL else self.dtype)
-        address = self._typed(value.dtype, value.width)
         if live is None:
-            self.code.builder.store(value.ll, address, align=1)
+            self.code.builder.write(value.ll, self.ll)
         else:
-            self._masked("store", value.dtype, live, value.ll, address, _INDEX(1), live.ll)
+            self._masked("store", value.dtype, live, value.ll, self.ll, _INDEX(1), live.ll)
 
     def store_those(self, value: Value, chosen: Value) -> None:
         """Store the `chosen` lanes side by side."""
         value = value.spread(chosen.width)
         name = f"llvm.masked.compressstore.{_suffix(value.dtype, value.width)}"
-        self.code.call(name, ll.VoidType(), value.ll, self._typed(value.dtype, 1), chosen.ll)
+        self.code.call(name, ll.VoidType(), value.ll, self.ll, chosen.ll)
 
     def as_number(self) -> Value:
         return Value(self.code, self.code.builder.ptrtoint(self.ll, ll.IntType(64)), I64, 1)
@@ -244,11 +238,11 @@ class Local:
             self.set(first)
 
     def get(self) -> Value:
-        return self._first.like(self._first.code.builder.load(self._slot))
+        return self._first.like(self._first.code.builder.read(self._first.ll.type, self._slot, aligned=True))
 
     def set(self, value: Value | float) -> None:
         code = self._first.code
-        code.builder.store(code.value(value, self._first.dtype).spread(self._first.width).ll, self._slot)
+        code.builder.write(code.value(value, self._first.dtype).spread(self._first.width).ll, self._slot, aligned=True)
 
 
 class Code:
@@ -259,7 +253,7 @@ class Code:
         self._outlined = {} if outlined is None else outlined
         self._constants: dict[Hashable, Value] = {}
         self._entry, start = function.append_basic_block(), function.append_basic_block()
-        self.builder = ll.IRBuilder(self._entry)
+        self.builder = TextBuilder(self._entry)
         self.builder.branch(start)
         self.builder.position_at_end(start)
 
@@ -272,7 +266,7 @@ class Code:
     def value(self, value: Value | float, dtype: DType, width: int = 1) -> Value:
         if isinstance(value, Value):
             assert value.dtype == dtype, (value.dtype, dtype)
-            return value.spread(max(width, value.width))
+            return value if width <= value.width else value.spread(width)
         number = float(dtype.type(value)) if dtype.kind == "f" else int(value)
         if (key := (repr(number), dtype, width)) not in self._constants:  # Less to write, and to compile.
             with self.at_entry():
@@ -281,7 +275,7 @@ class Code:
 
     def matched(self, *values: Value | float) -> list[Value]:
         known = [value for value in values if isinstance(value, Value)]
-        width = max(value.width for value in known)
+        width = max([value.width for value in known])
         return [self.value(value, known[0].dtype, width) for value in values]
 
     def iota(self, width: int, dtype: DType = I64) -> Value:
@@ -328,8 +322,7 @@ class Code:
     def stack(self, dtype: DType, count: int) -> Pointer:
         """A few elements that nothing else can point to, so that they can end up in registers."""
         with self.at_entry():
-            slot = self.builder.alloca(ll.ArrayType(llvm_type(dtype), count))
-            return Pointer(self, self.builder.bitcast(slot, ADDRESS), dtype)
+            return Pointer(self, self.builder.alloca(ll.ArrayType(llvm_type(dtype), count)), dtype)
 
     def when(self, condition: Value, likely: bool | None = None) -> contextlib.AbstractContextManager[None]:
         manager: contextlib.AbstractContextManager[None] = self.builder.if_then(condition.ll, likely)
@@ -357,7 +350,7 @@ class Code:
         with self.loop_while(lambda: counter.get() < stop):
             index = counter.get()
             yield index
-            counter.set(index.like(self.builder.add(index.ll, index.ll.type(step), flags=["nsw"])))
+            counter.set(index.like(self.builder.add_without_overflow(index.ll, index.ll.type(step))))
 
     def _leave_as_written(self) -> Any:
         """Loop metadata that turns off LLVM's unrolling and vectorizing. We do both, so its own only cost time."""

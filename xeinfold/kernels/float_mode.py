@@ -9,7 +9,7 @@ from __future__ import annotations
 from llvmlite import ir as ll
 
 from ..ir import I64
-from .code import ADDRESS, I32, Code, Pointer, Value
+from .code import I32, Code, Pointer, Value
 
 _X86_DEFAULT = 0x1F80  # of the MXCSR register: round to nearest, keep subnormal numbers, trap on nothing
 
@@ -17,7 +17,7 @@ _X86_DEFAULT = 0x1F80  # of the MXCSR register: round to nearest, keep subnormal
 def swap_mode(code: Code, mode: Value | None = None) -> Value:
     """Set the CPU's control register, by default to IEEE's mode, and return what it held."""
     if code.module.triple.startswith("x86_64"):
-        slot = Pointer(code, code.builder.bitcast(code.builder.alloca(ll.IntType(32)), ADDRESS), I32)
+        slot = Pointer(code, code.builder.alloca(ll.IntType(32)), I32)
         code.call("llvm.x86.sse.stmxcsr", ll.VoidType(), slot.ll)
         before = slot.load()
         slot.store(_X86_DEFAULT if mode is None else mode.to(I32))
