@@ -19,7 +19,6 @@ MODULES = {
 UNTYPED_EDGES = {
     "arrays.py": "NumPy's shapes and element types",
     "kernels/code.py": "llvmlite's values and types",
-    "kernels/compiler.py": "Numba's libraries",
     "sql/wire.py": "protobuf's messages",
     "torch.py": "autograd's contexts, and whatever a Dataset takes",
     "sql_bridge.py": "arguments that are passed on to xarray-sql",

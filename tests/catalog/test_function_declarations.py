@@ -17,7 +17,7 @@ from xeinfold.catalog.bounds import Bounds
 from xeinfold.catalog.functions import FUNCTIONS
 from xeinfold.catalog.tapers import TAPERS
 from xeinfold.ir import BOOL, F32, F64, I64
-from xeinfold.kernels import compiler
+from xeinfold.kernels import backend, machine
 from xeinfold.kernels import functions as emitters
 from xeinfold.kernels.code import ADDRESS, Code, Pointer
 from xeinfold.optimize import intervals
@@ -117,8 +117,8 @@ def emitted(node, args):
         numbers[0] = value.to(F64)
         code.builder.ret_void()
 
-    library = compiler.build(symbol, write)
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.get_pointer_to_function(symbol))
+    machine.load(backend.machine_code(symbol, write))
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(machine.address_of(symbol))
     rows = np.stack(args, axis=1).astype(F64)
     for row in rows:
         function(row.ctypes.data)

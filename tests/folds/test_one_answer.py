@@ -16,7 +16,7 @@ from support import TOLERANCE, S, T, assert_same_bits, random, series
 
 import xeinfold as xf
 from xeinfold.ir import I64
-from xeinfold.kernels import compiler
+from xeinfold.kernels import backend, machine
 from xeinfold.kernels.code import Code, Value
 from xeinfold.kernels.float_mode import swap_mode
 
@@ -95,8 +95,8 @@ def flushing_to_zero():
         code = Code(ll.Function(module, ll.FunctionType(ll.IntType(64), [ll.IntType(64)]), "swap"))
         code.builder.ret(swap_mode(code, Value(code, code.function.args[0], I64, 1)).ll)
 
-    library = compiler.build("swap", write)
-    swap = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.get_pointer_to_function("swap"))
+    machine.load(backend.machine_code("swap", write))
+    swap = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(machine.address_of("swap"))
     before = swap(0x9FC0 if platform.machine() == "x86_64" else 1 << 24)
     try:
         yield

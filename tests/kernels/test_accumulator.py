@@ -13,7 +13,7 @@ from llvmlite import ir as ll
 from support import SPECIALS
 
 from xeinfold.ir import F64, I64
-from xeinfold.kernels import compiler
+from xeinfold.kernels import backend, machine
 from xeinfold.kernels.accumulator import FIRST_DIGIT, LEVEL, TOP, Accumulator, State, scale_of
 from xeinfold.kernels.code import ADDRESS, Code, Pointer
 
@@ -53,9 +53,9 @@ class Compiled:
                 body(State(Pointer(code, code.function.args[0], I64), 1), Pointer(code, code.function.args[1], F64))
                 code.builder.ret_void()
 
-        self.library = compiler.build(f"laws{digits}", write)
+        machine.load(backend.machine_code(f"laws{digits}", write))
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-        self.functions = {name: signature(self.library.get_pointer_to_function(f"{name}{digits}")) for name in bodies}
+        self.functions = {name: signature(machine.address_of(f"{name}{digits}")) for name in bodies}
         self.empty = self.call("clear", (0,) * accumulator.words, np.zeros(1))
 
     def call(self, name, state, second):

@@ -26,6 +26,7 @@ def data(count, dtype):
     return xr.Dataset({name: (("t", "d"), x) for name, x in zip("qkv", values)}, coords)
 """
 SMALL = "show(data(99, 'f8').v.einfold.fold(xf.mean(xf.source('v') * 2), over='t'))"
+NO_COMPILER = "; import sys; assert not {'xeinfold.kernels.backend', 'xeinfold.kernels.emitters'} & set(sys.modules)"
 MANY = """
 for count, dtype in (300, "f4"), (4300, "f8"):
     ds = data(count, dtype)
@@ -88,7 +89,8 @@ def test_the_cache_is_shared_reused_and_disposable(tmp_path):
     (expected,) = set(map(output, racing))
     (entry,) = tmp_path.iterdir()
     written = entry.stat().st_mtime_ns
-    output(start(SMALL.replace("99", "5000").replace("* 2", "* 3"), XEINFOLD_CACHE_DIR=tmp_path))
+    other_numbers = SMALL.replace("99", "5000").replace("* 2", "* 3")
+    output(start(other_numbers + NO_COMPILER, XEINFOLD_CACHE_DIR=tmp_path))
     assert [path.stat().st_mtime_ns for path in tmp_path.iterdir()] == [written]
 
     good = entry.read_bytes()
@@ -111,9 +113,9 @@ def test_a_cache_that_cannot_be_written(fault, tmp_path, monkeypatch):
 
 def test_entries_of_another_version_setting_or_cpu_are_not_read(tmp_path, monkeypatch):
     monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
-    versions = [mock.patch.object(compiler.numba, "__version__", version) for version in ("1", "2")]
-    other_cpu = mock.patch.object(compiler.JITCPUCodegen, "magic_tuple", lambda _: ("other", "cpu", "+avx2"))
-    unoptimized = mock.patch.object(compiler.numba.config, "OPT", type(compiler.numba.config.OPT)(0))
+    versions = [mock.patch.object(compiler.metadata, "version", return_value=version) for version in ("1", "2")]
+    other_cpu = mock.patch.object(compiler, "cpu", return_value=compiler.cpu()._replace(name="other"))
+    unoptimized = mock.patch.dict(os.environ, NUMBA_OPT="0")
     for count, change in enumerate([contextlib.nullcontext(), *versions, other_cpu, unoptimized], 1):
         with change, nothing_kept(), mock.patch.dict(compiler._loaded, clear=True):
             with mock.patch.object(compiler, "_toolchain", compiler._toolchain.__wrapped__):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from llvmlite import ir as ll
+
 from ..tiling.program import Program
 from ..tiling.strategies.local_moments import LocalMoments
 from ..tiling.strategies.moving_selection import MovingSelection
@@ -15,9 +17,11 @@ from ..tiling.strategies.selection import Selection
 from ..tiling.strategies.stream import Stream
 from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
+from .float_mode import in_default_mode
 from .local_moments import LocalMomentsKernel
 from .nearest.kernel import NearestKernel
 from .product.kernel import ProductKernel
+from .registers import Registers
 from .scatter import ScatterKernel
 from .selection.kernel import SelectionKernel
 from .selection.moving import MovingKernel
@@ -38,3 +42,8 @@ EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Scatter: ScatterKernel,
     Stream: StreamKernel,
 }
+
+
+def write_kernel(program: Program, name: str, registers: Registers, module: ll.Module) -> None:
+    EMITTERS[type(program)](program, module, f"{name}_body", registers).write()
+    in_default_mode(module.get_global(f"{name}_body"), name)

@@ -49,7 +49,7 @@ class Layout:
 
     @functools.cached_property
     def kernel(self) -> Compiled:
-        from ..kernels.compiler import compiled  # Numba loads on first use.
+        from ..kernels.compiler import compiled  # LLVM loads on first use.
 
         return compiled(self.program)
 
