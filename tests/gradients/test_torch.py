@@ -164,12 +164,11 @@ def test_backward_runs_again_only_if_the_graph_is_retained():
 @pytest.mark.parametrize("ending", ["backward", "dropped"])
 def test_inputs_are_freed_without_the_garbage_collector(ending, engine):
     values = random(6, 4, dtype="float32")
-    is_alive, q = weakref.ref(values), leaf(6, 4).float()
-    data = {"q": (("t", "d"), q), "k": (("t", "d"), q), "v": (("t", "d"), torch.from_numpy(values))}
+    is_alive, data = weakref.ref(values), {"x": (("t", "d"), torch.from_numpy(values)), "w": ("t", leaf(6))}
     gc.disable()
     try:
         with xf.set_options(engine=engine):
-            result = apply(xf.attention, data, over="t", features="d", where=xf.causal("t"))
+            result = apply(xf.fold, data, xf.sum(S("x") * S("w")), over="t")
             del values, data
             assert is_alive() is not None
             if ending == "backward":

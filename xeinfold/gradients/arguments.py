@@ -52,7 +52,7 @@ def wanted(request: Request, wrt: Hashable | Iterable[Hashable]) -> tuple[Wanted
 
 def _like(result: xr.DataArray, cotangent: object, title: str) -> AnyArray:
     if isinstance(cotangent, numbers.Real | np.ndarray):
-        given = np.asarray(cotangent)
+        given = np.asanyarray(cotangent)  # xarray reads what is masked as NaN.
         if given.shape not in ((), result.shape):
             raise ValueError(f"{title} has the shape {given.shape}, and the result {result.shape}")
         cotangent = xr.DataArray(given, dims=result.dims if given.ndim else ())
