@@ -15,7 +15,7 @@ settings.register_profile("quick", max_examples=40, derandomize=True, **QUICK)
 settings.register_profile("deep", max_examples=600, **QUICK)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-collect_ignore = [] if importlib.util.find_spec("torch") else ["xeinfold/torch.py"]
+collect_ignore = [] if importlib.util.find_spec("torch") else ["xeinfold/torch.py", "docs/pytorch.md"]
 
 
 def pytest_collection_finish():

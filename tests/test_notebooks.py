@@ -19,6 +19,8 @@ def pictures(notebook):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path):
+    if "xeinfold.torch" in path.read_text("utf-8"):
+        pytest.importorskip("torch")
     saved, fresh = nbformat.read(path, 4), NotebookClient(nbformat.read(path, 4)).execute()
     assert pictures(fresh) == pictures(saved) > 0
     assert [output.text for output in outputs(fresh) if output.get("name") == "stderr"] == []
