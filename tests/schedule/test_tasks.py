@@ -14,6 +14,7 @@ from support import S, assert_same_bits, chunkings, many_tasks, no_computing, ra
 
 import xeinfold as xf
 from benchmarks import peaks
+from xeinfold.run.block import Block
 from xeinfold.run.step import Step
 from xeinfold.schedule import bands, blocks, tasks
 from xeinfold.tiling.ranges import extents
@@ -115,6 +116,15 @@ def test_rows_that_share_their_sources_are_joined(dims):
         expected, part = x.einfold.smooth(kernel), {"lat": slice(3, 20), "lon": slice(10, 20)}
         assert_same_bits(result.compute(scheduler="sync"), expected)
         assert_same_bits(result[part].compute(scheduler="sync"), expected[part])
+
+
+@pytest.mark.parametrize("dims", [("time", "lat", "lon"), ("lat", "time", "lon")])
+def test_short_rows_of_taps_are_gathered_with_their_columns_innermost(dims):
+    x = peaks.maps(70, 12).copy(data=random(70, 12, 24, dtype="float32", gaps=0.1)).transpose(*dims)
+    with many_tasks(), mock.patch.object(Block, "run_all", autospec=True, side_effect=Block.run_all) as runs:
+        result = FOLDS["sphere"](x.chunk(lat=6, lon=6)).compute(scheduler="sync")
+    assert {call.args[0].program.along_sources for call in runs.call_args_list} == {False}
+    assert_same_bits(result, FOLDS["sphere"](x))
 
 
 def test_empty_chunks():

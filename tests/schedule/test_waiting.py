@@ -1,5 +1,6 @@
 """How many bytes wait for a later task, if tasks run one by one in dask's order."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -15,7 +16,7 @@ from support import assert_same_bits, many_tasks, random
 import xeinfold as xf
 from benchmarks import peaks
 from xeinfold.run.rereads import read_again
-from xeinfold.run.step import cut_out
+from xeinfold.run.step import Step, cut_out
 
 
 class Store:
@@ -68,6 +69,22 @@ def test_a_pole_is_read_a_third_at_a_time():
     polar = x.einfold.smooth(xf.gaussian(xf.great_circle(), 111)).isel(lat=slice(30)).data
     reads = Counter(key[1:] for key in polar.dask.cull(set(flatten(polar.__dask_keys__()))) if x.data.name in key[0])
     assert reads[0, 0, 0] == 3
+
+
+def test_a_pole_takes_only_the_rows_in_reach_and_half_the_room():
+    polar = archive(-1, 30, 30).einfold.smooth(xf.gaussian(xf.great_circle(), 111)).data
+    _, crowded = polar.dask.layers[polar.name].bands
+    assert crowded.widest_jobs[0].largest_part[0] in (((0, 40),), ((320, 360),))
+    assert crowded.largest_task_bytes() <= 2**27
+
+
+def test_the_poles_do_not_mingle_with_the_other_rows():
+    result = archive(-1, 30, 30).einfold.smooth(xf.gaussian(xf.great_circle(), 111)).data
+    graph = dict(result.dask.cull(set(flatten(result.__dask_keys__()))))
+    steps = [graph[key].func for key in sorted(graph, key=order(graph).get) if hasattr(graph[key], "func")]
+    rows = [step.box[1][0] for step in steps if isinstance(step, Step)]
+    stretches = [row for row, _ in itertools.groupby(row if row in (0, 330) else "other" for row in rows)]
+    assert Counter(stretches) == {0: 1, 330: 1, "other": 1}
 
 
 def test_whole_chunks_do_not_wait_for_the_last_of_their_pieces():

@@ -62,13 +62,21 @@ class _RampInput:
 class _Input:
     """One input of a task, gathered a window at a time.
 
-    Windows that need a copy reuse one buffer, since getting fresh memory costs as much as filling it. What `is_kept`
-    after the task is never joined in place, since that would keep whole chunks alive.
+    Windows that need a copy reuse one buffer, since getting fresh memory costs as much as filling it. It is laid out
+    like the chunks, but for the axes listed as `innermost`. What `is_kept` after the task is never joined in place,
+    since that would keep whole chunks alive.
     """
 
-    def __init__(self, gather: Gather, chunks: Sequence[Array], dtype: DType, is_kept: bool = False) -> None:
-        self.is_kept = is_kept
+    def __init__(
+        self,
+        gather: Gather,
+        chunks: Sequence[Array],
+        dtype: DType,
+        innermost: Sequence[int] = (),
+        is_kept: bool = False,
+    ) -> None:
         self.gather, self.dtype, self.chunks = gather, dtype, list[Array](map(np.asarray, chunks))
+        self.innermost, self.is_kept = innermost, is_kept
         for chunk, piece in zip(self.chunks, gather.pieces, strict=True):
             if chunk.shape != piece.chunk_shape:  # The kernel would read out of bounds.
                 raise ValueError(
@@ -94,12 +102,14 @@ class _Input:
             return np.broadcast_to(np.zeros((), self.dtype), shape)
         if stretches[0][0].shape == shape:
             return stretches[0][0]
-        if not self.is_kept and (joined := _in_place(stretches, shape)) is not None:
+        stored = sorted(range(len(shape)), key=lambda axis: -abs(stretches[0][0].strides[axis]))
+        order = sorted(stored, key=self.innermost.__contains__)
+        if not self.is_kept and order == stored and (joined := _in_place(stretches, shape)) is not None:
             return joined
         if self._buffer is None or any(np.less(self._buffer.shape, shape)):
             # Gaps are never read for a pair that counts, but a NaN there would cost the kernel its fast path.
-            allocate = np.zeros_like if self.gather.has_gaps else np.empty_like
-            self._buffer = allocate(stretches[0][0], self.dtype, shape=shape)
+            allocate = np.zeros if self.gather.has_gaps else np.empty
+            self._buffer = allocate([shape[axis] for axis in order], self.dtype).transpose(np.argsort(order))
         whole = self._buffer[tuple(map(slice, shape))]
         for stretch, place in stretches:
             whole[place] = stretch
@@ -143,8 +153,11 @@ class Step:
         self, recipe: Recipe, chunks: Sequence[Sequence[Array]], carried: Sequence[Array], *awaited: object
     ) -> Array | list[Array]:
         program, shape = recipe.program, extents(self.box)
+        innermost = program.best_innermost(dict(zip(program.outputs, shape, strict=True)))
         inputs = [
-            _RampInput(gather, own[0]) if own and isinstance(own[0], Ramp) else _Input(gather, own, variable.dtype)
+            _RampInput(gather, own[0])
+            if own and isinstance(own[0], Ramp)
+            else _Input(gather, own, variable.dtype, [n for n, axis in enumerate(variable.dims) if axis in innermost])
             for gather, own, variable in zip(self.gathers, chunks, program.inputs, strict=True)
         ]
         results = result_arrays(program, shape) if self.finishes else []

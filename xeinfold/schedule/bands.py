@@ -22,10 +22,12 @@ _CROWDED = 4  # A row is crowded if its blocks, between them, read each of its s
 def _joined(schedule: Schedule, axis: Axis) -> Schedule:
     """`schedule` with each row along `axis` joined into one block.
 
-    No neighbour shares the pieces that such a block reads, so the inputs need no seams.
+    No neighbour shares the pieces that such a block reads, so the inputs need no seams. Its tasks get half the usual
+    room, since the results of the whole row wait beside them for the last one.
     """
     whole = {other: schedule.blocks[other][[0, -1]] for other in schedule.reach.axes if other != axis}
-    return replace(schedule.with_blocks(whole), inputs=tuple(replace(chunked, seams={}) for chunked in schedule.inputs))
+    inputs = tuple(replace(chunked, seams={}) for chunked in schedule.inputs)
+    return replace(schedule.with_blocks(whole), inputs=inputs, limit=schedule.limit // 2)
 
 
 def _crowded_rows(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool]:
@@ -36,9 +38,9 @@ def _crowded_rows(schedule: Schedule, joined: Schedule, axis: Axis) -> list[bool
         widest = dict(zip(others, np.unravel_index(widths.argmax(), widths.shape), strict=True))
         lengths = list(map(length, joined.reach.of({axis: row} | dict.fromkeys(others, 0))))
         is_shared = widths.size * reach.volume({axis: row} | widest) >= _CROWDED * math.prod(lengths) > 0
-        # A joined row is split along the columns until its sources fill at most half a task. Each part computes the
-        # weights anew, so joining pays only if every part still has many columns.
-        parts = 2 * joined.source_bytes(lengths) // schedule.limit + 1
+        # A joined row is split along the columns until it fits in a task. Each part computes the weights anew, so
+        # joining pays only if every part still has many columns.
+        parts = joined.source_bytes(lengths) // joined.limit + 1
         found.append(is_shared and columns >= parts * COLUMNS)
     return found
 

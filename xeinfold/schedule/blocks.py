@@ -198,7 +198,7 @@ def scheduled(pass_: Pass, chunks: Chunks, inputs: Sequence[Chunked], limit: int
         }
     else:
         bands = in_bands(blocks.schedule(), chunk_edges)
-    bands = [blocks.fit(band, max(limit, floor + limit // 2)) for band in bands]
+    bands = [blocks.fit(band, max(band.limit, floor + band.limit // 2)) for band in bands]
     results = {
         axis: edges
         if axis in blocks.chunks

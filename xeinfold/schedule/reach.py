@@ -70,6 +70,8 @@ class BlockReach:
         if mask != TRUE and 0 not in sizes.values():
             parts = _TILES_A_BLOCK if len(cells) > 1 and 1 < len(self.axes) <= 3 else 1
             tiles = {axis: split(blocks[axis], -(-longest(blocks[axis]) // parts)) for axis in self.axes}
+            if parts > 1:  # A block that spans many chunks needs more, each no longer than a cell.
+                tiles = {axis: split(edges, max(map(longest, cells.values()))) for axis, edges in tiles.items()}
             # The labels of a block's targets may lie far apart, and equal none of those between them.
             matched = ir.axes_of(c for c in ir.conjuncts(recipe.mask) if c.op == "equal").intersection(program.targets)
             single = tiles | {axis: np.arange(sizes[axis] + 1) for axis in self.axes if axis in matched}

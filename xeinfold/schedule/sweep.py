@@ -10,6 +10,7 @@ from .tasks import Schedule
 
 _NARROWEST_PANEL = 3  # blocks
 READINGS = 3  # for each band
+_TURNS_A_BAND = 2**20  # If a band has more, its last blocks mingle with the first of the next.
 
 
 def _other_chunks(schedule: Schedule) -> Edges:
@@ -48,6 +49,10 @@ class Sweep:
     def panels(self) -> int:
         return -(-self.reach.counts[-1] // self.width) if self.reach.axes else 1
 
+    @property
+    def _is_crowded(self) -> bool:
+        return self.schedule.rows is not None and max(self.reach.counts) == math.prod(self.reach.counts)
+
     def reading(self, place: Place) -> int:
         """Which reading of the inputs the block takes, if they are cheap to read again. Neighbouring panels differ.
 
@@ -55,7 +60,7 @@ class Sweep:
         """
         if self.panels == 1:
             return self._third(place)
-        panel = self.panel(place) % self.panels
+        panel = self.panel(place)
         return 2 if panel == self.panels - 1 and panel % 2 == 0 else panel % 2
 
     def _third(self, place: Place) -> int:
@@ -63,7 +68,7 @@ class Sweep:
 
         Each third reads the row again, since the row's results must wait for all of them and leave little room.
         """
-        if self.schedule.rows is None or max(self.reach.counts) < math.prod(self.reach.counts):
+        if not self._is_crowded:
             return 0
         for axis, chunks in self.others.items():
             blocks = self.schedule.blocks[axis]
@@ -73,12 +78,15 @@ class Sweep:
                 return int((middle - chunks[end - 1]) * READINGS // (chunks[end] - chunks[end - 1]))
         return 0
 
-    def panel(self, place: Place) -> int:
+    def _other_chunk(self, place: Place) -> int:
         number = 0
         for axis, chunks in self.others.items():
             start = self.schedule.blocks[axis][place[axis]]
             number = number * len(chunks) + int(chunks.searchsorted(start, "right")) - 1
-        return number * self.panels + place[self.reach.axes[-1]] // self.width
+        return number
+
+    def panel(self, place: Place) -> int:
+        return place[self.reach.axes[-1]] // self.width
 
     def turn(self, place: Place) -> int:
         """The block's place in the sweep."""
@@ -87,4 +95,9 @@ class Sweep:
         turn = self.panel(place)
         for axis, count in zip(self.reach.axes, (*self.reach.counts[:-1], self.width), strict=True):
             turn = turn * count + place[axis] % count
-        return turn if self.schedule.rows is None else turn * READINGS + self._third(place)
+        if self.schedule.rows is None:
+            turns = self.panels * math.prod(self.reach.counts[:-1]) * self.width
+            return self._other_chunk(place) * turns + turn
+        # Either band can fill the workers' memory, so one goes after the other.
+        band = 2 * self._other_chunk(place) + (not self._is_crowded)
+        return band * _TURNS_A_BAND + turn * READINGS + self._third(place)

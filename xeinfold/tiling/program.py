@@ -114,6 +114,10 @@ class Program(abc.ABC):
         """The program whose vectors suit the strides of one block's inputs. It gives the same bits."""
         return self
 
+    def best_innermost(self, sizes: Sizes) -> tuple[Axis, ...]:
+        """The axes to put innermost in a copy of an input, for a block of outputs of these sizes."""
+        return ()
+
     def sources_lie_closest(self, across: Sequence[Axis], arrays: Sequence[Array | Ramp], sizes: Sizes) -> bool:
         """Whether, in the largest input, neighbours along the last source axis lie closer than those `across`."""
         last = self.sources[-1]

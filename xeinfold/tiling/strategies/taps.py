@@ -19,6 +19,7 @@ from ..ranges import box_extents
 
 _OUTPUT_WORK = 32
 _FEWEST_COLUMNS = 8  # for vectors to run across them
+_SHORT_ROW_BYTES = 64 * TAP_BLOCK  # of targets: what the sums in registers hold, at most
 _ACROSS_TARGETS, _ACROSS_BYTES = 256, 256  # a tile's targets, and its columns' bytes, if vectors run across columns
 _ALONG_TARGETS, _ALONG_OUTPUTS = 1536, 2**13  # a tile's targets and all its outputs, if they run along the targets
 
@@ -56,6 +57,11 @@ class Taps(Program):
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         is_along = volume(self.lanes, sizes) < _FEWEST_COLUMNS or self.sources_lie_closest(self.lanes, arrays, sizes)
         return replace(self, along_sources=True) if is_along else self
+
+    def best_innermost(self, sizes: Sizes) -> tuple[Axis, ...]:
+        """A short row of targets leaves registers empty, so vectors had better run across the columns."""
+        is_short = sizes[self.stencil.targets[-1]] * self.dtype.itemsize <= _SHORT_ROW_BYTES
+        return self.lanes if is_short and volume(self.lanes, sizes) >= FEWEST_LANES else ()
 
     def tile_extents(self, sizes: Sizes) -> dict[Axis, int]:
         target = self.stencil.targets[-1]
