@@ -3,7 +3,9 @@ BIN = .venv/bin
 
 .PHONY: test lint demo package notebooks bench oldest
 
+# Tests start many processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/test
+	$(BIN)/python -m compileall -q xeinfold
 	$(BIN)/pytest -n 2 --dist worksteal -q
 
 lint: .venv/test
@@ -25,11 +27,13 @@ notebooks: .venv/test-torch
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
-# The tests, on the lowest versions that the package declares.
+# The tests, on the lowest versions that the package and its users' extras declare.
+EXTRAS ?= sql,torch
 oldest:
 	$(PYTHON) -m venv .venv/oldest
 	.venv/oldest/bin/pip install -q -e ".[test]" $$($(PYTHON) -c "import tomllib; \
-		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])" | sed 's/>=/==/g')
+		project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print(*sum(map(project['optional-dependencies'].get, '$(EXTRAS)'.split(',')), project['dependencies']))" | sed 's/>=/==/g')
 	.venv/oldest/bin/pytest -n 2 --dist worksteal -q $(ONLY)
 
 .venv/%: pyproject.toml
