@@ -19,8 +19,9 @@ collect_ignore = [] if importlib.util.find_spec("torch") else ["xeinfold/torch.p
 
 
 def pytest_collection_finish():
-    """Writing kernels makes many objects, and each full collection would walk every imported library."""
+    """Tests make many short-lived objects, and each full collection would walk every imported library."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
