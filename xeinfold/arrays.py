@@ -1,4 +1,4 @@
-"""The types of arrays. Their shapes and element types are known only at run time."""
+"""The types of arrays and of their chunks. Shapes and element types are known only at run time."""
 
 from __future__ import annotations
 
@@ -14,3 +14,8 @@ if TYPE_CHECKING:  # Importing dask.array is slow, and may load Numba.
 
     LazyArray: TypeAlias = dask.array.Array
     AnyArray: TypeAlias = Array | LazyArray
+
+
+def empty_chunk(array: object) -> Any:
+    """An empty array of the class and type of a dask array's chunks. None for any other array."""
+    return getattr(array, "_meta", None)

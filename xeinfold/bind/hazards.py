@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import ir, reference
-from ..arrays import Array
+from ..arrays import Array, empty_chunk
 from ..catalog.aggregates import OfTwoValues, Weighted
 from ..ir import Axis, Fold, call
 from .request import Request
@@ -34,7 +34,7 @@ class Guard:
     def on(self, result: LazyArray) -> LazyArray:
         flags = self.flags[(..., *[None] * (result.ndim - self.flags.ndim))]
         chunks = tuple(own if size > 1 else (size,) for own, size in zip(result.chunks, flags.shape, strict=True))
-        return result.map_blocks(_unless_flagged, flags.rechunk(chunks), self.message, meta=result._meta)
+        return result.map_blocks(_unless_flagged, flags.rechunk(chunks), self.message, meta=empty_chunk(result))
 
 
 def check(scope: Scope, request: Request, fold: Fold) -> list[Guard]:

@@ -19,7 +19,7 @@ from dask.base import is_dask_collection
 from xarray.groupers import BinGrouper, SeasonGrouper, SeasonResampler, TimeResampler, UniqueGrouper
 from xarray.indexes import PandasIndex
 
-from ..arrays import Array
+from ..arrays import Array, empty_chunk
 from ..catalog.functions import Function
 from ..catalog.tapers import Taper
 from ..formula.aggregates import Aggregate, spec_of
@@ -28,6 +28,7 @@ from ..formula.operands import Operand, node_of
 from ..run import recent
 from ..run.recent import Sealed, SealedLazy
 from ..schedule.tasks import task_limit
+from .held import held_by
 from .request import Grouped, Request, Smoothing
 from .scope import Labelled
 
@@ -55,11 +56,6 @@ class _SameIndex:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _SameIndex) and self._index() is other._index() is not None
-
-
-def stored(variable: xr.Variable) -> object:
-    """The array or the pandas index that a variable holds. Its public `data` would load a file's variable."""
-    return variable._data.array if isinstance(variable, xr.IndexVariable) else variable._data
 
 
 def _variables(obj: Labelled) -> list[xr.Variable]:
@@ -162,7 +158,7 @@ class Outline:
             self._add_variable(obj.variable, False)
 
     def _add_variable(self, variable: xr.Variable, is_coordinate: bool) -> None:
-        data = stored(variable)
+        data = held_by(variable)
         self.parts += variable.dims, is_coordinate, type(data)
         self._add_value(variable.attrs)
         self._add_value(variable.encoding)
@@ -184,7 +180,7 @@ class Outline:
     def _add_lazy(self, array: LazyArray) -> None:
         import dask.array as da  # This import is slow, and only a user of dask has paid for it.
 
-        is_plain = type(array) is da.Array and type(array._meta) is np.ndarray and not np.isnan(array.size)
+        is_plain = type(array) is da.Array and type(empty_chunk(array)) is np.ndarray and not np.isnan(array.size)
         if not is_plain or not recent.are_few(array.npartitions):
             raise NoOutline
         if self._is_new(array):
@@ -203,7 +199,7 @@ class Outline:
             copies[id(obj)] = own = obj.copy(deep=False)
             for original, variable in zip(_variables(obj), _variables(own), strict=True):
                 variable.attrs, variable.encoding = copy.deepcopy((original.attrs, original.encoding))
-                if not isinstance(data := stored(original), pd.Index):
+                if not isinstance(data := held_by(original), pd.Index):
                     variable.data = copy.deepcopy(data, copies)
         return _copied(self._call, copies), [cast(Labelled, copies[id(obj)]) for obj in self.objects]
 

@@ -12,6 +12,7 @@ import pandas as pd
 from dask.base import is_dask_collection
 
 from .. import ir
+from ..arrays import empty_chunk
 from ..formula.nodes import Node
 from ..ramp import counting_ramp
 from ..run.recent import Sealed
@@ -110,7 +111,7 @@ def _as_term(read: Read, label: bool) -> Term:
     if isinstance(data, pd.api.extensions.ExtensionArray) and array.ndim == 1:
         return terms.from_pandas(data, read.axes, label, read.title)
     if is_dask_collection(data):
-        _check_type(data._meta, read)
+        _check_type(empty_chunk(data), read)
         if np.isnan(data.size):
             raise ValueError(f"{read.title} has chunks of unknown size; call compute_chunk_sizes() on its data")
     is_plain = isinstance(array.dtype, np.dtype) and array.dtype.kind not in "OUST"

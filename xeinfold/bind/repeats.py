@@ -14,8 +14,9 @@ from ..formula.aggregates import Aggregate
 from ..options import OPTIONS
 from ..run import engine, recent
 from .folds import Bound
+from .held import held_by
 from .labelling import Labelling
-from .outline import NoOutline, Outline, stored
+from .outline import NoOutline, Outline
 from .request import Request
 from .scope import Labelled
 
@@ -62,7 +63,7 @@ def _is_lent(name: Hashable, labelling: Labelling, obj: Labelled) -> bool:
     if name not in obj.coords or (name in labelling.indexes) != (name in obj.xindexes):
         return False
     first, second = (
-        (v.dims, id(stored(v)), [{key: id(value) for key, value in held.items()} for held in (v.attrs, v.encoding)])
+        (v.dims, id(held_by(v)), [{key: id(value) for key, value in held.items()} for held in (v.attrs, v.encoding)])
         for v in (labelling.coords[name], obj.coords.variables[name])
     )
     return first == second

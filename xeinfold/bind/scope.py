@@ -12,8 +12,10 @@ import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
+from ..arrays import empty_chunk
 from ..formula.operands import refuse_quantity
 from ..ir import Axis, Expr
+from .held import held_by
 from .signs import in_true_type
 from .times import wall_clock
 
@@ -32,8 +34,7 @@ class Wanted:
 
     def is_held_by(self, given: xr.DataArray) -> bool:
         """Whether an operand is this very variable, as `ds.w` is, and not something computed from it."""
-        # The public `data` would load a file's variable.
-        is_same_data = given.variable._data is self.array.variable._data
+        is_same_data = held_by(given.variable) is held_by(self.array.variable)
         return given is self.array or (is_same_data and given.name == self.name and given.dims == self.array.dims)
 
 
@@ -88,10 +89,9 @@ def _name_in_onto(onto: Labelled, name: Hashable) -> Hashable:
 
 
 def _check_no_units(array: object, title: str) -> None:
-    # The public `data` would load a file's variable.
-    data = array.variable._data if isinstance(array, xr.DataArray) else array
+    data = held_by(array.variable) if isinstance(array, xr.DataArray) else array
     refuse_quantity(data, title)
-    refuse_quantity(getattr(data, "_meta", None), title)  # What the chunks of a dask array hold.
+    refuse_quantity(empty_chunk(data), title)
 
 
 def as_onto(onto: object) -> Labelled | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..arrays import Array, DType
+from ..arrays import Array, DType, empty_chunk
 from ..bind.times import is_cftime
 from . import notation
 from .state import indexes_of, with_indexes
@@ -78,7 +78,7 @@ def _shared(name: Hashable, variables: Sequence[xr.Variable]) -> xr.Variable:
             da.from_array(own.to_numpy(), chunks) if own.chunks is None else own.data.rechunk(chunks) for own in alike
         )
         for own in others:
-            data = data.map_blocks(functools.partial(_unless_different, name), own, meta=data._meta)
+            data = data.map_blocks(functools.partial(_unless_different, name), own, meta=empty_chunk(data))
         kept = xr.Variable(first.dims, data)
     return _described(kept if dtype is None or dtype == kept.dtype else kept.astype(dtype), variables)
 

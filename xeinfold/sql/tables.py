@@ -11,7 +11,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..arrays import Array, DType
+from ..arrays import Array, DType, empty_chunk
+from ..bind.held import is_on_disk
 from ..tiling.ranges import edges_of
 from .declined import Declined
 from .host import Partitions
@@ -62,14 +63,9 @@ def indexer(positions: Positions) -> slice | Positions:
     return slice(first, last + 1) if last - first + 1 == len(positions) else positions
 
 
-def _is_on_disk(variable: xr.Variable) -> bool:
-    """Opened lazily with no dask. Its `data` would load it whole and keep it, and xarray has no public way to ask."""
-    return variable.chunks is None and not variable._in_memory
-
-
 def _is_plain(data: AnyArray) -> bool:
     is_dask = type(data).__module__.startswith("dask.")
-    return isinstance(getattr(data, "_meta", None) if is_dask else data, np.ndarray)
+    return isinstance(empty_chunk(data) if is_dask else data, np.ndarray)
 
 
 @dataclass(eq=False)
@@ -118,12 +114,12 @@ class Table:
     def data(self, name: Hashable) -> AnyArray:
         """The variable as it is now. Nothing is read: one on disk becomes a dask array of the host's partitions."""
         variable = self.dataset.variables[name]
-        is_on_disk = _is_on_disk(variable)
+        on_disk = is_on_disk(variable)
         if self.kept:
             variable = variable.isel({dim: indexer(positions) for dim, positions in self.kept.items()})
         if not variable.size:
             return np.zeros(variable.shape, variable.dtype)
-        if is_on_disk:
+        if on_disk:
             # With no name, dask would hash the data to make one.
             chunks = {dim: self._chunks(dim) for dim in variable.dims}
             variable = variable.chunk(chunks, from_array_kwargs={"name": f"scan-{uuid.uuid4().hex}"})
@@ -144,7 +140,7 @@ class Table:
         """
         variable = self.dataset.variables[name]
         is_gathered = not all(isinstance(indexer(positions), slice) for positions in self.kept.values())
-        if is_gathered and variable.chunks is None and not _is_on_disk(variable):
+        if is_gathered and variable.chunks is None and not is_on_disk(variable):
             shape = [len(self.labels(dim).values) for dim in variable.dims]
             return np.broadcast_to(np.zeros((), variable.dtype), shape)
         return self.data(name)
