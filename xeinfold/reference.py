@@ -59,8 +59,8 @@ def _inner(node: Pipeline, body: Array) -> Array:
 
 
 def peak_bytes(fold: Fold) -> int:
-    inner = max((math.prod(ir.shape_of(node.axes)) for node in ir.walk(*ir.exprs_in(fold))), default=0)
-    return 96 * max(inner, math.prod(ir.shape_of(fold.outputs + fold.sources)))
+    inner = max((ir.size_of(node.axes) for node in ir.walk(*ir.exprs_in(fold))), default=0)
+    return 96 * max(inner, ir.size_of(fold.outputs + fold.sources))
 
 
 def run(fold: Fold, data: Mapping[Variable, Array]) -> Array:

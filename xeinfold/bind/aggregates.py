@@ -252,5 +252,5 @@ class AggregateBinder:
         return _typed(self.key_term)
 
     def surely_has(self, pairs: int) -> bool:
-        are_enough = self._setting.is_partial or pairs <= math.prod(ir.shape_of(self._binder.scope.source_axes()))
+        are_enough = self._setting.is_partial or pairs <= ir.size_of(self._binder.scope.source_axes())
         return self._setting.has_pairs(pairs) and are_enough

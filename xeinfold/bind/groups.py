@@ -53,9 +53,9 @@ class Groups:
         most = max(key.finding_bytes for key in self.keys)
         if len(self.keys) == 1:
             return most
-        coded = [8 * math.prod(ir.shape_of(key.code.axes)) for key in self.keys if isinstance(key.code, Variable)]
+        coded = [8 * ir.size_of(key.code.axes) for key in self.keys if isinstance(key.code, Variable)]
         is_joined = isinstance(self.grouping.group, Variable)
-        joining = 8 * _JOINING_ARRAYS * len(self.keys) * math.prod(ir.shape_of(self.grouping.group.axes)) * is_joined
+        joining = 8 * _JOINING_ARRAYS * len(self.keys) * ir.size_of(self.grouping.group.axes) * is_joined
         return sum(coded) + max(most, joining)
 
     def chunks(self, of_sources: Chunks) -> tuple[int, ...] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -60,7 +59,7 @@ def fold(reader: Reader, node: InnerNode) -> Term:
 def _mean(x: Expr, over: tuple[Axis, ...], skipna: bool) -> Expr:
     may_skip = skipna and x.dtype.kind == "f"
     x = x if x.dtype.kind == "f" else cast(x, F64)
-    count: Expr = parameter(math.prod(ir.shape_of(over)), x.dtype)
+    count: Expr = parameter(ir.size_of(over), x.dtype)
     if may_skip:
         count = Pipeline("sum", cast(ir.negation(call("isnan", x)), x.dtype), over, False)
     return call("divide", Pipeline("sum", x, over, may_skip), count)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,7 +40,7 @@ def pairs_of(fold: Fold, presence: Expr) -> Fold:
 
 def applying_bytes(folds: Sequence[Fold]) -> int:
     """What `applied` holds at most: these results and counts, their masks, and copies that may have wider types."""
-    return sum((2 * fold.aggregate.dtype.itemsize + 5) * math.prod(ir.shape_of(fold.result_axes)) for fold in folds)
+    return sum((2 * fold.aggregate.dtype.itemsize + 5) * ir.size_of(fold.result_axes) for fold in folds)
 
 
 def applied(results: Mapping[Hashable, xr.DataArray], least: int) -> dict[Hashable, xr.DataArray]:

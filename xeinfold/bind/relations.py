@@ -90,7 +90,7 @@ def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
 
 def _period(reader: Reader, node: OffsetNode | StepsNode, source: Term) -> object:
     if isinstance(node, StepsNode):
-        return max(math.prod(ir.shape_of(source.expr.axes)), 1) if node.periodic else None
+        return max(ir.size_of(source.expr.axes), 1) if node.periodic else None
     name, period = node.name, node.period
     if period is None and isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)
@@ -165,7 +165,7 @@ def _distance(reader: Reader, node: DistanceNode, even: bool) -> Separation:
     features = inner.axes_named(node.features, role, ir.axes_of(part.term.expr for part in parts), node)
     squared = ir.chain("add", (_squared_length(part, features) for part in parts))
     assert squared is not None
-    slack = math.hypot(*(part.slack for part in parts)) * math.sqrt(math.prod(ir.shape_of(features)))
+    slack = math.hypot(*(part.slack for part in parts)) * math.sqrt(ir.size_of(features))
     return Separation(Term(call("sqrt", squared)), all(part.narrow for part in parts), slack, squared=squared)
 
 

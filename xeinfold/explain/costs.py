@@ -54,8 +54,8 @@ def _key_bytes(pass_: Pass) -> int:
     if (grouping := pass_.stages[0].grouping) is None:
         return 0
     keys = len(grouping.axis.name) if isinstance(grouping.axis.name, tuple) else 1
-    coded = sum(math.prod(ir.shape_of(v.dims)) for v in ir.variables(grouping.group) if v.label and v.dtype == ir.I64)
-    edges = sum(math.prod(ir.shape_of(n.edges.axes)) for n in ir.walk(grouping.group) if isinstance(n, ir.Bin))
+    coded = sum(ir.size_of(v.dims) for v in ir.variables(grouping.group) if v.label and v.dtype == ir.I64)
+    edges = sum(ir.size_of(n.edges.axes) for n in ir.walk(grouping.group) if isinstance(n, ir.Bin))
     labels = grouping.axis.size if keys == 1 and coded else min(grouping.axis.size, coded)
     return 8 * (coded * (keys + (keys > 1)) + labels + 3 * edges)
 
@@ -73,7 +73,7 @@ def waiting_bytes(passes: Sequence[Pass]) -> list[int]:
         changes[number + 1] += size
         changes[max(last_readers.get(id(stage), len(passes)) for stage in each.stages)] -= size
     changes[0] = _STAGE_BYTES * (sum(len(each.stages) for each in passes) - 1)  # _OVERHEAD covers the first.
-    labels = (math.prod(ir.shape_of(v.dims)) for each in passes for v in each.variables if _is_stored_label(v))
+    labels = (ir.size_of(v.dims) for each in passes for v in each.variables if _is_stored_label(v))
     changes[0] += _KEEPING_BYTES * max((count for count in labels if count <= MOST_VALUES), default=0)
     return list(map(int, np.cumsum(changes)[:-1]))
 
@@ -102,7 +102,7 @@ def in_memory(pass_: Pass, waiting: int) -> int:
             copies = int(isinstance(variable.data, Pending) or variable.values.dtype != variable.dtype)
         if variable.label and pass_.order is not None:
             copies += 3  # as bound, as sorted, and the keys that sorted it
-        arrays += copies * variable.dtype.itemsize * math.prod(ir.shape_of(variable.dims))
+        arrays += copies * variable.dtype.itemsize * ir.size_of(variable.dims)
     if (parts := len(source_parts(pass_, tiling))) > 1:
         arrays += min(2 * threads, parts) * pass_.recipe.state_bytes(pass_.sizes)
     scratch = min(threads, parts * tiling.tiles) * _scratch_bytes(pass_.recipe, tiling)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 from .. import ir
@@ -10,10 +9,6 @@ from ..ir import Axis, Expr, call
 from ..rounding import MOST_TERMS, SMALLEST_MATRIX
 
 _OF_FACTORS = ("multiply", "divide", "negative")
-
-
-def _volume(axes: Iterable[Axis]) -> int:
-    return math.prod(ir.shape_of(axes))
 
 
 def _spans_more_than_any(factors: Sequence[Expr]) -> bool:
@@ -27,7 +22,7 @@ def _divided(factors: list[Expr], divisor: Expr) -> list[Expr]:
     hosts = [factor for factor in factors if divisor.axes <= factor.axes]
     if not hosts:
         return [*factors, call("divide", ir.Constant(1, divisor.dtype), divisor)]
-    at = factors.index(min(hosts, key=lambda factor: _volume(factor.axes)))
+    at = factors.index(min(hosts, key=lambda factor: ir.size_of(factor.axes)))
     return [*factors[:at], call("divide", factors[at], divisor), *factors[at + 1 :]]
 
 
@@ -65,7 +60,7 @@ def matrix_lanes(parts: Iterable[Expr], outputs: Sequence[Axis], weights: Iterab
     if len(widest) != 2:
         return frozenset()
     sides = [widest[0] - widest[1], widest[1] - widest[0]]
-    if min(map(_volume, sides)) < SMALLEST_MATRIX:
+    if min(map(ir.size_of, sides)) < SMALLEST_MATRIX:
         return frozenset()
     weighed = ir.axes_of(weights)
     return max(sides, key=lambda side: (bool(side & weighed), max(map(outputs.index, side))))

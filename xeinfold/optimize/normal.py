@@ -122,7 +122,7 @@ def mean_within_reach(fold: Fold) -> Fold:
     choice = mean.value.args if mean.value.op == "gate" else _choice(mean.value, 0)
     if choice is None or not choice[0].axes & fold.targets:
         return fold
-    all_pairs = ir.parameter(math.prod(ir.shape_of(fold.sources)), ir.F64)
+    all_pairs = ir.parameter(ir.size_of(fold.sources), ir.F64)
     return replace(fold, aggregate=replace(mean, value=choice[1], all_pairs=all_pairs), mask=choice[0])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
@@ -75,7 +74,7 @@ def _in_two_steps(
     `early` gives the axes of the first. The factors, conditions and masks that are in `later` go to the second.
     """
     # Counts pass through floats, which must hold them exactly.
-    exact = math.prod(ir.shape_of(stage.sources)) <= 2**24 or all(tally.kind != "count" for tally in tallies)
+    exact = ir.size_of(stage.sources) <= 2**24 or all(tally.kind != "count" for tally in tallies)
     dtype = np.result_type(F32 if exact else F64, *(tally.dtype for tally in tallies))
     masks = ir.conjuncts(stage.mask)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -163,7 +162,7 @@ def _with_moving_values(stage: Stage, derived: Derived) -> Stage | None:
     conditions = tuple(plain_conditions([stage.mask]))
     if target in ir.axes_of(ir.exprs_in(stage.tallies)) or any(target not in c.axes for c in conditions):
         return None
-    if math.prod(ir.shape_of(stage.outputs)) >= _MANY_SERIES * target.size:
+    if ir.size_of(stage.outputs) >= _MANY_SERIES * target.size:
         return None
     window = derived(find_window, conditions, None, source, target, derived)
     if window is None or len(window.arms) > 1 or (offsets := window.arms[0].offsets) is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -52,7 +51,7 @@ def _unfinished(aggregate: str, bound: Bound, state: tallied.Tallied, blank: xr.
         # Binding has taken it that there are enough sources, which only the sum over all parts can tell.
         k = description.k or 1
         may_lack_pairs = meaning.text_can_be_empty or description.assured < k
-        sources = math.prod(ir.shape_of(bound.fold.sources))
+        sources = ir.size_of(bound.fold.sources)
         description = replace(description, assured=0 if may_lack_pairs else min(k, sources))
     shape = blank.shape[: len(dims)]
     return Unfinished(

@@ -8,7 +8,6 @@ All this follows from labels alone, so chunks cannot change the bits.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -75,7 +74,7 @@ def _places_among(distinct: Array, keys: Array) -> Array:
 def _matches(axis: Axis, equations: tuple[Equation, ...], admits: Expr, room: int) -> _Matches | None:
     """Among the places on `axis` where `admits` holds. None if that takes more than `room` places."""
     dims = _ordered(ir.axes_of(key for _, _, key in equations))
-    if max(axis.size, math.prod(ir.shape_of(dims))) > room:
+    if max(axis.size, ir.size_of(dims)) > room:
         return None
     admitted = np.flatnonzero(np.broadcast_to(reference.evaluate(admits, (axis,)), axis.size))
     if not len(admitted):
@@ -121,7 +120,7 @@ def _sources_after(fold: Fold, lookups: Sequence[_Matches]) -> tuple[Axis, ...]:
 
 def _pairs(fold: Fold, lookups: Sequence[_Matches] = ()) -> int:
     groups = {fold.grouping and fold.grouping.axis, *(lookup.axis for lookup in lookups)}
-    return math.prod(ir.shape_of({*fold.outputs, *_sources_after(fold, lookups)} - groups))
+    return ir.size_of({*fold.outputs, *_sources_after(fold, lookups)} - groups)
 
 
 def _cost(fold: Fold, lookups: Sequence[_Matches]) -> int:
@@ -130,7 +129,7 @@ def _cost(fold: Fold, lookups: Sequence[_Matches]) -> int:
     for variable in ir.variables(*ir.exprs_in(fold)):
         if own := [lookup for lookup in lookups if lookup.axis in variable.axes]:
             axes = variable.axes.union(*(lookup.dims for lookup in own)).difference(lookup.axis for lookup in own)
-            cost += _COPY_COST * math.prod(ir.shape_of(axes))
+            cost += _COPY_COST * ir.size_of(axes)
     return cost
 
 
@@ -138,7 +137,7 @@ def _check_joins_left(fold: Fold) -> None:
     """Decline a fold that would test far more pairs than the host, which hashes its keys."""
     if (pairs := _pairs(fold)) <= MOST_PLACES:
         return
-    largest = max((math.prod(ir.shape_of(v.dims)) for v in ir.variables(*ir.exprs_in(fold))), default=0)
+    largest = max((ir.size_of(v.dims) for v in ir.variables(*ir.exprs_in(fold))), default=0)
     sides = (own for axis in fold.sources + fold.outputs for _, own, _ in _equations(fold.mask, axis))
     samples = (reference.evaluate(own, tuple(own.axes))[:: 1 + min(own.axes).size // 2**14] for own in sides)
     if pairs > PAIRS_PER_ROW * largest and any(len(np.unique(sample)) > PAIRS_PER_ROW for sample in samples):

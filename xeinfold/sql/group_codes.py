@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -29,7 +28,7 @@ def in_two_steps(fold: Fold, result: Callable[[Fold, Mapping[Axis, Axis]], Varia
     outputs = tuple(axis for axis in fold.outputs if axis != fold.grouping.axis)
     keyed = {axis: axis._replace(role="shared") for axis in fold.sources if axis in code.axes}
     others = tuple(axis for axis in fold.sources if axis not in keyed)
-    if math.prod(ir.shape_of(outputs)) >= _FEWEST_LANES or math.prod(ir.shape_of(others)) < _LEAST_SAVING:
+    if ir.size_of(outputs) >= _FEWEST_LANES or ir.size_of(others) < _LEAST_SAVING:
         return None
     first = ir.renamed(Fold(fold.aggregate, others, (*outputs, *keyed.values()), mask=fold.mask), keyed)
     if not keyed or not set(first.outputs) <= ir.axes_of(ir.exprs_in(first)):

@@ -101,7 +101,7 @@ class SqlLowering:
     def check_size(self, axes: Iterable[Axis]) -> None:
         """A result on dask is computed chunk by chunk, so it may be as large as the inputs."""
         most = max(MAX_CELLS, 4 * self._largest_input * self.is_lazy)
-        if math.prod(ir.shape_of(axes)) > most:
+        if ir.size_of(axes) > most:
             raise Declined(f"a result of more than {most:,} cells, which the host can stream")
 
     def is_linear(self) -> bool:
@@ -111,8 +111,8 @@ class SqlLowering:
         """
         plain = (fold for fold in self.folds if fold.sources not in self._frames)
         axes = ({*fold.sources, *fold.outputs} - {fold.grouping and fold.grouping.axis} for fold in plain)
-        pairs = (math.prod(ir.shape_of(own - self._gathers.repeats)) for own in axes)
-        copies = (math.prod(ir.shape_of(copy.dims)) for copy in self._gathers.copies)
+        pairs = (ir.size_of(own - self._gathers.repeats) for own in axes)
+        copies = (ir.size_of(copy.dims) for copy in self._gathers.copies)
         return max(pairs, default=0) <= 4 * max([self._largest_input, *copies])
 
     def _variable(
@@ -332,7 +332,7 @@ class SqlLowering:
             fold, moved = self._groups.grouped(data.fold)
             fold = self._gathers.applied(ir.rewritten(fold, rule, ("variable",)))
             for copy in self._gathers.copies:
-                if math.prod(ir.shape_of(copy.dims)) > self._largest_input:
+                if ir.size_of(copy.dims) > self._largest_input:
                     self.check_size(copy.dims)
             (data.pending,) = pending_results([in_two_steps(fold, self._first_step) or fold], None)
             if fold.grouping is not None and moved is not None:
@@ -354,7 +354,7 @@ class SqlLowering:
         over = tuple(inner.values())
         if kind is Count:
             if mask in (TRUE, FALSE):
-                return Constant(math.prod(ir.shape_of(over)) * (mask == TRUE), I64)
+                return Constant(ir.size_of(over) * (mask == TRUE), I64)
             kind, x, mask = Sum, cast(mask, I64), TRUE
         if (inner_fold := kind.inner_fold) is None:
             return None

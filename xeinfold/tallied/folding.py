@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -39,7 +38,7 @@ def _assured(fold: Fold, key: Expr, k: int) -> int:
     if pick.dtype == pick.value.dtype:  # Binding found no need to make room for NaN.
         return k
     takes_all = fold.grouping is None and not ir.conjuncts(fold.mask, pick.where) and not may_be_nan(key)
-    return min(k, math.prod(ir.shape_of(fold.sources))) if takes_all and vars(pick)["missing"] is None else 0
+    return min(k, ir.size_of(fold.sources)) if takes_all and vars(pick)["missing"] is None else 0
 
 
 def _described(fold: Fold) -> Description:
@@ -105,7 +104,7 @@ def partial(folds: Sequence[tuple[Fold, Fold]], chunks: Chunks | None) -> list[T
         if description.tallies[0] not in words:  # A count is exact by any strategy.
             pending[number, None] = pending_results([counting], chunks)[0]
     if chunks is None:
-        size = sum(_bytes(d) * math.prod(ir.shape_of(f.outputs)) for d, (f, _) in zip(descriptions, folds, strict=True))
+        size = sum(_bytes(d) * ir.size_of(f.outputs) for d, (f, _) in zip(descriptions, folds, strict=True))
         engine.check_fits(size, "the state", "Chunk the inputs with .chunk(), to get it lazily.")
     fields = [dict[str, "AnyArray"]() for _ in folds]
     for (number, stored), array in zip(pending, engine.run_pending(list(pending.values()), chunks), strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ... import ir
@@ -72,7 +71,7 @@ class Tallies:
 
 def position_along(axes: Sequence[Axis]) -> Expr:
     """The place in C order."""
-    strides = [math.prod(ir.shape_of(axes[i + 1 :])) for i in range(len(axes))]
+    strides = [ir.size_of(axes[i + 1 :]) for i in range(len(axes))]
     places = (Variable(counting_ramp(a.size, s), (a,), I64, label=True) for a, s in zip(axes, strides, strict=True))
     position = ir.chain("add", places)
     assert position is not None
