@@ -16,6 +16,7 @@ MODULES = [
     "attention",
     "folds",
     "smoothers",
+    "gradients",
     "sql",
     "partial",
     "graphs",
