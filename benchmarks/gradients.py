@@ -98,7 +98,9 @@ def bench_sphere():
     one = field(("lat", "lon"), 721, 1440, lat=np.linspace(-90, 90, 721), lon=np.arange(1440) / 4)
     for job, x, width in ("128×180×360, σ = 150 km", globe(128, 180), 150), ("one 721×1440 map, σ = 50 km", one, 50):
         kernel = xf.gaussian(xf.great_circle(), width)
-        yield beside_forward(f"The adjoint of a smoother on the sphere: {job}", 3, xf.smooth, x.rename("x"), kernel, wrt="x")
+        yield beside_forward(
+            f"The adjoint of a smoother on the sphere: {job}", 3, xf.smooth, x.rename("x"), kernel, wrt="x"
+        )
 
 
 def bench_kin():
@@ -128,7 +130,9 @@ def bench_kin():
     points = xr.Dataset({"x": (("p", "d"), random(50000, 3)), "v": ("p", random(50000))})
     apart = xf.distance("x", features="d")
     nearest = xf.min_by(apart, key=apart, k=8)
-    yield beside_forward("The distances to 8 neighbours of 50,000 points", None, xf.fold, points, nearest, over="p", wrt="x")
+    yield beside_forward(
+        "The distances to 8 neighbours of 50,000 points", None, xf.fold, points, nearest, over="p", wrt="x"
+    )
 
     matrices = xr.Dataset({"a": (("i", "j"), random(1024, 1024)), "b": (("j", "k"), random(1024, 1024))})
     product = xf.sum(S("a") * S("b"))

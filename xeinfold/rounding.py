@@ -58,6 +58,6 @@ DECAYS = (13, 45)
 
 MOST_ADDENDS = 4  # of one node's derivative that are kept apart
 MOST_DIFFERENCES = 2  # among an addend's factors, that are multiplied out
-FEW_FEATURES = 8  # Up to so many, the halves of a difference are added in float64.
+FEW_FEATURES = 8  # Up to so many, a gradient takes each feature's difference whole, so that nothing cancels.
 # By the type's size: the share of a target's exponentials under which a column gets exponentials of its own.
 LEAST_SHARE = {4: 2.0**-40, 8: 2.0**-400}

@@ -109,3 +109,8 @@ def test_case_10_labels_that_differ_by_rounding():
         x.einfold.fold(xf.mean(weights=w), over="lat")
     with pytest.raises(ValueError, match=r"'lat' differ .* in order"):
         x.einfold.fold(xf.mean(weights=x[::-1]), over="lat")
+
+
+def test_labels_of_onto_may_be_a_tuple():
+    x = xr.DataArray([1.0, 3.0, 5.0], coords={"t": [0, 1, 2]})
+    assert x.einfold.smooth(xf.window("t", 0.5), onto={"t": (0.5, 2)}).values.tolist() == [2, 5]

@@ -144,6 +144,15 @@ def test_wide_windows_are_those_of_pandas(width):
     np.testing.assert_array_equal(x.einfold.fold(xf.max(), over="t", where=where), rolling.max())
 
 
+@pytest.mark.parametrize("skipna", [True, False])
+def test_a_decay_slides_with_more_in_its_exponent(skipna):
+    ds = xr.Dataset({"x": ("t", random(400, seed=1, gaps=0.01)), "level": ("t", random(400, gaps=0.01))})
+    term = np.exp(S("level") - (T("t") - S("t")) / 3) * S("x")
+    options = {"aggregate": xf.sum(term), "over": "t", "where": xf.window("t", before=9), "skipna": skipna}
+    assert slides(strategy(xf.explain.fold, ds.assign_coords(t=range(400)), **options))
+    check(functools.partial(xf.fold, **options), ds.assign_coords(t=range(400)), {"t": 70})
+
+
 def test_decay_on_irregular_dates_is_that_of_pandas():
     dates = pd.Timestamp("2020") + pd.to_timedelta(np.cumsum(np.random.default_rng(0).integers(1, 9000, 5000)), "s")
     x = series(random(5000), t=dates)

@@ -108,7 +108,8 @@ def as_onto(onto: object) -> Labelled | None:
             raise ValueError(f"onto[{name!r}] must be 1-D labels; found {np.ndim(labels)} dimensions")
         if isinstance(labels, xr.DataArray):
             coords = {dim: labels[dim].variable for dim in labels.dims if dim in labels.coords} | coords
-        coords[name] = labels.variable if isinstance(labels, xr.DataArray) else xr.IndexVariable(name, labels)
+        listed = list(labels) if isinstance(labels, tuple) else labels
+        coords[name] = labels.variable if isinstance(labels, xr.DataArray) else xr.IndexVariable(name, listed)
     return xr.Dataset(coords=coords)
 
 

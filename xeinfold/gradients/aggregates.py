@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,10 +17,11 @@ from ..catalog.aggregates import (
     Tallies,
 )
 from ..ir import F64, I64, Expr, cast
+from ..rounding import DIGITS
 from ..stages import Total
 
 
-class Elementwise(DeclaredAggregate):
+class ValueItself(DeclaredAggregate):
     """The value itself, which reads no source. Kernels compute it, since NumPy's bits depend on the CPU."""
 
     @classmethod
@@ -39,14 +41,19 @@ class _OfWeights(Normalized):
     """It adds as a mean of `precision` adds its denominator, so the two can share a pass."""
 
     precision: DType
+    is_of_a_mean: bool
     takes_every_score: bool = False  # even of the pairs that are absent for their value or their weight
 
+    def _as_in_a_mean(self, tallies: Tallies, conditions: Sequence[Expr], *factors: Expr) -> int:
+        fewer = DIGITS[self.precision.itemsize] - DIGITS[self.dtype.itemsize]
+        return replace(self, dtype=self.precision).weighted_sum(tallies, conditions, *factors, extra_digits=fewer)
+
     def _sum_of_weights(self, tallies: Tallies) -> int:
-        return replace(self, dtype=self.precision).weighted_sum(tallies, self.taking_part(tallies))
+        return self._as_in_a_mean(tallies, self.taking_part(tallies))
 
     def _sum_of_exponentials(self, tallies: Tallies) -> int:
         conditions = [] if self.takes_every_score else self.taking_part(tallies)
-        return replace(self, dtype=self.precision, weight=None).weighted_sum(tallies, conditions)
+        return replace(self, weight=None)._as_in_a_mean(tallies, conditions)
 
     def _dense_log_sum(self, pairs: DensePairs) -> Array:
         part = pairs.admitted if self.takes_every_score else self._dense_part(pairs)
@@ -61,6 +68,9 @@ class LogOfScores(_OfWeights):
     """log Σ exp(log-weight). A pair's exponential is taken relative to it, and so stays in range."""
 
     def from_tallies(self, tallies: Tallies) -> Expr:
+        if self.weight is None and not self.takes_every_score and self.value.axes and self.is_of_a_mean:
+            # With the mean's own numerator it is planned as the mean is, and so shares its exponentials.
+            self._as_in_a_mean(tallies, self.taking_part(tallies), self.value)
         return Total("log", (self._sum_of_exponentials(tallies),), F64)
 
     def from_pairs(self, pairs: DensePairs) -> Array:

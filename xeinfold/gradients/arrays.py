@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,7 @@ from .. import ir
 from ..catalog.aggregates import AnyOf, Sum
 from ..ir import Axis, Chunks, Expr, Fold, Grouping, Pipeline, Variable
 from ..run import engine
-from .aggregates import Elementwise
+from .aggregates import ValueItself
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
@@ -50,8 +50,8 @@ def summing(
     grouping: Grouping | None = None,
 ) -> Fold:
     """A fold that adds up `value`, along no axis if need be."""
-    if not (sources or grouping) and mask == ir.TRUE and not any(isinstance(node, Pipeline) for node in ir.walk(value)):
-        return Fold(Elementwise(value=value, dtype=value.dtype, skipna=False), (_ONE_SOURCE,), outputs)
+    if not (sources or grouping) and mask == ir.TRUE:
+        return Fold(ValueItself(value=value, dtype=value.dtype, skipna=False), (_ONE_SOURCE,), outputs)
     return Fold(
         Sum(value=value, dtype=value.dtype, skipna=False),
         sources or (_ONE_SOURCE,),
@@ -93,6 +93,17 @@ class Results:
             return self.of([summing(expr, (), outputs)])[0]
         aggregate = (Sum if expr.kind == "sum" else AnyOf)(value=expr.args[0], dtype=expr.dtype, skipna=False)
         return self.of([Fold(aggregate, expr.over, outputs)])[0]
+
+    def with_innermost(self, expr: Expr, axis: Axis) -> Expr:
+        """`expr`, whose dot products read copies that have `axis` innermost, for vectors that run along it."""
+        folds = (node for node in ir.walk(expr) if isinstance(node, Pipeline) and node.positions is None)
+        across = {v: None for node in folds for v in ir.variables(node) if axis in v.dims and v.dims[-1] in node.over}
+        copies = self.of([summing(v, (), (*(own for own in v.dims if own != axis), axis)) for v in across])
+        return ir.substitution(dict(zip(across, copies, strict=True)))(expr)
+
+    def keep_only(self, folds: Collection[Fold]) -> None:
+        """Free the other results, once no formula reads them."""
+        self.known = {fold: result for fold, result in self.known.items() if fold in folds}
 
 
 def is_known_to_be_zero(expr: Expr) -> bool:

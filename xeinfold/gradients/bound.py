@@ -12,7 +12,7 @@ from ..optimize.normal import targets_from_mask
 from . import chain, pairs
 from .addends import Addend
 from .arrays import Results, array_of
-from .contraction import Contraction
+from .contraction import Contraction, TwoSteps
 from .lookups import GroupReader
 
 if TYPE_CHECKING:
@@ -36,12 +36,8 @@ class FoldGradient:
             self._derivatives[operand] = chain.derivatives(operand, self._bound.definitions)
         return self._derivatives[operand]
 
-    def pull(self, cotangent: AnyArray) -> Iterator[tuple[Hashable, AnyArray]]:
-        """Addends of the gradients, each with its variable's origin, and with that variable's axes."""
-        fold, results = self._fold, Results(self._bound.chunks, self._known)
-        if 0 in ir.shape_of((*fold.sources, *fold.result_axes)) or fold.aggregate.dtype.kind != "f":
-            return
-        groups, targets, planned = GroupReader(fold), targets_from_mask(fold).targets, []
+    def _planned(self, cotangent: AnyArray, results: Results) -> Iterator[tuple[Tracked, Contraction, list[TwoSteps]]]:
+        fold, groups, targets = self._fold, GroupReader(self._fold), targets_from_mask(self._fold).targets
         flows = pairs.flows(fold, self._result, self._along_result(cotangent), results, lambda x: bool(self._by(x)))
         for flow in flows:
             addends: dict[Tracked, list[Addend]] = {}
@@ -50,8 +46,21 @@ class FoldGradient:
                     addends.setdefault(variable, []).append(groups.ungrouped(seed).joined(derivative))
             for variable, listed in addends.items():
                 contraction = Contraction(fold.sources, fold.result_axes, targets, variable.dims, flow.dtype, results)
-                planned.append((variable, contraction, contraction.steps(listed)))
-        results.of([step.first for *_, steps in planned for step in steps if step.first is not None])
-        for variable, contraction, steps in planned:
+                yield variable, contraction, contraction.steps(listed)
+
+    def pull(self, cotangent: AnyArray) -> Iterator[tuple[Hashable, AnyArray]]:
+        """Addends of the gradients, each with its variable's origin, and with that variable's axes."""
+        fold, results = self._fold, Results(self._bound.chunks, self._known)
+        if 0 in ir.shape_of((*fold.sources, *fold.result_axes)) or fold.aggregate.dtype.kind != "f":
+            return
+        planned = list(self._planned(cotangent, results))
+
+        def first_steps() -> list[Fold]:
+            return [step.first for *_, steps in planned for step in steps if step.first is not None]
+
+        results.of(first_steps())
+        while planned:
+            results.keep_only(first_steps())
+            variable, contraction, steps = planned.pop(0)
             for part in contraction.finished(steps, variable.dtype):
                 yield variable.origin, ir.aligned(array_of(part), part.dims, variable.dims)

@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 from .. import ir
 from ..arrays import DType
+from ..catalog.aggregates import position_along
 from ..ir import F64, I64, Axis, Constant, Expr, Fold, Grouping, Variable, call, cast, parameter
 from ..rounding import FEW_FEATURES, MOST_DIFFERENCES
 from .addends import Addend, added, collected, inner_fold, is_nonzero, product
 from .arrays import Results, array_of, in_reading_order, summing, without_repeats
-from .lookups import at_its_places
+from .lookups import at_its_places, one_by_one
 
 
 class TwoSteps(NamedTuple):
@@ -38,12 +39,12 @@ def _times_count(addend: Addend, unread: Collection[Axis]) -> Addend:
     return addend.times(parameter(_volume(unread), F64)) if unread else addend
 
 
-def _term(factors: Sequence[Expr], precision: DType, dtype: DType) -> Expr:
-    """The product in `dtype`. The factors along the same axes are multiplied first, and rounded to `precision`."""
+def _term(factors: Sequence[Expr], dtype: DType) -> Expr:
+    """The product in `dtype`. The factors along the same axes are multiplied first, and then rounded."""
     alike: dict[frozenset[Axis], list[Expr]] = {}
     for factor in factors:
         alike.setdefault(factor.axes, []).append(factor)
-    return product([cast(product(own), precision) for own in alike.values()], dtype)
+    return product([cast(product(own), dtype) for own in alike.values()], dtype)
 
 
 def _as_wide_as_the_others(steps: Sequence[TwoSteps]) -> list[TwoSteps]:
@@ -76,6 +77,11 @@ class Contraction:
     def _is_pairwise(self, expr: Expr) -> bool:
         return not (expr.axes.isdisjoint(self.targets) or expr.axes.isdisjoint(self.sources))
 
+    @property
+    def _is_along_pairs(self) -> bool:
+        """Whether the variable has an entry for each pair, as a stored bias does."""
+        return bool(self.targets) and self.targets.union(self.sources).issubset(self.dims)
+
     def _summed(self, addend: Addend) -> frozenset[Axis]:
         outputs = (axis for axis in self.outputs if axis.role != "group" or axis in ir.axes_of(addend.parts))
         return addend.features.union(self.sources, outputs).difference(self.dims, dict(addend.places))
@@ -103,9 +109,13 @@ class Contraction:
         return outside.times(self._stored_if_one_sided(inner_fold("sum", term, over)))
 
     def _columns(self, addend: Addend) -> frozenset[Axis]:
-        """The columns to add up for each pair, since the first step has others: features, or a table's places."""
+        """The columns to add up for each pair, since the first step has others: features, places, or the pairs."""
         has_other_columns = addend.features or any(axis in self.dims for axis, _ in addend.places)
-        if not self.targets or not has_other_columns or self.sources[0] in dict(addend.places):
+        if (
+            not self.targets
+            or not (has_other_columns or self._is_along_pairs)
+            or self.sources[0] in dict(addend.places)
+        ):
             return frozenset()
         of_pairs = (x for x in addend.parts if self._is_pairwise(x) or not x.axes.isdisjoint(addend.features))
         places = (at for _, at in addend.places)
@@ -142,6 +152,20 @@ class Contraction:
         fold = summing(value, sources, outputs, ir.all_of(addend.conditions), Grouping(groups, code))
         return TwoSteps(fold, Addend(), frozenset(), placed)
 
+    def _for_each_pair(self, addend: Addend) -> TwoSteps:
+        """No side can be folded away. With a group for each source, tiles still skip and share as on the way there."""
+        summed = self._summed(addend)
+        over = in_reading_order(summed & ir.axes_of(addend.parts), addend.parts)
+        value = cast(product(_times_count(addend, summed.difference(over)).factors), self.dtype)
+        groups = Axis("places", "places", _volume(self.sources))
+        outputs = (*(axis for axis in self.dims if axis not in self.sources), groups)
+        grouping = Grouping(groups, position_along(self.sources))
+        mask, lanes = ir.all_of(addend.conditions), [axis for axis in outputs if axis in self.targets][-1]
+        if over:  # The targets' features then differ from row to row, so a tile cannot pack them once.
+            value, mask = (self.results.with_innermost(x, lanes) for x in (value, mask))
+        fold = summing(value, (*over, *self.sources), outputs, mask, grouping)
+        return TwoSteps(replace(fold, targets=self.targets), Addend(), frozenset(), self.sources)
+
     def _first_axes(self, addend: Addend) -> tuple[tuple[Axis, ...], frozenset[Axis]]:
         """The sources and the targets of the first step."""
         summed = self._summed(addend)
@@ -161,7 +185,7 @@ class Contraction:
         known = dict.fromkeys(axis for group in (*twins, self.sources) for axis in group if axis in axes)
         return (*known, *in_reading_order(set(axes).difference(known), parts))
 
-    def _in_two_steps(self, addend: Addend, dtype: DType) -> TwoSteps:
+    def _in_two_steps(self, addend: Addend) -> TwoSteps:
         sources, targets = self._first_axes(addend)
         inside, outside = addend.split(lambda part: not part.axes.isdisjoint(sources))
         read, left = ir.axes_of(inside.parts), self._summed(addend).difference(sources)
@@ -169,17 +193,26 @@ class Contraction:
         if not inside.parts:
             return TwoSteps(None, outside, left)
         outputs = self._in_order(read.difference(sources), inside.parts)
-        value, mask = _term(inside.factors, self.dtype, dtype), ir.all_of(inside.conditions)
+        value, mask = _term(inside.factors, self.dtype), ir.all_of(inside.conditions)
         fold = summing(value, tuple(axis for axis in sources if axis in read), outputs, mask)
         return TwoSteps(replace(fold, targets=targets & read), outside, left)
 
     def _steps_of(self, addend: Addend) -> list[TwoSteps]:
         if any(axis in self.dims for axis, _ in addend.places):
             return [self._scattered(addend)]
+        if self._is_along_pairs and any(isinstance(node, ir.Pipeline) for node in ir.walk(*addend.parts)):
+            return [self._for_each_pair(addend)]
         halves = self._multiplied_out(addend)
-        # Halves cancel where points lie far from the origin. For a few features, wider sums cost next to nothing.
-        dtype = F64 if len(halves) > 1 and _volume(addend.features) <= FEW_FEATURES else self.dtype
-        return [self._in_two_steps(half, dtype) for half in halves]
+        # Halves cancel where points lie far from the origin. A few features can each afford weights of their own.
+        if len(halves) > 1 and _volume(addend.features) <= FEW_FEATURES:
+            halves = list(one_by_one(addend, sorted(addend.features, key=self.dims.index)))
+        return [self._in_two_steps(half) for half in halves]
+
+    def _visits_every_pair(self, addend: Addend) -> bool:
+        """Whether it reads moving points and has no columns, so that no strategy gains by keeping its sides apart."""
+        pairwise = list(filter(self._is_pairwise, addend.factors))
+        moves = any(isinstance(v, ir.Tracked) and self.sources[-1] in v.dims for v in ir.variables(*pairwise))
+        return moves and ir.axes_of(addend.parts) <= ir.axes_of(pairwise)
 
     def steps(self, addends: Iterable[Addend]) -> list[TwoSteps]:
         by_columns: dict[frozenset[Axis], list[Addend]] = {}
@@ -190,7 +223,8 @@ class Contraction:
         found: list[TwoSteps] = []
         for columns, listed in by_columns.items():
             rest = replace(self, outputs=tuple(axis for axis in self.outputs if axis not in columns))
-            found += [step for addend in (collected(listed) if columns else listed) for step in rest._steps_of(addend)]
+            addends = collected(listed) if columns or all(map(self._visits_every_pair, listed)) else listed
+            found += [step for addend in addends for step in rest._steps_of(addend)]
         return _as_wide_as_the_others(found)
 
     def _with_first(self, step: TwoSteps) -> Addend:

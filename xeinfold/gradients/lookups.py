@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from .. import ir
 from ..bind.inner import picked
+from ..catalog.aggregates import position_along
 from ..ir import I64, Axis, Constant, Expr, Fold, Variable, call
 from ..ramp import counting_ramp
 from ..stages import taken
@@ -40,6 +43,17 @@ def at_its_places(addend: Addend) -> Addend:
         others = {a: at for a, at in addend.places[number:] if not any(b in at.axes for b, _ in addend.places)}
         addend = _mapped(addend, {v: _entry(v, others) for v in variables})
     return addend
+
+
+def one_by_one(addend: Addend, axes: Sequence[Axis]) -> Iterator[Addend]:
+    """An addend for each position along `axes`. It is 0 at the others, and no factor of it reads those axes."""
+    variables = [variable for variable in ir.variables(*addend.parts) if not variable.axes.isdisjoint(axes)]
+    for number, position in enumerate(np.ndindex(ir.shape_of(axes))):
+        at, sliced = dict(zip(axes, position, strict=True)), dict[Expr, Expr]()
+        for v in variables:
+            entries = array_of(v)[(*(at.get(axis, slice(None)) for axis in v.dims), ...)]
+            sliced[v] = Variable(entries, tuple(axis for axis in v.dims if axis not in at), v.dtype, v.label)
+        yield _mapped(addend, sliced).where(call("equal", position_along(axes), Constant(number, I64)))
 
 
 class GroupReader:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
-from ..catalog.aggregates import Normalized, OfTwoValues, Weighted
+from ..catalog.aggregates import Mean, Normalized, OfTwoValues, Weighted
 from ..ir import F64, TRUE, Constant, Expr, Fold, call, cast
-from ..rounding import LEAST_SHARE
+from ..rounding import FEW_FEATURES, LEAST_SHARE
 from .addends import Addend, factors_in, is_nonzero, presence
 from .aggregates import LogOfScores, TotalWeight
 from .arrays import Results, is_known_to_be_zero, without_repeats
@@ -31,11 +32,10 @@ def weighing(aggregate: Weighted) -> list[Expr]:
     return [c for factor in factors for c in (presence(factor) if factor.op == "exp" else [call("weighs", factor)])]
 
 
-def _scoring(score: Expr) -> list[Expr]:
+def _scoring(score: Expr, exponential: Expr) -> list[Expr]:
     """Likewise for a log-weight. One that finite labels keep finite needs no test, which a window could not take."""
     conditions = presence(score)
-    is_finite = not ir.axes_of(conditions)
-    return conditions if is_finite else [call("less", Constant(-np.inf, score.dtype), score)]
+    return [call("weighs", exponential)] if ir.axes_of(conditions) else conditions
 
 
 def axes_read(fold: Fold) -> frozenset[ir.Axis]:
@@ -66,6 +66,7 @@ class Denominators:
             log_weight=self._score,
             fill=Constant(0, F64),
             precision=self.precision,
+            is_of_a_mean=isinstance(aggregate, Mean),
         )
         relating = ir.axes_of([self._score, fold.mask]).union(fold.sources, fold.targets)
         has_columns = not ir.axes_of([value, aggregate.weight]) <= relating
@@ -82,9 +83,11 @@ class Denominators:
     def _trimmed(self, aggregate: Normalized) -> Fold:
         """Without the columns that it does not read, unless it needs them to share the forward pass's scores."""
         fold = replace(self._fold, aggregate=aggregate)
-        if self._score is not None and len(fold.targets) == 1:
-            return fold
         outputs = tuple(axis for axis in fold.outputs if axis in axes_read(fold))
+        if self._score is not None and len(fold.targets) == 1:
+            is_costly = any(isinstance(node, ir.Pipeline) for node in ir.walk(self._score))
+            if is_costly or math.prod(ir.shape_of(set(fold.outputs).difference(outputs))) <= FEW_FEATURES:
+                return fold
         return replace(fold, outputs=outputs, targets=fold.targets.intersection(outputs))
 
     def with_the_forward_pass(self) -> list[Fold]:
@@ -99,7 +102,8 @@ class Denominators:
         shift = results.stored(cast(log, score.dtype))
         # The shift is rounded to the type of the scores. The total makes up for that.
         total = call("exp", call("subtract", log, cast(shift, F64)))
-        exponential = Addend((call("exp", call("subtract", score, shift)),), tuple(_scoring(score)))
+        weight = cast(call("exp", call("subtract", score, shift)), self.precision)
+        exponential = Addend().times(weight).where(*_scoring(score, weight))
         return Scale(exponential, call("multiply", total, cast(ratio[0], F64)) if ratio else total)
 
     def scales(self, results: Results, cotangent: Expr) -> Iterator[Scale]:

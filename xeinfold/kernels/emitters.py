@@ -7,6 +7,7 @@ from collections.abc import Callable
 from llvmlite import ir as ll
 
 from ..tiling.program import Program
+from ..tiling.strategies.elementwise import Elementwise
 from ..tiling.strategies.local_moments import LocalMoments
 from ..tiling.strategies.moving_selection import MovingSelection
 from ..tiling.strategies.nearest import Nearest
@@ -17,6 +18,7 @@ from ..tiling.strategies.selection import Selection
 from ..tiling.strategies.stream import Stream
 from ..tiling.strategies.taps import Taps
 from ..tiling.strategies.windowed import Windowed
+from .elementwise import ElementwiseKernel
 from .float_mode import in_default_mode
 from .local_moments import LocalMomentsKernel
 from .nearest.kernel import NearestKernel
@@ -31,6 +33,7 @@ from .taps.kernel import TapsKernel
 from .window.gliding import window_kernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
+    Elementwise: ElementwiseKernel,
     MovingSelection: MovingKernel,
     Selection: SelectionKernel,
     Nearest: NearestKernel,

@@ -146,7 +146,8 @@ class Kernel:
     def computed_ahead(self, site: Site, exprs: Iterable[Expr]) -> Site:
         """Store, once for each tile, the largest parts of `exprs` that vary across lanes but read no source."""
         program = self.program
-        varying = {*program.sources, *program.columns, program.whole_in_a_tile}
+        tables = set(program.inner_axes).difference(program.feature_axes)  # Only one entry of each is read.
+        varying = {*program.sources, *program.columns, program.whole_in_a_tile, *tables}
         found = ir.largest_parts(exprs, lambda e: e.axes.isdisjoint(varying) and not e.axes.isdisjoint(program.lanes))
         return site.storing({expr: self._store_across_lanes(site, expr) for expr in found})
 

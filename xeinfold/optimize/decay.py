@@ -59,11 +59,45 @@ def _logarithm(factor: Expr) -> Expr | None:
     return None
 
 
+def _with_power_as_score(tally: Tally, target: Axis) -> Tally:
+    """exp(a + b), where only a reads the target, is a decay too. As a score, b cannot overflow on its own."""
+    if tally.kind != "real" or tally.score is not None:
+        return tally
+    factors = [factor for x in tally.operands for factor in factors_of(x)]
+    reading = [ir.uncast(factor) for factor in factors if target in factor.axes]
+    if len(reading) != 1 or reading[0].op != "exp" or (power := ir.uncast(reading[0].args[0])).dtype.kind != "f":
+        return tally
+    if power.op not in ("add", "subtract") or not any(x.axes and target not in x.axes for x in power.args):
+        return tally
+    rest = ir.chain("multiply", (ir.cast(x, tally.dtype) for x in factors if target not in x.axes))
+    # A score leaves out by itself what weighs nothing, and then `skip_nan` no longer speaks of the other factors.
+    kept = [c for c in tally.conditions if c.op != "weighs" or ir.uncast(c.args[0]) != reading[0]]
+    conditions = tuple(ir.conjuncts(*kept, ir.present(rest) if rest and tally.skip_nan else None))
+    skip_nan = tally.skip_nan or len(kept) < len(tally.conditions)
+    return replace(tally, conditions=conditions, operands=(rest,) if rest else (), score=power, skip_nan=skip_nan)
+
+
+def _with_score_as_sum(tally: Tally, target: Axis) -> Tally:
+    """a − b is a + (−b), so that a decay is one of the score's addends however it is written."""
+
+    def is_sum(node: Expr) -> bool:
+        """Not the difference of the labels themselves, in which each side reads one axis."""
+        return node.op in ("add", "subtract") and any(target in x.axes and len(x.axes) > 1 for x in node.args)
+
+    def as_sum(node: Expr) -> Expr:
+        if node.op != "subtract" or not is_sum(node) or not all(x.axes for x in node.args):
+            return node
+        return ir.call("add", node.args[0], ir.call("negative", node.args[1]))
+
+    return tally if tally.score is None or not is_sum(tally.score) else ir.map_exprs(tally, ir.transformer(as_sum))
+
+
 def without_decay(tallies: Sequence[Tally], target: Axis) -> tuple[Expr | None, tuple[Tally, ...]] | None:
     """The logarithm of the one factor that reads `target`, if any does, and the tallies without it.
 
     None if the tallies read the target in another way.
     """
+    tallies = [_with_score_as_sum(_with_power_as_score(tally, target), target) for tally in tallies]
     neutral: dict[Expr, Expr] = {}
     logarithms, marked = dict[Expr, Expr | None](), []
     for tally in tallies:

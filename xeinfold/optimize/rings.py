@@ -42,6 +42,8 @@ def _chord(node: Expr, source: Axis, target: Axis) -> Ring | None:
     angles = [angle for product in (*x.args, *y.args) if isinstance(angle := product.args[1], Variable) and angle.label]
     if radii[:2] != radii[2:] or ir.axes_of(radii) & {source, target} or x.dtype != F64:
         return None
+    if [angle.dims for angle in angles] == [(source,), (target,)] * 2:  # An adjoint exchanges the two sides.
+        return Ring(angles[1], angles[0], angles[3], angles[2])
     return Ring(*angles) if [angle.dims for angle in angles] == [(target,), (source,)] * 2 else None
 
 

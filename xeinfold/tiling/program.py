@@ -193,10 +193,10 @@ class Program(abc.ABC):
 
     @property
     def feature_axes(self) -> tuple[Axis, ...]:
-        """The inner axes that a kernel loops over. The edges of bins it only searches."""
-        groups = ir.walk(None if self.grouping is None else self.grouping.group)
-        searched = ir.axes_of(node.edges for node in groups if isinstance(node, ir.Bin))
-        return tuple(axis for axis in self.inner_axes if axis not in searched)
+        """The inner axes that a kernel loops over. It only searches the edges of bins, and looks up a table."""
+        folds = (node for node in ir.walk(*self.kernel_exprs()) if isinstance(node, Pipeline))
+        looped = {axis for node in folds if node.positions is None for axis in node.over}
+        return tuple(axis for axis in self.inner_axes if axis in looped)
 
     @property
     def has_reach(self) -> bool:

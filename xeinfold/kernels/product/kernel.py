@@ -25,7 +25,7 @@ from ..strided import Line, Strided
 from .along_sources import is_sum_along_one_axis, produce_along_sources
 from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
-from .weights import Weights
+from .weights import Weights, fill_tiles
 
 _MOST_FETCHED = 2**13  # bytes
 
@@ -179,9 +179,7 @@ class ProductKernel(SlabKernel):
             with self.vectors(self.slab) as at:
                 span = self.span(run, at)
                 with code.when(span.first < span.end):
-                    tiles = self.produce(span)
-                    for weights in self.weights:
-                        weights.compute(span, tiles)
+                    fill_tiles(self, self.weights, span, self.produce(span))
                     for product in self.products:
                         product.multiply(span)
 

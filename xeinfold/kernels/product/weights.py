@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,7 @@ from ...tiling.strategies.product import Side, Split
 from ...tuning import MOST_LANES, REGISTER_ROWS
 from .. import elementary
 from ..code import Pointer, Value
+from ..expressions import Site
 from .slabs import SlabKernel, Span
 from .stored import StoredPairs
 
@@ -44,31 +47,30 @@ class Weights:
             self.peaks, self.peaks_before = (kernel.allocate(score.dtype, MOST_LANES) for _ in range(2))
             self.rescale = kernel.allocate(F64, MOST_LANES)
 
-    def compute(self, span: Span, produced: dict[Expr, Pointer]) -> None:
+    def start(self, span: Span, within: Value, first: Value, end: Value) -> None:
+        """Begin the vector at `within` in the slab, whose lanes admit no source before `first` or from `end` on."""
+        kernel, code, at = self.kernel, self.kernel.code, span.at + within
+        for start, stop in (span.first, first), (end, span.end):
+            with code.loop(start, stop) as row:
+                self._store(row * kernel.slab + within, code.value(False, BOOL), None, None)
+        self._peak = code.local((self.peaks + at).load(kernel.width)) if self.scored else None
+        self.stored.copy(span.run, at, first, end)
+
+    def weigh(self, site: Site, place: Value, admitted: Value) -> None:
+        admitted = admitted & site.holds(self.conditions)
+        value, score = (None if x is None else site.value(x) for x in (self.side.value, self.side.score))
+        if (score := self._store(place, admitted, value, score)) is not None and self._peak is not None:
+            self._peak.set(self._peak.get().at_least(score))
+
+    def raise_peaks(self, at: Value) -> None:
+        if self._peak is not None:
+            before = (self.peaks + at).load(self.kernel.width)
+            (self.peaks_before + at).store(before)
+            (self.peaks + at).store(self._peak.get())
+            (self.rescale + at).store(rescaling(before, self._peak.get()))
+
+    def take_exponentials(self, span: Span) -> None:
         kernel, code = self.kernel, self.kernel.code
-        with code.loop(0, kernel.slab, kernel.width) as within:
-            at = span.at + within
-            first = kernel.firsts[at].at_most(span.end)
-            end = kernel.ends[at].at_least(first)
-            for start, stop in (span.first, first), (end, span.end):
-                with code.loop(start, stop) as row:
-                    self._store(row * kernel.slab + within, code.value(False, BOOL), None, None)
-            lanes = span.run.site.at(spread=kernel.lanes.vector(at))
-            peak = code.local((self.peaks + at).load(kernel.width)) if self.scored else None
-            self.stored.copy(span.run, at, first, end)
-            with code.loop(first, end) as row:
-                place = row * kernel.slab + within
-                site = self.stored.supply(lanes.at({kernel.last: span.run.start + row}), row)
-                site.known.update({node: (tile + place).load(kernel.width) for node, tile in produced.items()})
-                admitted = kernel.admitted(span.run, at, row) & site.holds(self.conditions)
-                value, score = (None if x is None else site.value(x) for x in (self.side.value, self.side.score))
-                if (score := self._store(place, admitted, value, score)) is not None and peak is not None:
-                    peak.set(peak.get().at_least(score))
-            if peak is not None:
-                before = (self.peaks + at).load(kernel.width)
-                (self.peaks_before + at).store(before)
-                (self.peaks + at).store(peak.get())
-                (self.rescale + at).store(rescaling(before, peak.get()))
         if self.holds_powers:
             with code.loop(span.first, span.end) as row:
                 self._exponentiate(self.tile + row * kernel.slab)
@@ -109,6 +111,53 @@ class Weights:
     def weight(self, row: Value, relative_score: Value) -> Value:
         weight = elementary.decay(relative_score.to(self.dtype))
         return weight if self.factors is None else weight * self.factor(row)
+
+
+def _shared_exponentials(kernel: SlabKernel, tiles: Sequence[Weights]) -> list[Expr]:
+    """Those that several tiles' weights have as a factor, and that differ from pair to pair."""
+    if any(weights.stored.copies for weights in tiles):
+        return []
+    factors = Counter(x for weights in tiles for x in ir.terms(weights.side.value, "multiply") if x.op == "exp")
+    shared = (x for x, count in factors.items() if count > 1 and not x.detail and kernel.last in x.axes)
+    return [x for x in shared if not x.axes.isdisjoint(kernel.program.lanes)]
+
+
+def _exponential_tile(kernel: SlabKernel, exp: Expr, span: Span, produced: Mapping[Expr, Pointer]) -> Pointer:
+    """In loops of their own, a slab's vectors hide each other's latency."""
+    code, tile = kernel.code, kernel.allocate(exp.dtype, RUN * kernel.slab)
+    with code.loop(0, kernel.slab, kernel.width) as within, code.loop(span.first, span.end) as row:
+        place = row * kernel.slab + within
+        site = span.run.site.at({kernel.last: span.run.start + row}, kernel.lanes.vector(span.at + within))
+        site.known.update({node: (values + place).load(kernel.width) for node, values in produced.items()})
+        (tile + place).store(site.value(exp.args[0]), kernel.width)
+    with code.loop(span.first, span.end) as row:
+        (tile + row * kernel.slab).store(elementary.exp((tile + row * kernel.slab).load(kernel.slab)))
+    return tile
+
+
+def fill_tiles(kernel: SlabKernel, tiles: Sequence[Weights], span: Span, produced: Mapping[Expr, Pointer]) -> None:
+    """One loop fills them all, so that what their formulas have in common is computed once."""
+    code, shared = kernel.code, _shared_exponentials(kernel, tiles)
+    produced = {**produced, **{exp: _exponential_tile(kernel, exp, span, produced) for exp in shared}}
+    with code.loop(0, kernel.slab, kernel.width) as within:
+        at = span.at + within
+        first = kernel.firsts[at].at_most(span.end)
+        end = kernel.ends[at].at_least(first)
+        for weights in tiles:
+            weights.start(span, within, first, end)
+        lanes = span.run.site.at(spread=kernel.lanes.vector(at))
+        with code.loop(first, end) as row:
+            place, site = row * kernel.slab + within, lanes.at({kernel.last: span.run.start + row})
+            for weights in tiles:
+                site = weights.stored.supply(site, row)
+            site.known.update({node: (tile + place).load(kernel.width) for node, tile in produced.items()})
+            admitted = kernel.admitted(span.run, at, row)
+            for weights in tiles:
+                weights.weigh(site, place, admitted)
+        for weights in tiles:
+            weights.raise_peaks(at)
+    for weights in tiles:
+        weights.take_exponentials(span)
 
 
 def finite_peak(peak: Value) -> Value:

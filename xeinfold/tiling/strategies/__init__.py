@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...stages import Stage
 from ..program import Program
+from .elementwise import Elementwise
 from .local_moments import LocalMoments
 from .moving_selection import MovingSelection
 from .nearest import Nearest
@@ -17,6 +18,7 @@ from .windowed import Windowed
 
 # The first that applies is taken. The last applies to any stage.
 STRATEGIES: tuple[type[Program], ...] = (
+    Elementwise,
     MovingSelection,
     Selection,
     Running,
