@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: test lint demo package notebooks bench oldest
+.PHONY: test lint demo package notebooks bench oldest arm
 
 # Tests start many processes, and with PYTHONDONTWRITEBYTECODE each would compile the package anew.
 test: .venv/test
@@ -35,6 +35,9 @@ oldest:
 		project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 		print(*sum(map(project['optional-dependencies'].get, '$(EXTRAS)'.split(',')), project['dependencies']))" | sed 's/>=/==/g')
 	.venv/oldest/bin/pytest -n 2 --dist worksteal -q $(ONLY)
+
+arm: .venv/test
+	.ci/arm
 
 .venv/%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
