@@ -88,6 +88,16 @@ def test_an_operand_is_what_xarray_computes(case):
         np.testing.assert_allclose(xf.fold(DATA, xf.sum(operand * 1.0), over="t"), found, atol=1e-11)
 
 
+def test_clip_takes_the_keywords_of_xarray():
+    x = S("x")
+    assert repr(x.clip(min=0)) == repr(x.clip(low=0)) == repr(np.maximum(x, 0))
+    assert repr(x.clip(max=0)) == repr(x.clip(high=0)) == repr(np.minimum(x, 0))
+    assert repr(x.clip(-1, max=2)) == repr(x.clip(min=-1, max=2)) == repr(x.clip(-1, 2))
+    for twice in {"low": 0, "min": 1}, {"high": 0, "max": 1}:
+        with pytest.raises(TypeError, match="one limit under two names"):
+            x.clip(**twice)
+
+
 def test_attention_with_a_table_of_relative_positions():
     qkv = xr.Dataset({name: (("head", "t", "d"), rng.normal(size=(2, 50, 8)).astype("float32")) for name in "qkv"})
     table = TABLE.astype("float32")

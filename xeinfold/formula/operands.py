@@ -173,12 +173,15 @@ class Operand:
                 values = np.array(values, object)
         return Operand(IsinNode(self._node, np.array(values).ravel()))
 
-    def clip(self, low: object = None, high: object = None) -> Operand:
-        """The value, or the limit that it passes. Either limit may be None.
+    def clip(self, low: object = None, high: object = None, *, min: object = None, max: object = None) -> Operand:
+        """The value, or the limit that it passes. Either may be None. As in xarray, `min` and `max` also name them.
 
         >>> xf.steps("t").clip(-16, 16)
         minimum(maximum(steps('t'), -16), 16)
         """
+        if (low is not None and min is not None) or (high is not None and max is not None):
+            raise TypeError("clip got one limit under two names")
+        low, high = min if low is None else low, max if high is None else high
         raised = self if low is None else apply("maximum", self, as_literal(low, ".clip()"))
         return raised if high is None else apply("minimum", raised, as_literal(high, ".clip()"))
 
@@ -274,7 +277,7 @@ def _numpy_where(*args: object) -> Operand:
 
 
 def _numpy_clip(a: object, a_min: object = None, a_max: object = None, **limits: object) -> Operand:
-    return as_literal(a, "np.clip").clip(limits.get("min", a_min), limits.get("max", a_max))
+    return as_literal(a, "np.clip").clip(a_min, a_max, **limits)
 
 
 def _numpy_isin(element: object, test_elements: object) -> Operand:
