@@ -11,6 +11,7 @@ import itertools
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import dask
 import numpy as np
@@ -172,7 +173,7 @@ def in_chunks(ds):
 
 def through_sql(ds, query):
     context = xf.Context().from_dataset("e", ds, chunks={"t": 25})
-    with payoff.waived():
+    with mock.patch.object(payoff, "LEAST_ROWS", 0):
         if not context.explain_folds(query).folds:
             raise RuntimeError(f"the host would run this query: {query}")
         rows = context.sql(query).to_pandas()

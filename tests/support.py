@@ -120,6 +120,21 @@ def shaped_kernels():
         yield
 
 
+def room_for(size):
+    """Limit a dask task to `size` bytes."""
+    return dask.config.set({"array.chunk-size": size // 2})
+
+
+def jobs(ds):
+    """Attention, a smoother and a variance of `x`, along `t` and `d`."""
+    with short_leaves():
+        return [
+            ds.einfold.attention("x", "x", "x", over="t", features="d", where=xf.causal("t")),
+            ds.x.einfold.smooth(xf.gaussian("t", 9)),
+            ds.x.einfold.fold(xf.var(), over="t"),
+        ]
+
+
 def no_computing():
     def refuse(*args, **kwargs):
         raise AssertionError("a lazy array was computed")

@@ -8,13 +8,9 @@ from support import sample, series
 
 import xeinfold as xf
 
+pytestmark = pytest.mark.usefixtures("reference_engine")
+
 NEAR = xf.window("x", 1)
-
-
-@pytest.fixture(autouse=True)
-def _without_compiling():
-    with xf.set_options(engine="reference"):
-        yield
 
 
 @pytest.fixture

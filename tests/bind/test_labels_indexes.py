@@ -11,14 +11,10 @@ from xarray.indexes import CoordinateTransform, CoordinateTransformIndex, NDPoin
 
 import xeinfold as xf
 
+pytestmark = pytest.mark.usefixtures("reference_engine")
+
 S, T = xf.source, xf.target
 NEW_YORK = series(np.arange(24.0), t=pd.date_range("2020-01-01", periods=24, freq="h", tz="America/New_York"))
-
-
-@pytest.fixture(autouse=True)
-def _without_compiling():
-    with xf.set_options(engine="reference"):
-        yield
 
 
 def count(x, where, **options):

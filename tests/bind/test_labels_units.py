@@ -9,17 +9,13 @@ from support import assert_same_bits, series
 
 import xeinfold as xf
 
+pytestmark = pytest.mark.usefixtures("reference_engine")
+
 S, T = xf.source, xf.target
 NEARBY = xf.window(xf.great_circle(), 200)
 ROTATED = {"standard_name": "grid_latitude", "units": "degrees"}, {"standard_name": "grid_longitude"}
 TRUE = {"units": "degrees_north"}, {"units": "degrees_east"}
 RADIANS = {"units": "radian"}, {"units": "radian"}
-
-
-@pytest.fixture(autouse=True)
-def _without_compiling():
-    with xf.set_options(engine="reference"):
-        yield
 
 
 def cells(lat, attrs=({}, {}), names=("lat", "lon")):

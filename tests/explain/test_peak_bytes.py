@@ -2,19 +2,14 @@
 
 from unittest import mock
 
-import dask
 import dask.array as da
 import pytest
 import xarray as xr
-from support import random
+from support import random, room_for
 
 import xeinfold as xf
 from benchmarks import peaks
 from xeinfold.schedule import blocks
-
-
-def room_for(size):
-    return dask.config.set({"array.chunk-size": size // 2})
 
 
 @pytest.mark.parametrize("case", list(peaks.cases(1100, 48)), ids=lambda case: case[0])

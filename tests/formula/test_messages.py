@@ -10,11 +10,7 @@ from xarray.groupers import TimeResampler
 
 import xeinfold as xf
 
-
-@pytest.fixture(autouse=True)
-def _without_compiling():
-    with xf.set_options(engine="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("reference_engine")
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,12 @@ from unittest import mock
 
 import pytest
 import xarray as xr
-from support import S, many_tasks, nothing_kept, random
+from support import S, nothing_kept, random
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
 
-
-@pytest.fixture(autouse=True)
-def _as_if_large():
-    with many_tasks():
-        yield
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 
 @pytest.fixture(scope="module")

@@ -2,15 +2,11 @@
 
 import pytest
 import xarray as xr
-from support import S, assert_close, check, many_tasks, random, series
+from support import S, assert_close, check, random, series
 
 import xeinfold as xf
 
-
-@pytest.fixture(autouse=True)
-def _as_if_large():
-    with many_tasks():
-        yield
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 
 @pytest.mark.parametrize(

@@ -4,26 +4,13 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from support import assert_same_bits, many_tasks, random, short_leaves
+from support import assert_same_bits, jobs, random
 
 import xeinfold as xf
 from xeinfold.run import step
 from xeinfold.schedule.pieces import Chunked
 
-
-@pytest.fixture(autouse=True)
-def _as_if_large():
-    with many_tasks():
-        yield
-
-
-def jobs(ds):
-    with short_leaves():
-        return [
-            ds.einfold.attention("x", "x", "x", over="t", features="d", where=xf.causal("t")),
-            ds.x.einfold.smooth(xf.gaussian("t", 9)),
-            ds.x.einfold.fold(xf.var(), over="t"),
-        ]
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 
 @pytest.fixture(scope="module")

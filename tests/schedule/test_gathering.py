@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from dask.order import order
 from dask.utils import key_split
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, series, watched
+from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, room_for, series, watched
 
 import xeinfold as xf
 from benchmarks import peaks
@@ -31,10 +30,6 @@ FOLDS = {
     "moving": {"over": "time", "where": xf.window("time", "15D")},
     "map": {"over": ["lat", "lon"]},
 }
-
-
-def room_for(size):
-    return dask.config.set({"array.chunk-size": size // 2})
 
 
 def archive(**chunks):

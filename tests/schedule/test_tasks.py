@@ -10,7 +10,7 @@ import xarray as xr
 from dask.order import order
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, series, watched
+from support import S, assert_same_bits, chunkings, many_tasks, no_computing, random, room_for, series, watched
 
 import xeinfold as xf
 from benchmarks import peaks
@@ -27,10 +27,6 @@ FOLDS = {
     "best": lambda x: x.einfold.fold(xf.max_by("time", "x", k=2), over="time", where=xf.window("time", "3D")),
 }
 X = peaks.maps(40, 12).copy(data=random(40, 12, 24, dtype="float32", gaps=0.1))
-
-
-def room_for(size):
-    return dask.config.set({"array.chunk-size": size // 2})
 
 
 @pytest.mark.parametrize("name", FOLDS)

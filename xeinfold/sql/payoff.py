@@ -5,9 +5,8 @@ Fusing changes the rounding, so the answer follows from labels and shapes alone:
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from datafusion import LogicalPlan
 from datafusion import expr as nodes
@@ -19,32 +18,21 @@ from .tables import Table
 from .values import Relation, roots
 
 LEAST_ROWS = 1_000_000  # The host passes about so many through a node while a fold is planned and started.
-_GROUP_COST, _WINDOW_COST = 4, 8  # of a group, and of a row that the host sorts and frames, beside a row that it scans
+# The cost of a group, and of a row that the host sorts and frames, beside that of a row that it scans.
+_ROW_COSTS = {nodes.Aggregate: 4, nodes.WindowExpr: 8}
 PAIRS_PER_ROW = 256  # that the kernels test while the host hashes one row
 _MOST_PADDING = 4  # cells for each row of a table whose labels repeat
-MOST_PLACES = 2**24
+_FEW_PLACES, MOST_PLACES = 2**16, 2**24  # that a gather may list whatever the inputs' size, and at most
 _FEWEST_SERIES = 8  # that must share the cost of sorting a frame's labels
-_waived = False
 
 
 class TooSmall(Declined):
     """The host is as fast on a subtree, and so on each part of it."""
 
 
-@contextlib.contextmanager
-def waived() -> Iterator[None]:
-    """Fuse whether it pays or not, so that tests can use tiny tables."""
-    global _waived
-    before, _waived = _waived, True
-    try:
-        yield
-    finally:
-        _waived = before
-
-
 def most_places(largest_input: int) -> int:
     """How many keys and matches a gather may list. Listing one costs as much as the host's joining of several rows."""
-    return MOST_PLACES if _waived else min(MOST_PLACES, max(2**16, largest_input // 8))
+    return min(MOST_PLACES, max(_FEW_PLACES, largest_input // 8))
 
 
 def _rows(relation: Relation) -> int:
@@ -62,7 +50,7 @@ class HostWork:
 
     def add_scan(self, node: nodes.TableScan, table: Table | None, relation: Relation) -> None:
         labels = [index.labels[0] for index in relation.indices if index.labels]
-        if not _waived and math.prod(own.cells for own in labels) > _MOST_PADDING * _rows(relation):
+        if math.prod(own.cells for own in labels) > _MOST_PADDING * _rows(relation):
             raise Declined("some labels repeat far more often than others, so a fold would mostly visit padding")
         self._reads_a_table |= bool(node.projection() or node.filters())
         if table is None or not labels:
@@ -77,21 +65,19 @@ class HostWork:
         if isinstance(node, nodes.Join):
             matches = _matches(inputs, relation) if node.on() else _rows(relation)
             self._has_join, self.largest_join = True, max(self.largest_join, matches)
-        elif isinstance(node, nodes.Aggregate):
-            self.rows += _GROUP_COST * _rows(relation)
-        elif isinstance(node, nodes.WindowExpr):
-            self.rows += _WINDOW_COST * _rows(relation)
+        elif type(node) in _ROW_COSTS:
+            self.rows += _ROW_COSTS[type(node)] * _rows(relation)
 
     def check(self) -> None:
         if self._has_join:  # Even a tiny join takes the host about as long as a fold, whose bits do not vary.
             return
-        if self.rows < LEAST_ROWS and not self._reads_a_table and not _waived:
+        if self.rows < LEAST_ROWS and not self._reads_a_table:
             raise TooSmall("the host knows how many rows a table has, and reads none")
         check_work(self.rows)
 
 
 def check_work(rows: float) -> None:
-    if rows < LEAST_ROWS and not _waived:
+    if rows < LEAST_ROWS:
         raise TooSmall("the host has so few rows to handle that a fold would be no faster")
 
 
@@ -104,8 +90,7 @@ def at_most(plan: LogicalPlan, registry: Registry) -> tuple[float, float]:
         return math.inf, math.inf
     sizes, works = zip(*(at_most(child, registry) for child in plan.inputs()), strict=True)
     rows = sum(sizes)
-    costs = {nodes.Aggregate: _GROUP_COST, nodes.WindowExpr: _WINDOW_COST}
-    return rows, sum(works) + (costs[type(node)] * rows if type(node) in costs else 0)
+    return rows, sum(works) + (_ROW_COSTS[type(node)] * rows if type(node) in _ROW_COSTS else 0)
 
 
 def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
@@ -116,7 +101,7 @@ def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
         return _rows(joined)
     matches = max(map(_rows, inputs))
     has_lookup = any(not key.has("read") and any(len(side.free) == 1 for side in key.args) for key in keys)
-    if not has_lookup and not _waived and _rows(joined) > PAIRS_PER_ROW * matches:
+    if not has_lookup and _rows(joined) > PAIRS_PER_ROW * matches:
         raise Declined("a join of large tables on stored values, which the host matches faster by hashing")
     return matches
 
@@ -124,5 +109,5 @@ def _matches(inputs: Sequence[Relation], joined: Relation) -> int:
 def check_order(labels: Array, relation: Relation) -> None:
     """Each fold over a frame sorts its labels anew, where the host sorts its rows once."""
     is_sorted = (labels[:-1] <= labels[1:]).all() or (labels[:-1] >= labels[1:]).all()
-    if not _waived and not is_sorted and _rows(relation) < _FEWEST_SERIES * len(labels):
+    if not is_sorted and _rows(relation) < _FEWEST_SERIES * len(labels):
         raise Declined("a frame over a few series whose labels are out of order, which the host sorts faster")
