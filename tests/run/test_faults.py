@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,26 +16,13 @@ from dask._task_spec import convert_legacy_graph
 from dask.local import nested_get
 from dask.order import order
 from distributed import Client, Nanny, Scheduler, SpecCluster
-from support import S, assert_same_bits, many_tasks, random, short_leaves
+from support import S, assert_same_bits, jobs, nothing_kept, random, series
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
 from xeinfold.run import memory
 
-
-@pytest.fixture(autouse=True)
-def _as_if_large():
-    with many_tasks():
-        yield
-
-
-def jobs(ds):
-    with short_leaves():
-        return [
-            ds.einfold.attention("x", "x", "x", over="t", features="d", where=xf.causal("t")),
-            ds.x.einfold.smooth(xf.gaussian("t", 9)),
-            ds.x.einfold.fold(xf.var(), over="t"),
-        ]
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +122,24 @@ def test_ctrl_c_stops_a_fold_and_the_next_works(features):
         endless(600_000)  # Many minutes, if nothing stops it.
         time.sleep(1)
     assert (endless(10) == 1).all()
+
+
+def test_ctrl_c_during_a_compile_stops_the_fold_and_the_next_works(tmp_path, monkeypatch):
+    def interrupt_in_callback(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "_raw_object_cache_notify":  # LLVM hands over the machine code.
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setenv("XEINFOLD_CACHE_DIR", str(tmp_path))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with xf.set_options(threads=1), nothing_kept(), mock.patch.dict(compiler._loaded, clear=True):
+        sys.setprofile(interrupt_in_callback)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                series([1, 2]).einfold.fold(xf.count(), over="t")
+        finally:
+            sys.setprofile(None)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert series([1, 2]).einfold.fold(xf.count(), over="t") == 2
 
 
 def test_progress_shows_a_bar_and_changes_nothing(ds, capsys):

@@ -10,8 +10,10 @@ import ctypes
 import functools
 import hashlib
 import os
+import signal
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -86,6 +88,22 @@ def _compile(program: Program, name: str) -> bytes:
     return machine_code(name, functools.partial(write_kernel, program, name, registers()))
 
 
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """LLVM calls back into Python. A KeyboardInterrupt there would be lost, and with it the machine code."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield  # No handler can raise here.
+        return
+    received: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)
+
+
 def compiled(program: Program) -> Compiled:
     if (kernel := _loaded.get(program)) is not None:
         return kernel
@@ -93,8 +111,9 @@ def compiled(program: Program) -> Compiled:
         if program not in _loaded:
             name = "fold_" + hashlib.sha256(_toolchain() + repr((registers(), program)).encode()).hexdigest()[:32]
             if (body := _read(name)) is None:
-                body = _compile(program, name)
-                _write(name, body)
+                with _ctrl_c_put_off():
+                    body = _compile(program, name)
+                    _write(name, body)
             load(body)
             _loaded[program] = _SIGNATURE(address_of(name))
         return _loaded[program]
