@@ -148,7 +148,8 @@ def gradients_of(result, tensors, wrt, cotangent):
     inputs = [tensors[name] for name in wrt]
     if not result.requires_grad:  # No pair reads them.
         return [torch.zeros_like(x) for x in inputs]
-    return torch.autograd.grad(result, inputs, cotangent.to(result.dtype), materialize_grads=True)
+    gradients = torch.autograd.grad(result, inputs, cotangent.to(result.dtype), materialize_grads=True)
+    return [gradient.detach() for gradient in gradients]  # In PyTorch 2.4, the zeros for an unused input need it.
 
 
 def assert_agrees(fold, ds, dtype, wrt=WRT, chunks=None):
