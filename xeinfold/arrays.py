@@ -8,12 +8,20 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
+NAT = np.iinfo(np.int64).min  # a missing time, as ticks
 
 if TYPE_CHECKING:  # Importing dask.array is slow, and may load Numba.
     import dask.array
 
     LazyArray: TypeAlias = dask.array.Array
     AnyArray: TypeAlias = Array | LazyArray
+
+
+def limits_of(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of a type."""
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def empty_chunk(array: object) -> Any:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import xarray as xr
 from xarray.groupers import Grouper, TimeResampler
 
-from .bind import attributes, datasets, least_count, repeats
+from .bind import attributes, datasets, default_over, least_count, repeats
 from .bind.folds import Bound, bind
 from .bind.groups import resampling_hint
 from .bind.request import GivenKey, Grouped, Request, Smoothing
@@ -77,7 +77,7 @@ class Call:
             return bind(request, specs)
         bounds: dict[Hashable, Bound] = {}
         for name, given in specs.items():
-            bounds |= bind(replace(request, over=datasets.value_dims(request.obj, *given)), {name: given})
+            bounds |= bind(replace(request, over=default_over.value_dims(request.obj, *given)), {name: given})
         return bounds
 
     def bind_for_running(self) -> dict[Hashable, Bound]:
@@ -191,7 +191,7 @@ def _all_dims(obj: Labelled, aggregate: Aggregate | Mapping[Hashable, Aggregate]
     if not isinstance(obj, Labelled):
         return ()  # `_request` reports it.
     specs = [spec_of(each) for each in ([aggregate] if isinstance(aggregate, Aggregate) else aggregate.values())]
-    each = (obj.dims if spec.value is None else datasets.value_dims(obj, spec, None) for spec in specs)
+    each = (obj.dims if spec.value is None else default_over.value_dims(obj, spec, None) for spec in specs)
     if not (dims := tuple(dict.fromkeys(dim for own in each for dim in own))):
         raise ValueError(f"over=... found no dimension in the {type(obj).__name__}")
     return dims
@@ -279,7 +279,7 @@ def smooth(
 ) -> Call:
     weight = as_operand(kernel, "kernel")
     if over is None and isinstance(obj, Labelled):
-        over = datasets.related_dims(obj, weight, optional_operand(where, "where"))
+        over = default_over.related_dims(obj, weight, optional_operand(where, "where"))
         if not over:
             raise ValueError(
                 f"the kernel {weight!r} has no pair helper, such as xf.offset, and relates no labels on both sides: "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from . import ir
 from .arrays import Array, DType
 from .ir import F32, FALSE, I64, TRUE, Axis, Data, Expr, Grouping, Pending, Variable
 from .ramp import stays_near
-from .shuffling import shuffled
+from .shuffling import scrambles, shuffled
 
 MonoidName = Literal["count", "integer", "real", "min", "max", "min_by", "max_by", "sorted"]
 Reading = Literal[
@@ -165,6 +165,10 @@ class Order:
         self.stored_at = stored_at
         self.has_compact_chunks = has_compact_chunks  # As stored, each chunk reaches few others, so none need move.
 
+    def leaves_chunks(self, chunks: Sequence[int]) -> bool:
+        """Whether positions are mixed across so many `chunks` that every block would read them all, unless moved."""
+        return not self.has_compact_chunks and scrambles(self.stored_at, chunks)
+
     @functools.cached_property
     def place_of(self) -> Array:
         """For each stored position, its place in the order."""
@@ -258,6 +262,4 @@ def makers(arrays: Iterable[Data]) -> Iterator[Stage]:
 
 
 def reads_labels_only(expr: Expr) -> bool:
-    return all(v.label for v in ir.variables(expr)) and not any(
-        isinstance(n, ir.Pipeline | ir.Bin) for n in ir.walk(expr)
-    )
+    return all(v.label for v in ir.variables(expr)) and not ir.contains(expr, ir.Pipeline, ir.Bin)

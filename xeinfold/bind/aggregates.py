@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .. import ir
-from ..arrays import Array, DType
+from ..arrays import NAT, Array, DType
 from ..catalog.aggregates import BoundAggregate, Encoded, Restore, Takes, TypedOperand
 from ..formula.aggregates import AggregateSpec
 from ..formula.operands import Operand
@@ -24,7 +24,6 @@ from . import terms, times
 from .binder import Binder
 from .scope import Read
 from .terms import Term, UserValue
-from .times import NAT
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray, LazyArray

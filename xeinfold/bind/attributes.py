@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Hashable, Mapping, Set
+from collections.abc import Collection, Hashable, Set
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import xarray as xr
 from ..arrays import Array
 from ..catalog.aggregates import DeclaredAggregate, Outcome
 from .request import Request
-from .scope import Labelled
+from .scope import Labelled, variables_of
 from .units import text_of
 
 Attrs: TypeAlias = dict[Hashable, object]
@@ -40,10 +40,6 @@ _FALSE_OF = {
 
 def _are_kept() -> bool:
     return xr.get_options()["keep_attrs"] is not False
-
-
-def _variables(obj: Labelled | None) -> Mapping[Hashable, xr.Variable]:
-    return {} if obj is None else obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables
 
 
 def _linked(variable: xr.Variable, key: str) -> set[str]:
@@ -167,7 +163,7 @@ def _false_of_cells(
         false.add("cell_methods")
 
     # A measure that is out of sight, as a DataArray's often is, is taken to vary along any horizontal dimension.
-    unseen = _linked(array.variable, "cell_measures").difference(_variables(request.obj), array.coords)
+    unseen = _linked(array.variable, "cell_measures").difference(variables_of(request.obj), array.coords)
     if unseen and not changed.isdisjoint(horizontal):
         false.add("cell_measures")
 
@@ -194,13 +190,13 @@ def tidy_array(request: Request, result: xr.DataArray) -> xr.DataArray:
     """`result`, without links to variables that lay along cells that it no longer has."""
     if not (changed := _changed_dims(request, result.dims)):
         return result
-    gone = {name for name, v in _variables(request.obj).items() if not changed.isdisjoint(v.dims)}
+    gone = {name for name, v in variables_of(request.obj).items() if not changed.isdisjoint(v.dims)}
     return _unlinked(result, gone.difference(result.coords))
 
 
 def tidy_dataset(request: Request, result: xr.Dataset, folded: Set[Hashable]) -> xr.Dataset:
     """`result`, with the attributes of the Dataset that it came from, and no link to a variable left behind."""
-    result = _unlinked(result, {*_variables(request.obj), *_variables(request.onto)}.difference(result.variables))
+    result = _unlinked(result, {*variables_of(request.obj), *variables_of(request.onto)}.difference(result.variables))
     result = result.copy(deep=False)
     result.attrs = request.obj.attrs if isinstance(request.obj, xr.Dataset) and _are_kept() else {}
     for name, variable in result.variables.items():
@@ -213,7 +209,7 @@ def tidy_dataset(request: Request, result: xr.Dataset, folded: Set[Hashable]) ->
 
 def _unlinked(result: Result, gone: Set[Hashable]) -> Result:
     def holders(obj: Labelled) -> list[Attrs]:
-        variables = [*_variables(obj).values(), *([obj.variable] if isinstance(obj, xr.DataArray) else [])]
+        variables = [*variables_of(obj).values(), *([obj.variable] if isinstance(obj, xr.DataArray) else [])]
         return [held for variable in variables for held in (variable.attrs, variable.encoding)]
 
     def broken(held: Attrs) -> list[str]:

@@ -31,7 +31,7 @@ from ..formula.nodes import (
 )
 from ..formula.operands import Operand, node_of
 from ..ir import F64, Constant, Variable
-from . import arithmetic, frames, inner, overlaps, packing, relations, stored, terms, times, weights
+from . import arithmetic, comparable, inner, overlaps, packing, relations, stored, terms, times, weights
 from .reader import Reader
 from .scope import Read
 from .terms import Term, UserValue
@@ -91,7 +91,7 @@ class Binder(Reader):
             result = arithmetic.binary(op, self.item(left), self.item(right))
         if result.expr.dtype == ir.BOOL or op == "subtract":  # A source's labels are set against a target's.
             relations.check_positions(*reads)
-            frames.check_comparable(self.scope, *reads)
+            comparable.check_comparable(self.scope, *reads)
         return result
 
     def aggregated(self, operand: Operand, declared: type[DeclaredAggregate]) -> Term:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from .. import ir, reference
-from ..arrays import Array
+from ..arrays import NAT, Array
 from ..formula.bins import Bins, check_order
 from ..formula.nodes import VariableNode
 from ..ir import F32, F64, FALSE, I64, TRUE, Axis, Bin, Constant, Expr, Variable, call, cast, parameter
@@ -71,7 +71,7 @@ def _nanoseconds(node: Bins, term: Term) -> Array:
             raise TypeError(f"the edges of {node!r} must be {wanted}; found {part.describe()}")
         times.check_calendars(term.clock, part.clock)
         times.check_zones(term.clock, part.clock)
-        if np.any(part.expr.values == times.NAT):
+        if np.any(part.expr.values == NAT):
             raise ValueError(f"the edges of {node!r} cannot be NaN or missing")
         found += [ticks * part.clock.tick for ticks in part.expr.values.ravel().tolist()]
     return np.array(found, object)
@@ -83,7 +83,7 @@ def _time_edges(node: Bins, term: Term) -> tuple[Array, pd.Index]:
     assert clock
     check_order(exact, node.edges)
     rounded = exact // clock.tick if node.right else -(-exact // clock.tick)
-    ticks = np.clip(rounded, times.NAT, -(times.NAT + 1)).astype(I64)
+    ticks = np.clip(rounded, NAT, -(NAT + 1)).astype(I64)
     unit = next(unit for unit, length in times.NANOSECONDS.items() if not np.any(exact % length))
     own = times.Clock(clock.is_date, times.NANOSECONDS[unit], unit)
     if clock.is_date and clock.calendar not in (None, "any"):

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ..arrays import Array
 from . import units
-from .scope import Labelled, Read
+from .scope import Labelled, Read, variables_of
 
 TURN = 360.0
 _NOISE = 1e-7  # of a cell's width: what arithmetic such as `np.arange` adds to the rounding of labels
@@ -44,7 +44,7 @@ def stated_bounds(home: Labelled, read: Read) -> Array | None:
         intervals = pd.IntervalIndex(array.data)
         return np.stack([intervals.left, intervals.right], axis=-1)
     name = bounds_name(array)
-    if (bounds := (home.variables if isinstance(home, xr.Dataset) else home.coords.variables).get(name)) is None:
+    if (bounds := variables_of(home).get(name)) is None:
         return None
     along = [dim for dim in array.dims if dim in bounds.dims]
     ends = [dim for dim, size in bounds.sizes.items() if dim not in along and size == 2]

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
+from ..arrays import NAT
 from ..catalog.bounds import anything
 from ..formula.nodes import InnerNode, IsinNode, Node, TakeNode
 from ..ir import BOOL, F64, FALSE, I64, Axis, Constant, Expr, Pipeline, Variable, call, cast, parameter
-from ..ramp import counting_ramp
-from . import arithmetic, terms, times
+from . import arithmetic, terms
 from .reader import Reader
 from .terms import Term, UserValue
 
@@ -48,7 +48,7 @@ def fold(reader: Reader, node: InnerNode) -> Term:
     if kind == "sum" and body.dtype.kind != "f":
         body = cast(body, I64)
     if missing != FALSE:  # Times have no NaN, so a second inner fold finds where the result is missing.
-        neutral = Constant({"sum": 0, "min": -(times.NAT + 1), "max": times.NAT + 1}[kind], I64)
+        neutral = Constant({"sum": 0, "min": -(NAT + 1), "max": NAT + 1}[kind], I64)
         body = call("where", missing, neutral, body)
         everywhere = call("bitwise_or", missing, call("not_equal", body, body))
         missing = Pipeline("min" if skipna else "max", everywhere, over, skipna)
@@ -110,7 +110,7 @@ def take(reader: Reader, node: TakeNode) -> Term:
             tests.append(call("equal", call("floor", position), position))
             position = cast(call("where", ir.all_of(tests), position, Constant(0, dtype)), I64)
         within += tests
-        matches.append(call("is_at", Variable(counting_ramp(axis.size), (axis,), I64, label=True), position))
+        matches.append(call("is_at", ir.positions(axis), position))
     inside, value = ir.all_of(within), picked(table.expr, matches, over)
     if not table.is_number:
         gaps = FALSE if table.missing == FALSE else picked(table.missing, matches, over)

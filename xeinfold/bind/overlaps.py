@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .. import ir, reference
-from ..arrays import Array
+from ..arrays import NAT, Array
 from ..formula.nodes import OverlapNode
 from ..ir import F64, Constant, Expr, Variable, call, parameter
-from . import cells, frames, spacing, sphere, terms, times, units
+from . import cells, comparable, spacing, sphere, terms, times, units
 from .cells import TURN, Extents
 from .reader import Reader
 from .relations import read_sides
@@ -57,7 +57,7 @@ def _numbers(term: Term, first_source: Term, read: Read) -> Array:
     else:
         ticks, per_second = _values(term), times.NANOSECONDS["s"] // term.clock.tick
         origin = _values(first_source)[:1].sum() // (times.NANOSECONDS["s"] // first_source.clock.tick)
-        numbers, is_missing = ticks // per_second - origin + ticks % per_second / per_second, ticks == times.NAT
+        numbers, is_missing = ticks // per_second - origin + ticks % per_second / per_second, ticks == NAT
     if is_missing.any():
         raise ValueError(f"xf.overlap needs every cell's place, but {read.title} has a missing label or bound")
     return numbers
@@ -82,7 +82,7 @@ def _grids(reader: Reader, source: Read, target: Read, kind: str | None) -> list
     grids, wraps = [], kind == "lon"
     for read, other, (term, are_bounds) in zip((source, target), (target, source), stated, strict=True):
         scale = _degrees_per_unit(read, other) if kind else 1.0
-        rounding = 2 * spacing.rounding(term.expr) * abs(scale)
+        rounding = 2 * spacing.slack_of(term.expr) * abs(scale)
         if are_bounds:
             longitudes = _values(reader.labels(read)) * scale if wraps and reader.labels(read).is_number else None
             extents = cells.from_bounds(_numbers(term, of_source, read).reshape(-1, 2) * scale, longitudes)
@@ -155,9 +155,9 @@ def overlap(reader: Reader, node: OverlapNode) -> Term:
     target, source = read_sides(reader, node)
     kind, other_kind = (sphere.angle_kind(read.array) for read in (source, target))
     if kind and kind == other_kind:  # Degrees may meet radians.
-        frames.check_frames(reader.scope, source, target)
+        comparable.check_frames(reader.scope, source, target)
     else:
-        frames.check_comparable(reader.scope, source, target)
+        comparable.check_comparable(reader.scope, source, target)
     kind = kind or other_kind
     with reader.planning(everything=True):
         source_grid, target_grid = _grids(reader, source, target, kind)

@@ -21,10 +21,10 @@ from ..formula.nodes import (
 )
 from ..formula.operands import refuse_quantity
 from ..ir import F32, F64, I64, Axis, Constant, Expr, Variable, call, cast, parameter
-from . import arithmetic, frames, inner, sphere, terms, times, units
+from . import arithmetic, comparable, inner, sphere, terms, times, units
 from .reader import Reader
 from .scope import Read, look_up
-from .spacing import even_difference, evened, rounding
+from .spacing import even_difference, evened, slack_of
 from .terms import Term, UserValue
 
 _PERIODS = {"month": 12, "hour": 24}
@@ -82,7 +82,7 @@ def _sides(reader: Reader, node: AlongNode) -> tuple[Term, Term]:
         check_positions(target, source, remedy="xf.steps ignores labels: to relate labels, use xf.offset.")
         return reader.labels(target), reader.labels(source)
     target, source = read_sides(reader, node)
-    frames.check_comparable(scope, source, target)
+    comparable.check_comparable(scope, source, target)
     if units.of(source.array) == units.RADIAN and isinstance(node, OffsetNode) and node.period == 360:
         raise ValueError(f"{node!r} has a period in degrees, but {source.title} is in radians")
     return reader.labels(target), reader.labels(source)
@@ -114,7 +114,7 @@ def _offset(reader: Reader, node: OffsetNode | StepsNode, even: bool) -> Separat
     if target.clock or source.clock:
         d = arithmetic.binary("subtract", target, source)
     else:
-        slack = max(rounding(target.expr), rounding(source.expr))
+        slack = max(slack_of(target.expr), slack_of(source.expr))
         whole = "f" not in (target.expr.dtype.kind, source.expr.dtype.kind)
         as_stored = call("subtract", *(cast(side.expr, I64 if whole else F64) for side in (target, source)))
         difference = even_difference(target.expr, source.expr) if even and not whole else as_stored
@@ -161,7 +161,7 @@ def _squared_length(part: Separation, features: tuple[Axis, ...]) -> Expr:
 def _distance(reader: Reader, node: DistanceNode, even: bool) -> Separation:
     with reader.scope.recording() as reads, reader.scope.inner(node.features) as role:
         parts = [_offset(reader, offset, even and not node.features) for offset in node.offsets]
-    frames.check_one_scale(reads)
+    comparable.check_one_scale(reads)
     features = inner.axes_named(node.features, role, ir.axes_of(part.term.expr for part in parts), node)
     squared = ir.chain("add", (_squared_length(part, features) for part in parts))
     assert squared is not None
@@ -174,7 +174,7 @@ def _great_circle(reader: Reader, node: GreatCircleNode, even: bool) -> Separati
     sources, targets = (sphere.positions(reader.scope, node, side) for side in ("source", "target"))
     _check_folded(reader, node, sources)
     for source, target in zip(sources, targets, strict=True):
-        frames.check_frames(reader.scope, source, target)
+        comparable.check_frames(reader.scope, source, target)
     for reads in sources, targets:
         with reader.planning(everything=True):
             lat, lon = (terms.number(reader.labels(read), "xf.great_circle") for read in reads)
@@ -183,7 +183,7 @@ def _great_circle(reader: Reader, node: GreatCircleNode, even: bool) -> Separati
         lat_unit, lon_unit = sphere.degrees_per_unit(reads, lat)
         stored = lat, lon
         lat, lon = sphere.on_the_sphere(reader.scope, lat, lon, reads[0], lat_unit)
-        slack = max(slack, math.hypot(rounding(lat) * lat_unit, rounding(lon) * lon_unit))
+        slack = max(slack, math.hypot(slack_of(lat) * lat_unit, slack_of(lon) * lon_unit))
         angles = (evened(lat), evened(lon)) if even else (lat, lon)
         vectors.append(sphere.half_unit_vector(*angles, lat_unit, lon_unit))
         if reader.scope.wanted:

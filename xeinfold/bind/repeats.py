@@ -18,7 +18,7 @@ from .held import held_by
 from .labelling import Labelling
 from .outline import NoOutline, Outline
 from .request import Request
-from .scope import Labelled
+from .scope import Labelled, variables_of
 
 Named: TypeAlias = Aggregate | Mapping[Hashable, Aggregate]
 Bind: TypeAlias = Callable[[Request, Named], Mapping[Hashable, Bound]]
@@ -50,7 +50,7 @@ class _KeptLabelling:
                 coords[name] = self.labelling.coords[name].copy(deep=True)
                 continue
             obj = objects[lender]
-            coords[name] = (obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables)[name]
+            coords[name] = variables_of(obj)[name]
             if name in (own := obj.xindexes):
                 indexes[name] = own[name]
         # Results must not share a list or an array among their attributes with later ones.

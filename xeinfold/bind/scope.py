@@ -56,6 +56,11 @@ class Read:
         return self.array.chunks if is_dask_collection(self.array.variable) else None
 
 
+def variables_of(obj: Labelled | None) -> Mapping[Hashable, xr.Variable]:
+    """All of a Dataset's variables, or a DataArray's coordinates."""
+    return {} if obj is None else obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables
+
+
 def names_in(obj: Labelled) -> list[Hashable]:
     own = list(obj.data_vars) if isinstance(obj, xr.Dataset) else [obj.name] if obj.name is not None else []
     return list(dict.fromkeys([*own, *obj.coords, *obj.dims]))
@@ -64,7 +69,7 @@ def names_in(obj: Labelled) -> list[Hashable]:
 def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
     if isinstance(obj, xr.DataArray) and name == obj.name and name not in obj.coords and name not in obj.dims:
         return obj
-    if name in obj.dims or name in (obj.variables if isinstance(obj, xr.Dataset) else obj.coords):
+    if name in obj.dims or name in variables_of(obj):
         return obj[name]
     if isinstance(name, str) and "." in name:
         base, field = name.rsplit(".", 1)

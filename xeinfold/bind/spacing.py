@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import ir
+from ..arrays import DType
 from ..ir import F64, I64, Expr, Variable, call, cast, parameter, uncast
-from ..ramp import Ramp, as_ramp, counting_ramp, stays_near
+from ..ramp import Ramp, as_ramp, stays_near
 from .sphere import FILL
 
 _OUTLYING = 64  # times the median size of labels, above which a label does not count towards their rounding
@@ -20,21 +22,31 @@ class Spacing(NamedTuple):
     step: float
 
 
-def rounding(expr: Expr) -> float:
-    """How far from its true place rounding may have put a difference of these labels."""
-    if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
-        return 0.0
-    if isinstance(expr.data, Ramp):
-        return 2 * float(np.finfo(expr.dtype).eps) * max(map(abs, expr.data.ends))
-    labels = expr.values
+def _rounding_at(size: float, dtype: DType) -> float:
+    """Of a difference of two labels of up to that size."""
+    return 2 * float(np.finfo(dtype).eps) * size
+
+
+def _largest_ordinary(variable: Variable) -> float:
+    """The size of the largest label that is no fill value or stray one, which would make every window endless."""
+    labels = variable.values
     largest = max(-float(labels.min(initial=0)), float(labels.max(initial=0)))
-    if not largest < FILL:  # Fill values such as 1e20 among ordinary labels would make every window endless.
-        size = np.abs(labels.astype(expr.dtype, copy=False))
+    if not largest < FILL:
+        size = np.abs(labels.astype(variable.dtype, copy=False))
         largest = size.max(initial=0, where=size < FILL) or size.max(initial=0, where=np.isfinite(size))
     if labels.dtype.itemsize < 8 and largest:  # Only narrow floats round so much that one stray label would matter.
         size = np.abs(labels[(labels != 0) & (np.abs(labels) <= largest)])
         largest = size.max(where=size <= _OUTLYING * float(np.median(size)), initial=0)
-    return 2 * float(np.finfo(labels.dtype).eps) * float(largest)
+    return float(largest)
+
+
+def slack_of(expr: Expr) -> float:
+    """How far from its true place rounding may have put a difference of these labels."""
+    if not (isinstance(expr, Variable) and expr.label and expr.dtype.kind == "f"):
+        return 0.0
+    if isinstance(expr.data, Ramp):
+        return _rounding_at(max(map(abs, expr.data.ends)), expr.dtype)
+    return _rounding_at(_largest_ordinary(expr), expr.values.dtype)
 
 
 def _simplest(number: float, tolerance: float) -> float:
@@ -54,7 +66,7 @@ def spacing_of(expr: Expr) -> Spacing | None:
     first, last, steps = float(str(labels[0])), float(str(labels[-1])), labels.size - 1
     if not math.isfinite(last - first) or first == last:
         return None
-    tolerance = 2 * float(np.finfo(labels.dtype).eps) * max(abs(first), abs(last))
+    tolerance = _rounding_at(max(abs(first), abs(last)), labels.dtype)
     # A simple fraction, such as 1/12, stays the same as a record grows. The quotient of its ends would not.
     quotient = (last - first) / steps
     candidates = dict.fromkeys([_simplest(quotient, tolerance / steps), quotient])
@@ -80,7 +92,7 @@ def _places(target: Expr, source: Expr, spacing: Spacing) -> Variable | None:
     steps = (labels.values.astype(F64) - spacing.start) / spacing.step
     if not np.all(np.abs(steps) < 2**52):
         return None
-    places, tolerance = np.rint(steps), max(rounding(target), rounding(source))
+    places, tolerance = np.rint(steps), max(slack_of(target), slack_of(source))
     if not np.all(np.abs(spacing.start + spacing.step * places - labels.values) <= tolerance):
         return None
     return Variable(as_ramp(places.astype(I64), I64) or places.astype(I64), labels.dims, I64, label=True)
@@ -88,7 +100,7 @@ def _places(target: Expr, source: Expr, spacing: Spacing) -> Variable | None:
 
 def _times_step(places: Expr, source: Expr, step: float) -> Expr:
     (axis,) = source.axes
-    offset = call("subtract", places, Variable(counting_ramp(axis.size), (axis,), I64, label=True))
+    offset = call("subtract", places, ir.positions(axis))
     return call("multiply", cast(offset, F64), parameter(step, F64))
 
 
@@ -107,5 +119,5 @@ def even_difference(target: Expr, source: Expr) -> Expr:
     (axis,) = target.axes
     difference = _times_step(Variable(Ramp(whole_steps, 1, axis.size, I64), (axis,), I64, label=True), source, step)
     rest = shift - whole_steps * step
-    is_on_the_same_lattice = not rest or abs(rest) <= max(rounding(target), rounding(source))
+    is_on_the_same_lattice = not rest or abs(rest) <= max(slack_of(target), slack_of(source))
     return difference if is_on_the_same_lattice else call("add", difference, parameter(rest, F64))

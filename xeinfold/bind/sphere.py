@@ -12,8 +12,8 @@ import xarray as xr
 from ..arrays import Array
 from ..formula.nodes import GreatCircleNode
 from ..ir import F64, Constant, Expr, Variable, call, cast
-from . import frames, units
-from .scope import Labelled, Read, Scope
+from . import comparable, units
+from .scope import Labelled, Read, Scope, variables_of
 
 FILL = 9e19  # CF files mark missing labels with 1e20 and up
 _CLUES = {
@@ -28,7 +28,7 @@ _MESH_NAMES = {
 
 
 def bounds_names(obj: Labelled) -> set[Hashable]:
-    found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
+    found = variables_of(obj)
     settings = [held for variable in found.values() for held in (variable.attrs, variable.encoding)]
     return {held[key] for held in settings for key in ("bounds", "climatology") if isinstance(held.get(key), str)}
 
@@ -40,7 +40,7 @@ def _is_spelled(text: object, spellings: str) -> bool:
 def find(obj: Labelled, argument: str, title: str) -> Hashable:
     """The one variable that is `argument` ("lat" or "lon"), by CF attributes or else by its name."""
     standard_name, own_units, spellings = _CLUES[argument]
-    found = obj.variables if isinstance(obj, xr.Dataset) else obj.coords
+    found = variables_of(obj)
     bounds = bounds_names(obj)
     attrs = {name: variable.attrs for name, variable in found.items() if name not in bounds}
     by_attributes = [
@@ -87,7 +87,7 @@ def positions(scope: Scope, node: GreatCircleNode, side: str) -> list[Read]:
         reads.append(read)
     if units.direction(reads[0].array) in ("e", "w") and units.direction(reads[1].array) in ("n", "s"):
         raise ValueError(f"xf.great_circle takes the latitude first, but {reads[0].title} is a longitude")
-    frames.check_rotation(*reads)
+    comparable.check_rotation(*reads)
     return reads
 
 

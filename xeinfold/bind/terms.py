@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array
+from ..arrays import NAT, Array
 from ..ir import BOOL, F32, F64, FALSE, I64, Axis, Constant, Expr, Variable, call, cast, parameter
 from ..ramp import Ramp, as_ramp
 from . import times
-from .times import NAT, Clock
+from .times import Clock
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray

@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..arrays import Array
+from ..arrays import NAT, Array
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
 
-NAT = np.iinfo(np.int64).min
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = "microseconds since 1970-01-01"
 _REAL_CALENDARS = (None, "standard", "gregorian", "proleptic_gregorian")

@@ -8,12 +8,16 @@ from .. import ir, reference
 from ..catalog.bounds import wrapped
 from ..formula.nodes import Node, TaperNode, TapsNode, WindowNode
 from ..ir import F64, I64, Axis, Constant, Expr, Variable, call, cast, parameter
-from ..ramp import counting_ramp
 from ..rounding import EDGE_FORGIVEN
 from . import arithmetic, inner, terms, times
 from .reader import Reader
 from .relations import Separation, nearer_than, separation
 from .terms import Term, UserValue
+
+
+def _check_separation(d: Separation, kind: str) -> None:
+    if d.term.texts is not None or (d.term.clock and d.term.clock.is_date):
+        raise TypeError(f"xf.{kind} takes an offset or a distance; found {d.term.describe()}")
 
 
 def _width(reader: Reader, node: Node, d: Separation, kind: str) -> Term:
@@ -55,8 +59,7 @@ def _forgiving(d: Separation, radius: Expr) -> Expr:
 def window(reader: Reader, node: WindowNode) -> Term:
     with reader.planning():
         d = separation(reader, node.separation, even=True)
-    if d.term.texts is not None or (d.term.clock and d.term.clock.is_date):
-        raise TypeError(f"xf.window takes an offset or a distance; found {d.term.describe()}")
+    _check_separation(d, "window")
     before = _width(reader, node.before, d, "window")
     after = before if node.is_symmetric else _width(reader, node.after, d, "window")
     span = arithmetic.binary("add", before, after)
@@ -87,8 +90,7 @@ def taper(reader: Reader, node: TaperNode) -> Term:
     else:
         with reader.planning():
             d = separation(reader, node.separation, even=True)
-    if d.term.texts is not None or (d.term.clock and d.term.clock.is_date):
-        raise TypeError(f"xf.{kind} takes an offset or a distance; found {d.term.describe()}")
+    _check_separation(d, kind)
     width = _width(reader, node.width, d, kind)
     message = f"the width of xf.{kind} must be positive; found {node.width!r}"
     _require(arithmetic.compare("less", _zero_like(width), width), width, message)
@@ -126,7 +128,7 @@ def taps(reader: Reader, node: TapsNode) -> Term:
     with reader.scope.inner(()) as role:
         axis = Axis("taps", role, len(weights))
     centre = parameter(radius, I64)
-    is_at = call("is_at", Variable(counting_ramp(axis.size), (axis,), I64, label=True), call("subtract", centre, d))
+    is_at = call("is_at", ir.positions(axis), call("subtract", centre, d))
     weight = inner.picked(Variable(weights, (axis,), F64, label=True), [is_at], (axis,))
     inside = call("less_equal", cast(call("absolute", d), F64), parameter(radius, F64))
     return Term(call("gate", call("reach", inside), weight), weak=True)

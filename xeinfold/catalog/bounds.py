@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, DType
-from ..ir import Expr
+from ..arrays import Array, DType, limits_of
+from ..ir import Expr, is_square
 
 # One number for each box, or a NumPy scalar for them all, which behaves as an array with no axes.
 PerBox: TypeAlias = Array
@@ -35,10 +35,8 @@ def exactly(value: PerBox) -> Bounds:
 
 
 def anything(dtype: DType) -> Bounds:
-    if dtype.kind == "f":
-        return Bounds(dtype.type(-np.inf), dtype.type(np.inf), True)
-    low, high = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return Bounds(dtype.type(low), dtype.type(high))
+    low, high = limits_of(dtype)
+    return Bounds(dtype.type(low), dtype.type(high), dtype.kind == "f")
 
 
 def _wide(x: PerBox) -> PerBox:
@@ -62,7 +60,7 @@ def _ends(op: str, a: Bounds, b: Bounds) -> tuple[PerBox, PerBox]:
 
 def arithmetic(node: Expr, a: Bounds, b: Bounds) -> Bounds:
     """The rule of +, −, × and /."""
-    if node.op == "multiply" and node.args[0] == node.args[1]:
+    if is_square(node):
         a = b = absolute(node, a)
         low, high = a.low * a.low, a.high * a.high
     else:

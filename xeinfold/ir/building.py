@@ -10,9 +10,12 @@ from typing import cast as typed
 import numpy as np
 
 from ..arrays import DType
+from ..ramp import counting_ramp
 from ..rounding import MOST_TERMS
+from .axes import Axis
 from .nodes import (
     BOOL,
+    I64,
     Constant,
     Expr,
     Variable,
@@ -35,6 +38,10 @@ def is_call(node: Expr) -> bool:
     return type(node) is Expr
 
 
+def is_square(node: Expr) -> bool:
+    return node.op == "multiply" and node.args[0] == node.args[1]
+
+
 def greatest_decay(exp: Expr) -> float:
     """How far below 0 the argument of an `exp` is known to stay, which is its `detail`; infinite if unknown."""
     return math.inf if exp.detail is None else typed(float, exp.detail)
@@ -50,6 +57,11 @@ def cast(expr: Expr, dtype: DType) -> Expr:
 
 def parameter(value: object, dtype: DType) -> Variable:
     return Variable(np.array(value, dtype), (), dtype, label=True)
+
+
+def positions(axis: Axis, step: int = 1) -> Variable:
+    """0, `step`, 2 × `step`… along `axis`."""
+    return Variable(counting_ramp(axis.size, step), (axis,), I64, label=True)
 
 
 def negation(condition: Expr) -> Expr:
@@ -91,6 +103,11 @@ def chain(op: str, operands: Iterable[Expr]) -> Expr | None:
 
 def conjuncts(*conditions: Expr | None) -> list[Expr]:
     return list(dict.fromkeys(term for condition in conditions for term in terms(condition, "bitwise_and")))
+
+
+def has_reach(mask: Expr) -> bool:
+    """Whether a window or a taper bounds the sources that `mask` admits."""
+    return any(condition.op == "reach" for condition in conjuncts(mask))
 
 
 def all_of(conditions: Iterable[Expr | None]) -> Expr:

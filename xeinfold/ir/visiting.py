@@ -28,6 +28,10 @@ def largest_parts(exprs: Iterable[Expr], suits: Callable[[Expr], bool]) -> list[
     return [node for node in walk(*exprs, stop=suits) if suits(node)]
 
 
+def contains(expr: Expr, *kinds: type[Expr]) -> bool:
+    return any(isinstance(node, kinds) for node in walk(expr))
+
+
 def variables(*exprs: Expr | None) -> list[Variable]:
     return [node for node in walk(*exprs) if isinstance(node, Variable)]
 

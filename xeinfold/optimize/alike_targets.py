@@ -44,7 +44,7 @@ def _along(axis: Axis, exprs: Sequence[Expr]) -> tuple[Variable, ...]:
 
 def once_for_alike_targets(stage: Stage, chunks: Chunks, derived: Derived) -> Pending:
     """The stage's result. Points at one place are all in each other's reach, so their pairs grow as their square."""
-    is_local = stage.scattered_targets or any(condition.op == "reach" for condition in ir.conjuncts(stage.mask))
+    is_local = stage.scattered_targets or ir.has_reach(stage.mask)
     if not is_local or len(stage.targets) != 1 or stage.stencil is not None:
         return Produced(stage)
     (axis,), (result,) = stage.targets, stage.results
@@ -66,7 +66,7 @@ def once_for_alike_targets(stage: Stage, chunks: Chunks, derived: Derived) -> Pe
         return Taken(Produced(stage), place, first)
     # What a result reads of its own target, such as whether its value is missing, is left to a second stage.
     parts = ir.largest_parts([result.expr], lambda node: isinstance(node, Total | Variable) or not _along(axis, [node]))
-    shared = [part for part in dict.fromkeys(parts) if any(isinstance(node, Total) for node in ir.walk(part))]
+    shared = [part for part in dict.fromkeys(parts) if ir.contains(part, Total)]
     early = replace(stage, results=tuple(map(Result, shared)))
     copies: dict[Expr, Expr] = {
         part: Variable(Taken(Produced(early, n), place, first), early.outputs, part.dtype)

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import ir
 from ..catalog.bounds import Bounds
-from ..ir import F64, FALSE, I64, Axis, Constant, Expr, Variable, call, parameter
-from ..ramp import Ramp, counting_ramp
+from ..ir import F64, FALSE, I64, Axis, Constant, Expr, call, parameter
+from ..ramp import Ramp
 from ..rounding import LARGEST_EXPONENT, MOST_ARMS
 from ..stages import Arm, Window
 from . import intervals
@@ -115,7 +115,7 @@ def find_window(
     lengths = [source.size if arm.offsets is None else np.diff([o.values for o in arm.offsets]).item() for arm in arms]
     span = Axis("window", "span", min(max(lengths), source.size))
     labels = [labels for d in differences for labels in sorted(d.args, key=lambda labels: source in labels.axes)]
-    return Window(target, tuple(arms), Variable(counting_ramp(span.size), (span,), I64, label=True), tuple(labels))
+    return Window(target, tuple(arms), ir.positions(span), tuple(labels))
 
 
 def starts_at_first_source(window: Window) -> bool:

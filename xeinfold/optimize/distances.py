@@ -56,7 +56,7 @@ class _Distance:
     any_sign: bool = False
 
 
-def _uncast(expr: Expr) -> Expr:
+def _inside_cast(expr: Expr) -> Expr:
     return expr.args[0] if expr.op == "cast" else expr
 
 
@@ -81,7 +81,7 @@ def _coordinate(term: _Distance, stage: Stage) -> Coordinate | None:
             node, weight = scaled[0], call("multiply", weight, scaled[1])
         else:
             return None
-    difference = _uncast(node.args[0]) if node.op == "wrap" and node.dtype.kind == "f" else node
+    difference = _inside_cast(node.args[0]) if node.op == "wrap" and node.dtype.kind == "f" else node
     if difference.op != "subtract" or difference.dtype.kind not in "fi":
         return None
     for target, source in difference.args, difference.args[::-1]:
@@ -138,9 +138,8 @@ def _argument(term: _Distance, stage: Stage) -> _Distance | None:
 def _parts(term: _Distance, stage: Stage) -> Iterator[_Distance | Coordinate | Inexact | None]:
     """What `term` is made of. None says that it is no distance."""
     node, weight, part = term.node, term.weight, replace(term, any_sign=False)
-    is_product = node.op == "multiply"
-    is_square = is_product and node.args[0] == node.args[1]
-    is_cube = is_product and node.args[0].op == "multiply" and node.args[0].args == (node.args[1],) * 2
+    is_square = ir.is_square(node)
+    is_cube = node.op == "multiply" and ir.is_square(node.args[0]) and node.args[0].args[0] == node.args[1]
     if is_square or node.op == "absolute":
         inside = replace(part, node=node.args[0], weight=call("sqrt", weight) if is_square else weight)
         yield (_coordinate(inside, stage) or inside) if term.rises else None

@@ -32,10 +32,6 @@ def _extent(difference: Expr, differences: Sequence[Expr], mask: Expr) -> float 
     return float(sizes[1 + ends.argmax(axis=1).max()]) if ends.any() else None
 
 
-def _uncast(expr: Expr) -> Expr:
-    return _uncast(expr.args[0]) if expr.op == "cast" else expr
-
-
 def extents(mask: Expr, sources: tuple[Axis, ...], targets: frozenset[Axis]) -> dict[Variable, float | None]:
     """For the labels that `mask` subtracts or matches. None where it shows no end."""
 
@@ -47,7 +43,7 @@ def extents(mask: Expr, sources: tuple[Axis, ...], targets: frozenset[Axis]) -> 
     differences = [node for node in ir.walk(mask) if node.op == "subtract" and has_a_side_each(node)]
     for difference in differences:
         extent = _extent(difference, differences, ir.all_of(c for c in conditions if difference in ir.walk(c)))
-        for side in map(_uncast, difference.args):
+        for side in map(ir.uncast, difference.args):
             for variable in ir.variables(side):
                 found[variable] = found.get(variable) or (extent if variable == side else None)
     matches = [condition for condition in conditions if condition.op == "equal" and has_a_side_each(condition)]

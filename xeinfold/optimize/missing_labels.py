@@ -7,18 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..arrays import Array
+from ..arrays import NAT, Array
 from ..catalog.bounds import Bounds
 from ..ir import BOOL, I64, Expr, Variable
 from ..stages import Stage
 from . import intervals
 from .derived import Derived
 
-_NO_TIME = np.iinfo(I64).min
-
 
 def are_missing(values: Array) -> Array:
-    missing: Array = values == _NO_TIME if values.dtype == I64 else values != values
+    missing: Array = values == NAT if values.dtype == I64 else values != values
     return missing
 
 
@@ -47,6 +45,6 @@ def without_missing(stage: Stage, labels: Variable, derived: Derived) -> tuple[S
     filled, present = found
     new: dict[Expr, Expr] = {labels: filled}
     if labels.dtype == I64:  # Times are tested one by one, which would hide that the mask is a window.
-        new[ir.call("equal", labels, ir.Constant(_NO_TIME, I64))] = ir.FALSE
+        new[ir.call("equal", labels, ir.Constant(NAT, I64))] = ir.FALSE
     stage = ir.map_exprs(stage, ir.substitution(new))
     return replace(stage, mask=ir.all_of([stage.mask, present])), filled

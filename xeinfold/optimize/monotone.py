@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from .. import ir
 from ..ir import BOOL, I64, Axis, Constant, Expr, Variable, call
-from ..ramp import counting_ramp
 from .derived import Derived
 from .labels import direction_of, is_strictly_sorted, scalar_value
 
@@ -66,7 +65,7 @@ def scaled_part(node: Expr) -> tuple[Expr, float] | None:
 
 def _inside_valley(size: Expr) -> Expr | None:
     """x, if `size` grows with |x|."""
-    while size.op != "absolute" and not (size.op == "multiply" and size.args[0] == size.args[1]):
+    while size.op != "absolute" and not ir.is_square(size):
         scaled = scaled_part(size)
         if size.op not in ("cast", "sqrt") and not (scaled and scaled[1] > 0):
             return None
@@ -112,5 +111,5 @@ def by_position(condition: Expr, derived: Derived) -> Expr:
         return condition
     if not (direction := derived(direction_of, a)) or not derived(is_strictly_sorted, a):
         return condition
-    positions = (Variable(counting_ramp(v.dims[0].size, direction), v.dims, I64, label=True) for v in (a, b))
+    positions = (ir.positions(v.dims[0], direction) for v in (a, b))
     return call(condition.op, *positions)

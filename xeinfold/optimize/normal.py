@@ -15,7 +15,7 @@ from ..ir import BOOL, Constant, Expr, Fold, Variable
 from .factors import matrix_lanes, plain_factors
 
 
-def is_number(expr: Expr, value: float) -> bool:
+def is_exactly(expr: Expr, value: float) -> bool:
     number = ir.uncast(expr)
     if isinstance(number, Constant):
         return number.value == value
@@ -28,9 +28,9 @@ def _choice(expr: Expr, absent: float) -> tuple[Expr, Expr] | None:
         return ir.uncast(expr), Constant(1, expr.dtype)
     if expr.op == "where":
         condition, yes, no = expr.args
-        if is_number(no, absent):
+        if is_exactly(no, absent):
             return condition, yes
-        if is_number(yes, absent):
+        if is_exactly(yes, absent):
             return ir.negation(condition), no
     return None
 
@@ -88,14 +88,16 @@ def mask_from_choices(fold: Fold) -> Fold:
         masks.extend(conditions)
         return kept
 
+    def rest_of_weight(weight: Expr | None) -> Expr | None:
+        kept = weight and rest(weight, 0)
+        return None if isinstance(kept, Constant) and kept.value == 1 else kept
+
     if isinstance(aggregate, WeightedSum):
-        weight = aggregate.weight and rest(aggregate.weight, 0)
-        aggregate = replace(aggregate, weight=None if isinstance(weight, Constant) and weight.value == 1 else weight)
+        aggregate = replace(aggregate, weight=rest_of_weight(aggregate.weight))
     elif isinstance(aggregate, Sum | LogSumExp):
         aggregate = replace(aggregate, value=rest(aggregate.value, 0 if isinstance(aggregate, Sum) else -math.inf))
     elif isinstance(aggregate, Normalized):
-        weight = aggregate.weight and rest(aggregate.weight, 0)
-        weight = None if isinstance(weight, Constant) and weight.value == 1 else weight
+        weight = rest_of_weight(aggregate.weight)
         aggregate = replace(
             aggregate, weight=weight, log_weight=aggregate.log_weight and rest(aggregate.log_weight, -math.inf)
         )

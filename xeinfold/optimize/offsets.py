@@ -94,17 +94,22 @@ def at_offsets(expr: Expr, targets: Mapping[Axis, Axis], offsets: Mapping[Axis, 
     return ir.transformer(rule)(expr)
 
 
+def bounds_at_offsets(mask: Expr, spans: Mapping[Axis, tuple[Array, Array]]) -> Bounds:
+    """Of the mask, on the pairs whose offsets lie between the two ends given for each source axis."""
+    known = dict[Expr, Bounds]()
+    for variable in ir.variables(mask):
+        if isinstance(ramp := variable.data, Ramp):
+            ends = spans.get(variable.dims[0], (np.zeros((), I64),) * 2)
+            known[variable] = Bounds(*(ramp.at(end) for end in ends[:: 1 if ramp.step > 0 else -1]))
+        else:
+            known[variable] = Bounds(variable.values, variable.values, variable.values != variable.values)
+    return intervals.bounds(mask, known)
+
+
 def _verdicts(mask: Expr, source: Axis, target: Axis, edges: Array) -> tuple[Array, Array]:
     """Whether the mask surely admits all offsets between each two `edges`, and whether it may admit some."""
     firsts, lasts = edges[:-1], edges[1:] - 1
-    known = dict[Expr, Bounds]()
-    for variable in ir.variables(mask):
-        if isinstance(ramp := variable.data, Ramp) and variable.dims == (source,):
-            known[variable] = Bounds(*(ramp.at(ends) for ends in (firsts, lasts)[:: 1 if ramp.step > 0 else -1]))
-        else:
-            value = ramp.at(np.zeros((), I64)) if isinstance(ramp, Ramp) else variable.values
-            known[variable] = Bounds(value, value, value != value)
-    verdict = intervals.bounds(mask, known)
+    verdict = bounds_at_offsets(mask, {source: (firsts, lasts)})
     surely, maybe = (np.array(np.broadcast_to(end, firsts.shape)) for end in verdict[:2])
     if (unsure := (firsts == lasts) & (surely != maybe)).any():
         exact = reference.evaluate(at_offsets(mask, {source: target}, {source: firsts[unsure]}), (source,))

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..ir import F64, Axis, Expr, Variable
 from ..ramp import Ramp
 from ..rounding import WORTH_ORDERING
-from ..shuffling import are_compact, scrambles
+from ..shuffling import are_compact
 from ..stages import Order, Reversal, Stage, Taken, is_reversal, taken
 from .derived import Derived
 from .extents import extents
@@ -40,14 +40,12 @@ def reordered(stage: Stage, axis: Axis, order: Order | Reversal, derived: Derive
     return ir.rewritten(stage, rule, ("variable",))
 
 
-def within_chunks(order: Array, chunks: Sequence[int], has_compact_chunks: bool = False) -> Array:
-    """As near to `order` as can be, if no position may leave its chunk.
-
-    But positions that are mixed across many chunks do leave them, or every block would reach every chunk.
-    """
-    if not chunks or (not has_compact_chunks and scrambles(order, chunks)):
-        return order
-    return order[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[order], kind="stable")]
+def within_chunks(order: Order, chunks: tuple[int, ...]) -> Order:
+    """As near to `order` as can be if each position stays in its chunk, unless they must leave them."""
+    places = order.stored_at
+    if not chunks or order.leaves_chunks(chunks):
+        return Order(places)
+    return Order(places[np.argsort(np.repeat(np.arange(len(chunks)), chunks)[places], kind="stable")])
 
 
 def _in_units(labels: Variable, extent: float | None) -> Array:
@@ -75,10 +73,6 @@ def _units(stage: Stage, axis: Axis, labels: Sequence[Variable], derived: Derive
 
 def _for_chunks(order: Order, labels: tuple[Variable, ...], chunks: tuple[int, ...]) -> Order:
     return Order(order.stored_at, True) if any(are_compact(v.values, chunks) for v in labels) else order
-
-
-def _kept_in_chunks(order: Order, chunks: tuple[int, ...]) -> Order:
-    return Order(within_chunks(order.stored_at, chunks, order.has_compact_chunks))
 
 
 def _close_labels(stage: Stage, derived: Derived) -> list[Variable]:
@@ -118,7 +112,7 @@ def neighbours_together(
         order = derived(_for_chunks, order, tuple(units), tuple(chunks.get(axis, ())))
         if axis in stage.targets:
             # The order of the targets changes no bit, so it may depend on the chunks: each target stays in its own.
-            orders[axis] = order = derived(_kept_in_chunks, order, tuple(chunks.get(axis, ())))
+            orders[axis] = order = derived(within_chunks, order, tuple(chunks.get(axis, ())))
             stage = replace(stage, scattered_targets=True)
         stage = reordered(stage, axis, order, derived)
         stage = replace(stage, order=order) if stage.sources == (axis,) else stage

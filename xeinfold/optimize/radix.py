@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from .. import ir
 from ..ir import F64, I64, Axis, Constant, Expr, Grouping, Variable, call, cast
-from ..ramp import counting_ramp
 from ..rounding import WEIGHT_BITS
 from ..stages import KeyedValue, Produced, Result, SortKey, Stage, Tally, Total, key_dtype, reads_labels_only
 from .derived import Derived
@@ -22,10 +21,6 @@ _MANY_VALUES = 2**20  # of one output. From here on a digit has 16 bits, and bel
 
 def _whole(number: int) -> Expr:
     return Constant(number, I64)
-
-
-def _positions(axis: Axis) -> Variable:
-    return Variable(counting_ramp(axis.size), (axis,), I64, label=True)
 
 
 def _arrays(stage: Stage) -> list[Variable]:
@@ -41,9 +36,9 @@ def _with_groups_as_targets(stage: Stage) -> Stage:
     """The digits will be the groups."""
     if (grouping := stage.grouping) is None:
         return stage
-    match = call("equal", grouping.group, _positions(grouping.axis))
+    match = call("equal", grouping.group, ir.positions(grouping.axis))
     stage = replace(stage, grouping=None, targets=stage.targets | {grouping.axis})
-    if reads_labels_only(match) and not any(isinstance(node, ir.Bin) for node in ir.walk(match)):
+    if reads_labels_only(match):
         return replace(stage, mask=ir.all_of([stage.mask, match]))
     return replace(stage, tallies=tuple(replace(t, conditions=(*t.conditions, match)) for t in stage.tallies))
 
@@ -91,7 +86,7 @@ class _Search:
 
     def accumulated(self, histogram: Variable) -> Variable:
         target, tallies = self.digits._replace(role="target"), (Tally("integer", (), (histogram,)),)
-        mask = call("less_equal", _positions(self.digits), _positions(target))
+        mask = call("less_equal", ir.positions(self.digits), ir.positions(target))
         pairs = Stage(
             tallies, _totals(tallies), (self.digits,), (*histogram.dims[:-1], target), frozenset({target}), mask
         )
@@ -143,9 +138,9 @@ def by_histograms(stage: Stage, most_values: int) -> Stage:
         weight = _whole_weight(sample.operands[1], counts[amount], largest)
         key = _key_at_share(search, Tally("integer", sample.conditions, (weight,)), wanted)
     else:
-        rank = call("add", wanted, _positions(ends))
+        rank = call("add", wanted, ir.positions(ends))
         key = search.key(amount, firsts[distinct.index(amount)], lambda through: call("less_equal", through, rank))
-    tallies = tuple(Tally("max", (call("equal", _positions(ends), _whole(n)),), (key,)) for n in range(ends.size))
+    tallies = tuple(Tally("max", (call("equal", ir.positions(ends), _whole(n)),), (key,)) for n in range(ends.size))
     for pick in picks:
         known[pick] = KeyedValue(Total("value", (int(pick.reading == "after_rank"),), I64), pick.dtype)
     return Stage(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -12,7 +12,7 @@ from ..catalog.aggregates import Normalized, Takes, Weighted, aggregate_of
 from ..ir import BOOL, F32, F64, I64, Expr, Fold, Pipeline, Variable, cast
 from ..ramp import Ramp
 from ..rounding import MOST_TERMS, SAFE_DECAY
-from .normal import is_number, mask_from_choices, mean_of_two_sides, mean_within_reach, targets_from_mask
+from .normal import is_exactly, mask_from_choices, mean_of_two_sides, mean_within_reach, targets_from_mask
 
 _FACTORABLE = ("multiply", "cast", "divide", "negative", "where")
 
@@ -40,7 +40,7 @@ def _own_factors(expr: Expr, known: Mapping[Expr, list[Expr]]) -> list[Expr]:
     if expr.op == "where":
         condition, yes, no = expr.args
         for inside, kept, other in (condition, yes, no), (ir.negation(condition), no, yes):
-            if is_number(other, 0) and (parts := with_exp(kept)):
+            if is_exactly(other, 0) and (parts := with_exp(kept)):
                 rest = functools.reduce(functools.partial(ir.call, "multiply"), filterfalse(_is_exp, parts), one)
                 return [*filter(_is_exp, parts), ir.call("where", inside, rest, other)]
     return [part for arg in expr.args for part in known[arg]] if expr.op == "multiply" else [expr]
@@ -68,13 +68,13 @@ def mask_from_reach(fold: Fold) -> Fold:
         masks.append(inside)
         aggregate = replace(aggregate, value=value)
     if isinstance(aggregate, Weighted) and aggregate.weight is not None:
-        conditions, weight = _conditions_apart(aggregate.weight, aggregate.skipna)
+        conditions, weight = _gate_and_booleans_apart(aggregate.weight, aggregate.skipna)
         masks += conditions
         aggregate = replace(aggregate, weight=weight)
     return replace(fold, aggregate=aggregate, mask=ir.all_of([fold.mask, *masks]))
 
 
-def _conditions_apart(weight: Expr, skipna: bool) -> tuple[list[Expr], Expr | None]:
+def _gate_and_booleans_apart(weight: Expr, skipna: bool) -> tuple[list[Expr], Expr | None]:
     """The conditions outside which `weight` is absent, and what is left of it inside them; None if that is 1."""
     conditions = []
     if weight.op == "gate":
@@ -179,9 +179,13 @@ OPTIMIZING: tuple[Rule, ...] = (
 )
 
 
+def by_rules(fold: Fold, rules: Iterable[Rule]) -> Fold:
+    return functools.reduce(lambda done, rule: rule(done), rules, fold)
+
+
 def normalized(fold: Fold) -> Fold:
-    return functools.reduce(lambda done, rule: rule(done), NORMALIZING, fold)
+    return by_rules(fold, NORMALIZING)
 
 
 def optimized(fold: Fold) -> Fold:
-    return functools.reduce(lambda done, rule: rule(done), OPTIMIZING, fold)
+    return by_rules(fold, OPTIMIZING)

@@ -10,16 +10,15 @@ import numpy as np
 
 from .. import ir
 from ..arrays import Array, DType
-from ..catalog.bounds import Bounds
 from ..catalog.monoids import float_plus
 from ..ir import F32, F64, I64, Axis, Constant, Expr, Pipeline, Variable, cast
 from ..ramp import Ramp
 from ..rounding import MOST_TAP_ROWS, MOST_TAPS, RUN, TAP_STRIDE
 from ..stages import Stage, Stencil, Tally, Tap
-from . import intervals, rings
+from . import rings
 from .derived import Derived
 from .lattice import Lattice, lattice_of
-from .offsets import at_offsets, depends_on_offset, is_lookup
+from .offsets import at_offsets, bounds_at_offsets, depends_on_offset, is_lookup
 from .two_steps import distributed
 
 Pairs = Mapping[Axis, Axis]  # the target of each source axis
@@ -29,25 +28,13 @@ _NEAR = 2**8  # Offsets up to this are tested one by one, and those beyond in ra
 _PARTS = 32  # that a range of offsets is split into
 
 
-def _may_admit(mask: Expr, spans: Mapping[Axis, tuple[Array, Array]]) -> Array:
-    """Whether the mask may admit a pair whose offsets lie between the two ends given for each source axis."""
-    known = dict[Expr, Bounds]()
-    for variable in ir.variables(mask):
-        if isinstance(ramp := variable.data, Ramp):
-            ends = spans.get(variable.dims[0], (np.zeros((), I64),) * 2)
-            known[variable] = Bounds(*(ramp.at(end) for end in ends[:: 1 if ramp.step > 0 else -1]))
-        else:
-            known[variable] = Bounds(variable.values, variable.values, variable.values != variable.values)
-    return np.asarray(intervals.bounds(mask, known)[1])
-
-
 def _offsets_along(mask: Expr, source: Axis, extents: Mapping[Axis, int]) -> Array | None:
     spans = {axis: (np.array(-extent), np.array(extent)) for axis, extent in extents.items()}
     far = np.array([-extents[source], extents[source] + 1])
     edges = np.union1d(far, np.arange(-_NEAR, _NEAR).clip(far[0], far[1]))
     firsts, stops = edges[:-1], edges[1:]
     while True:
-        maybe = np.broadcast_to(_may_admit(mask, spans | {source: (firsts, stops - 1)}), firsts.shape)
+        maybe = np.broadcast_to(bounds_at_offsets(mask, spans | {source: (firsts, stops - 1)}).high, firsts.shape)
         firsts, stops = firsts[maybe], stops[maybe]
         if not 0 < len(firsts) <= MOST_TAPS:
             return None

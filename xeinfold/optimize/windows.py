@@ -49,7 +49,7 @@ def _labels(exprs: list[Expr], axis: Axis) -> Variable | None:
 def _sorting(labels: Variable, direction: int, chunks: tuple[int, ...]) -> Order:
     values: Array = labels.values
     keys = values if direction > 0 else -values if values.dtype.kind == "f" else ~values
-    return Order(within_chunks(np.argsort(keys, kind="stable"), chunks))
+    return within_chunks(Order(np.argsort(keys, kind="stable")), chunks)
 
 
 def _descents(labels: Variable, direction: int) -> int:

@@ -12,17 +12,17 @@ import numpy as np
 import xarray as xr
 
 from .. import tallied
-from ..arrays import Array, DType
+from ..arrays import NAT, Array, DType
 from ..bind import attributes, least_count, times
 from ..bind.aggregates import fill_and_missing, number_fill, time_fill
 from ..bind.terms import Term
-from ..bind.times import NAT, Clock
+from ..bind.times import Clock
 from ..calls import check_fill
 from ..formula.operands import whole_number
 from ..ir import I64, Constant
 from ..tallied import Field, Tallied
 from ..tallied.description import MOMENTS, PICKS
-from ..tallied.elementwise import common_chunks, for_each_output
+from ..tallied.each_output import common_chunks, for_each_output
 from . import forms, storing
 from .state import Unfinished
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ..arrays import AnyArray
 
 _PICKED, _FILLED, _SPOILED = 0, 1, 2
-_NO_TIME = -1e300  # stands for the fill value among ticks that are floats
+_FILLED_TICKS = -1e300  # stands for the fill value among ticks that are floats
 
 
 def _fill_as_time(clock: Clock, fill_value: object) -> tuple[Clock, Array]:
@@ -52,7 +52,7 @@ def _times(result: Unfinished, state: Tallied, fill_value: object) -> AnyArray:
     are_whole = result.description.result.kind != "f"
     is_plain_sum = are_whole and result.description.aggregate == "sum"
     clock, fill = _fill_as_time(result.value.clock, None if is_plain_sum else fill_value)
-    stand_in = NAT + 1 if are_whole else _NO_TIME
+    stand_in = NAT + 1 if are_whole else _FILLED_TICKS
     ticks = tallied.finish(state, stand_in, NAT if are_whole else None)
     return forms.by_chunk(functools.partial(_as_times, clock, stand_in, fill), ticks, fill.dtype)
 

@@ -13,7 +13,7 @@ import xarray as xr
 from .. import tallied
 from ..arrays import Array
 from ..tallied import Field, Tallied
-from ..tallied.elementwise import common_chunks, for_each_output
+from ..tallied.each_output import common_chunks, for_each_output
 from . import frames, notation, storing
 from .codings import VACANT
 from .state import PartialResult, Unfinished

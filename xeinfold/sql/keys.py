@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..arrays import Array
+from ..arrays import Array, limits_of
 from ..ir import BOOL, I64
 from . import lookups, scalars, wording
 from .columns import column_of
@@ -153,7 +153,7 @@ def _every_value(number: int, key: SqlValue, relation: Relation) -> _Factor:
     """A key that is too large to list, but whose type has few values."""
     if key.dtype.kind not in "biu" or key.dtype.itemsize > 1 or not set(key.free) <= {i.root for i in relation.indices}:
         raise Declined("a GROUP BY key whose values cannot be listed beforehand, and are not booleans or bytes")
-    least, most = (0, 1) if key.dtype == BOOL else (np.iinfo(key.dtype).min, np.iinfo(key.dtype).max)
+    least, most = limits_of(key.dtype)
     values = pa.array(np.arange(least, most + 1).astype(key.dtype))
     code = SqlValue("subtract", (SqlValue("cast", (key,), I64), literal(least, I64)), I64)
     code = SqlValue("case", (SqlValue("is_null", (key,), BOOL), literal(len(values), I64), code), I64)

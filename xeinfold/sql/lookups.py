@@ -27,14 +27,17 @@ _OPERATORS = {
 }  # fmt: skip
 
 
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())
+
+
 def dtype_of(kind: pa.DataType) -> DType:
     """The type that formulas know a column by. They cannot compute with `object`."""
     if pa.types.is_timestamp(kind) and kind.tz is None:
         return np.dtype(f"M8[{kind.unit}]")
     if pa.types.is_duration(kind):
         return np.dtype(f"m8[{kind.unit}]")
-    is_number = pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())
-    return np.dtype(kind.to_pandas_dtype() if is_number else object)
+    return np.dtype(kind.to_pandas_dtype() if is_numeric(kind) else object)
 
 
 def lookup(indices: Sequence[Index], labels: Sequence[Labels], entries: pa.Array) -> SqlValue:

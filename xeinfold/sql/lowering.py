@@ -15,7 +15,7 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from .. import ir
-from ..arrays import Array, DType
+from ..arrays import Array, DType, limits_of
 from ..catalog.aggregates import Count, Extreme, Max, Sum
 from ..ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Fold, Pipeline, Variable, call, cast
 from ..optimize.pipeline import pending_results
@@ -35,7 +35,18 @@ if TYPE_CHECKING:
 
 MAX_CELLS = 2**27  # of a result that is stored whole
 # These operations give finite results if their inputs are finite and not huge.
-_TOTAL = ("variable", "constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "where", "inner_sum")
+_FINITE_OPS = (
+    "variable",
+    "constant",
+    "cast",
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "absolute",
+    "where",
+    "inner_sum",
+)
 Axes = dict[Index, Axis]
 
 
@@ -209,7 +220,7 @@ class SqlLowering:
         return Nullable(result, null)
 
     def _is_finite(self, x: Expr) -> bool:
-        def is_total(node: Expr) -> bool:
+        def stays_finite(node: Expr) -> bool:
             divisor = node.args[1] if node.op == "divide" else None
             if isinstance(divisor, Variable) and not divisor.dims:
                 return bool(1e-9 < abs(divisor.values) < np.inf)
@@ -217,10 +228,10 @@ class SqlLowering:
                 return not isinstance(node.data, Deferred) and (
                     not node.label or bool(np.all(np.abs(node.values) < 1e50))
                 )
-            return node.op in _TOTAL
+            return node.op in _FINITE_OPS
 
         floats = [node for node in ir.walk(x) if node.dtype.kind == "f"]
-        return not floats or (self.finite and all(map(is_total, floats)))
+        return not floats or (self.finite and all(map(stays_finite, floats)))
 
     def _aggregate(self, value: SqlValue, axes: Axes) -> Nullable:
         count = self._folded(Count, value, axes)
@@ -322,12 +333,9 @@ class SqlLowering:
         if data.pending is None:
 
             def rule(node: Expr) -> Expr:
-                is_result = isinstance(node, Variable) and isinstance(node.data, Deferred)
-                return (
-                    Variable(self.planned(node.data), node.dims, node.dtype)
-                    if isinstance(node, Variable) and is_result
-                    else node
-                )
+                if isinstance(node, Variable) and isinstance(node.data, Deferred):
+                    return Variable(self.planned(node.data), node.dims, node.dtype)
+                return node
 
             fold, moved = self._groups.grouped(data.fold)
             fold = self._gathers.applied(ir.rewritten(fold, rule, ("variable",)))
@@ -359,6 +367,6 @@ class SqlLowering:
         if (inner_fold := kind.inner_fold) is None:
             return None
         if mask != TRUE:
-            limits = (np.inf, -np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).max, np.iinfo(x.dtype).min)
-            x = call("where", mask, x, Constant({"sum": 0, "min": limits[0], "max": limits[1]}[inner_fold], x.dtype))
+            least, greatest = limits_of(x.dtype)
+            x = call("where", mask, x, Constant({"sum": 0, "min": greatest, "max": least}[inner_fold], x.dtype))
         return Pipeline(inner_fold, x, over, skipna=False, fused=True) if x.axes >= set(over) else None

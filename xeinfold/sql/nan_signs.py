@@ -23,16 +23,16 @@ def _of_a_logarithm(dtype: DType) -> float:
     return math.copysign(1, SessionContext().sql(query).to_arrow_table()[0][0].as_py())
 
 
-def _is_ordinary(value: SqlValue) -> bool:
+def _is_ordinary_number(value: SqlValue) -> bool:
     if value.op == "cast":
-        return _is_ordinary(value.args[0])
+        return _is_ordinary_number(value.args[0])
     return value.op == "literal" and 1e-9 < abs(value.number) < 1e9
 
 
 def _is_scaling(value: SqlValue) -> bool:
     """Whether it multiplies or divides by an ordinary number, which makes no NaN."""
     numbers = {"multiply": value.args, "divide": value.args[1:]}.get(value.op, ())
-    return any(map(_is_ordinary, numbers))
+    return any(map(_is_ordinary_number, numbers))
 
 
 def _signs(operand: SqlValue, inputs_are_finite: bool) -> frozenset[float]:

@@ -27,11 +27,11 @@ _DAY = 86400 * 10**9
 def _literal(scalar: pa.Scalar) -> SqlValue:
     kind = scalar.type
     if not scalar.is_valid:
-        if not (pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())):
+        if not lookups.is_numeric(kind):
             raise Declined(f"a NULL of type {kind}")
-        return SqlValue("null", (), np.dtype(kind.to_pandas_dtype()))
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or kind in (pa.float32(), pa.float64()):
-        return literal(scalar.as_py(), np.dtype(kind.to_pandas_dtype()))
+        return SqlValue("null", (), lookups.dtype_of(kind))
+    if lookups.is_numeric(kind):
+        return literal(scalar.as_py(), lookups.dtype_of(kind))
     if kind == pa.month_day_nano_interval() and not (interval := scalar.as_py()).months:
         # The host compares intervals field by field, so the days are kept apart.
         days = literal(interval.days, I64)
@@ -55,7 +55,7 @@ def cast(value: SqlValue, name: str) -> SqlValue:
     return value if dtype == value.dtype else SqlValue("cast", (value,), dtype)
 
 
-def _is_ordinary(value: SqlValue) -> bool:
+def _is_never_nan(value: SqlValue) -> bool:
     """Whether arithmetic cannot have made it NaN. The host orders NaN as a number."""
     if value.dtype.kind != "f" or value.op in ("read", "label", "null"):
         return True
@@ -64,9 +64,9 @@ def _is_ordinary(value: SqlValue) -> bool:
     if value.op == "lookup":
         return not value.lookup.has_nan
     if value.op in ("cast", "absolute", "matched"):
-        return _is_ordinary(value.args[-1])
+        return _is_never_nan(value.args[-1])
     if value.op == "case" or (value.op in ("add", "subtract", "multiply", "divide") and _is_affine(value)):
-        return all(map(_is_ordinary, value.args))
+        return all(map(_is_never_nan, value.args))
     return value.op in ("add", "subtract", "multiply", "negative") and _is_modest(value)
 
 
@@ -106,7 +106,7 @@ def compare(symbol: str, a: SqlValue, b: SqlValue) -> SqlValue:
             return SqlValue("same_text", (a, b), BOOL)  # It can join, but not be computed.
         raise Declined(f"a comparison of {a.dtype} with {b.dtype}")
     # abs gives a positive NaN, which the host puts above every number. So `abs(x) < y` is false there, as in IEEE.
-    if not ((_is_ordinary(a) or (a.op == "absolute" and symbol in ("<", "<="))) and _is_ordinary(b)):
+    if not ((_is_never_nan(a) or (a.op == "absolute" and symbol in ("<", "<="))) and _is_never_nan(b)):
         raise Declined("a comparison of computed values, which may be NaN")
     # The host puts −0.0 below 0.0, where IEEE has them equal. That makes no difference against a literal other than 0,
     # nor in x ≤ 0 or 0 < x. Elsewhere, a tie is broken by comparing the inverses.
@@ -162,15 +162,15 @@ def _function(name: str, args: list[SqlValue]) -> SqlValue:
         or not (x.dtype.kind == "f" or is_label_sized)
     ):
         raise Declined(f"the function {name}")
-    if name == "sqrt" and not _is_square(x):
+    if name == "sqrt" and not _is_never_negative(x):
         raise Declined("sqrt of what may be negative")
     return SqlValue(_FUNCTIONS[name].name, tuple(args), x.dtype)
 
 
-def _is_square(x: SqlValue) -> bool:
+def _is_never_negative(x: SqlValue) -> bool:
     if x.op == "multiply":
         return x.args[0] is x.args[1]
-    return (x.op == "add" and all(map(_is_square, x.args))) or x.op in ("absolute", "exp")
+    return (x.op == "add" and all(map(_is_never_negative, x.args))) or x.op in ("absolute", "exp")
 
 
 def value_of(e: RawExpr, relation: Relation) -> SqlValue:

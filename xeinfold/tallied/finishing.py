@@ -19,7 +19,7 @@ from ..run.block import Block, Layout, result_arrays, state_array
 from ..tiling.passes import Pass
 from ..tiling.strategies.stream import Stream
 from .description import PICKS, Description, Tallied
-from .elementwise import common_chunks, for_each_output
+from .each_output import common_chunks, for_each_output
 from .fields import Field, Stored
 from .model import modelled, stand_ins
 

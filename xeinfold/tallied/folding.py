@@ -21,7 +21,7 @@ from ..optimize.pipeline import in_stored_order, pending_results
 from ..run import engine
 from ..stages import Produced, Result, Total
 from .description import PICKS, WITH_A_STATE, Description, Tallied
-from .elementwise import common_chunks, for_each_output
+from .each_output import common_chunks, for_each_output
 from .fields import Stored
 from .model import modelled, stand_ins
 
@@ -97,7 +97,7 @@ def partial(folds: Sequence[tuple[Fold, Fold]], chunks: Chunks | None) -> list[T
     flat, derived = list(with_shared_labels(flat)), Derived()
     descriptions, pending = [], dict[tuple[int, Stored | None], Pending]()
     for number, (given, counting) in enumerate(zip(flat[::2], flat[1::2], strict=True)):
-        fold = staged(functools.reduce(lambda done, rule: rule(done), _RULES, given))
+        fold = staged(rewrite.by_rules(given, _RULES))
         descriptions.append(description := _described(fold))
         words = _pending_words(fold, description, chunks or {}, derived)
         pending |= {(number, stored): each for stored, each in words.items()}

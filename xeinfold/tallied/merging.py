@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Array
 from .description import Tallied
-from .elementwise import common_chunks, for_each_output
+from .each_output import common_chunks, for_each_output
 from .fields import CARRY_BITS, LIMB_BITS, NO_TOP, Stored, StoredCount, StoredInteger, StoredPick
 
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from .. import ir
 from ..arrays import Array
 from ..ir import Chunks, Data, Expr
 from ..ramp import Ramp
-from ..shuffling import scrambles
 from ..stages import Order, Stage, makers
 from .alike import in_passes
 from .conditions import in_memory, obstacle
@@ -99,7 +98,7 @@ class Pass:
         if self.order is None or self.program.needs_all_sources:  # A quantile gathers in rounds of its own.
             return self.order
         own = chunks.get(self.axes[self.program.sources[0]], ())
-        return self.order if self.order.has_compact_chunks or not scrambles(self.order.stored_at, own) else None
+        return None if self.order.leaves_chunks(own) else self.order
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, TypedDict
 import numpy as np
 
 from ... import ir
-from ...arrays import Array, DType
+from ...arrays import Array, DType, limits_of
 from ...ir import BOOL, F32, F64, FALSE, I64, TRUE, Axis, Constant, Expr, Variable, call, cast, parameter
 from ...ramp import Ramp
 from ...stages import MonoidName, Total
@@ -24,7 +24,7 @@ def widened(dtype: DType, fill: float) -> DType:
     """The type that holds both the values of `dtype` and `fill`."""
     if dtype.kind == "f":
         return dtype
-    low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = limits_of(dtype)
     if math.isfinite(fill) and fill == int(fill):
         if low <= int(fill) <= high:
             return dtype
@@ -39,7 +39,7 @@ def may_be_nan(expr: Expr) -> bool:
         if isinstance(node, Variable):
             return isinstance(node.data, Ramp) or (node.label and bool(np.isfinite(node.values).all()))
         if node.op == "sqrt":
-            return all(t.op == "multiply" and t.args[0] == t.args[1] for t in ir.terms(node.args[0], "add"))
+            return all(map(ir.is_square, ir.terms(node.args[0], "add")))
         return node.op in ("constant", "cast", "add", "subtract", "multiply", "negative", "absolute", "arc", "wrap")
 
     nodes = ir.walk(expr, stop=lambda node: node.dtype.kind != "f")

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...arrays import DType
-from ...ir import BOOL, F32, I64, TRUE, Axis, Expr, Fold, Variable, cast
-from ...ramp import counting_ramp
+from ...ir import BOOL, F32, I64, TRUE, Axis, Expr, Fold, cast
 from ...rounding import DIGITS
 from ...stages import MonoidName, Tally, Total
 
@@ -72,7 +71,7 @@ class Tallies:
 def position_along(axes: Sequence[Axis]) -> Expr:
     """The place in C order."""
     strides = [ir.size_of(axes[i + 1 :]) for i in range(len(axes))]
-    places = (Variable(counting_ramp(a.size, s), (a,), I64, label=True) for a, s in zip(axes, strides, strict=True))
+    places = (ir.positions(a, s) for a, s in zip(axes, strides, strict=True))
     position = ir.chain("add", places)
     assert position is not None
     return position

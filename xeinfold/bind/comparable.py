@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from . import units
-from .scope import Labelled, Read, Scope
+from .scope import Labelled, Read, Scope, variables_of
 
 _CALENDAR_ALIASES = {
     "gregorian": "standard",
@@ -40,7 +40,7 @@ def _calendar(array: xr.DataArray) -> str:
 
 def _grid_mapping(obj: Labelled) -> Mapping[Hashable, object]:
     """The attributes of the object's grid mapping, if it has just one."""
-    variables = obj.variables if isinstance(obj, xr.Dataset) else obj.coords.variables
+    variables = variables_of(obj)
     found = [variable.attrs for variable in variables.values() if "grid_mapping_name" in variable.attrs]
     return found[0] if len(found) == 1 else {}
 
