@@ -27,6 +27,7 @@ from .semiring import TallyProduct
 from .slabs import SlabKernel, Span
 from .weights import Weights, fill_tiles
 
+_COLUMNS_AHEAD = 4  # of the one that is packed. Each has so few values in a run that the CPU does not foresee them.
 _MOST_FETCHED = 2**13  # bytes
 
 
@@ -196,7 +197,11 @@ class ProductKernel(SlabKernel):
             if products[0].by_column:
                 with code.loop(0, columns) as column:
                     line = run.site.at(self.columns.index(column) if wide else {})
+                    later = self.columns.index((column + _COLUMNS_AHEAD).at_most(columns - 1)) if wide else {}
                     with code.loop(span.first, span.end, self.width) as row:
+                        for array in self.inputs:
+                            if self.last in array.strides and not array.strides.keys().isdisjoint(later):
+                                array.at({**run.site.index, **later, self.last: run.start + row}).prefetch()
                         site = line.at(spread=Line(self.last, run.start + row, run.start + span.end, self.width))
                         for product in products:
                             product.pack(site, row, column)

@@ -40,7 +40,7 @@ class Weights:
             if len(others) < len(self.side.conditions):
                 self.side, self.holds_powers = Side(others, value.args[0], None), True
         self.conditions = [c for c in self.side.conditions if c not in ir.conjuncts(kernel.mask)]
-        self.stored = StoredPairs(kernel, ir.exprs_in(replace(self.side, conditions=tuple(self.conditions))))
+        self.exprs = ir.exprs_in(replace(self.side, conditions=tuple(self.conditions)))
         if score is not None:
             self.scores = kernel.allocate(score.dtype, self.size)
             self.factors = kernel.allocate(self.dtype, self.size) if self.side.value is not None else None
@@ -54,7 +54,6 @@ class Weights:
             with code.loop(start, stop) as row:
                 self._store(row * kernel.slab + within, code.value(False, BOOL), None, None)
         self._peak = code.local((self.peaks + at).load(kernel.width)) if self.scored else None
-        self.stored.copy(span.run, at, first, end)
 
     def weigh(self, site: Site, place: Value, admitted: Value) -> None:
         admitted = admitted & site.holds(self.conditions)
@@ -115,8 +114,6 @@ class Weights:
 
 def _shared_exponentials(kernel: SlabKernel, tiles: Sequence[Weights]) -> list[Expr]:
     """Those that several tiles' weights have as a factor, and that differ from pair to pair."""
-    if any(weights.stored.copies for weights in tiles):
-        return []
     factors = Counter(x for weights in tiles for x in ir.terms(weights.side.value, "multiply") if x.op == "exp")
     shared = (x for x, count in factors.items() if count > 1 and not x.detail and kernel.last in x.axes)
     return [x for x in shared if not x.axes.isdisjoint(kernel.program.lanes)]
@@ -137,7 +134,8 @@ def _exponential_tile(kernel: SlabKernel, exp: Expr, span: Span, produced: Mappi
 
 def fill_tiles(kernel: SlabKernel, tiles: Sequence[Weights], span: Span, produced: Mapping[Expr, Pointer]) -> None:
     """One loop fills them all, so that what their formulas have in common is computed once."""
-    code, shared = kernel.code, _shared_exponentials(kernel, tiles)
+    code, stored = kernel.code, StoredPairs(kernel, [x for weights in tiles for x in weights.exprs])
+    shared = [] if stored.copies else _shared_exponentials(kernel, tiles)
     produced = {**produced, **{exp: _exponential_tile(kernel, exp, span, produced) for exp in shared}}
     with code.loop(0, kernel.slab, kernel.width) as within:
         at = span.at + within
@@ -145,11 +143,10 @@ def fill_tiles(kernel: SlabKernel, tiles: Sequence[Weights], span: Span, produce
         end = kernel.ends[at].at_least(first)
         for weights in tiles:
             weights.start(span, within, first, end)
+        stored.copy(span.run, at, first, end)
         lanes = span.run.site.at(spread=kernel.lanes.vector(at))
         with code.loop(first, end) as row:
-            place, site = row * kernel.slab + within, lanes.at({kernel.last: span.run.start + row})
-            for weights in tiles:
-                site = weights.stored.supply(site, row)
+            place, site = row * kernel.slab + within, stored.supply(lanes.at({kernel.last: span.run.start + row}), row)
             site.known.update({node: (tile + place).load(kernel.width) for node, tile in produced.items()})
             admitted = kernel.admitted(span.run, at, row)
             for weights in tiles:

@@ -37,7 +37,7 @@ from .pairwise import Pairwise, in_output_order
 Times = Literal["multiply", "add"]
 _PAIR_WORK = 16
 _VECTOR_BYTES = 64  # of the widest
-_TILE_OUTPUTS = 2**15  # so that a tile's sums stay in the cache
+_TILE_OUTPUTS = 2**16  # so that a tile's sums stay in the cache
 
 
 @dataclass(frozen=True)
