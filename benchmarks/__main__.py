@@ -33,6 +33,11 @@ def record(name, text):
     PAGE.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", PAGE.read_text("utf-8")), "utf-8")
 
 
+def printed(row):
+    print(row, flush=True)
+    return row
+
+
 def main(names):
     # Numba reads this on import. It keeps numbagg on one thread, like every other peer.
     os.environ["NUMBA_NUM_THREADS"] = "1"
@@ -40,7 +45,7 @@ def main(names):
 
     import xeinfold as xf
 
-    from .harness import machine
+    from .harness import machine, summary
 
     for title in MODULES:
         is_whole = not names or title in names
@@ -49,11 +54,10 @@ def main(names):
         lines = [f"{machine()}.", "", "| Job | Measured | Target | Met |", "|---|---|---|---|"]
         print(*[title, *lines] * bool(chosen), sep="\n")
         with threadpool_limits(1), xf.set_options(threads=1):
-            for row in (row for name in chosen for row in found[name]()):
-                print(row, flush=True)
-                lines.append(str(row))
+            rows = [printed(row) for name in chosen for row in found[name]()]
         if is_whole:
-            record(title, "\n".join(lines))
+            totals = list(map(printed, summary(rows))) if title == "everyday" else []
+            record(title, "\n".join(map(str, [*lines, *totals, *rows])))
             record(
                 "versions", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES.split()) + "."
             )

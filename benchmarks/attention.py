@@ -48,7 +48,7 @@ def one_thread(dtype):
     target, share = 2 if WIDE else 1.1, (TOKENS**2 * FEATURES / ours) / (1536**3 / blas)
     measured = f"{theirs / ours:.2f}× ({seconds(ours)} against {seconds(theirs)})"
     yield Row(f"8,192 tokens, {dtype}, against PyTorch", measured, f"≥ {target}×", theirs / ours >= target)
-    yield Row("The same, as a share of BLAS's matrix-multiply rate", f"{share:.0%}", "≥ 75%", share >= 0.75)
+    yield Row("The same, as a share of BLAS's matrix-multiply rate", f"{share:.0%}", "≥ 85%", share >= 0.85)
 
 
 def bench_one_thread():

@@ -17,6 +17,6 @@ NARROW = {
 
 
 def bench_narrow():
-    command = [sys.executable, "-m", "benchmarks", "attention.one_thread", "folds.weighted_mean"]
+    command = [sys.executable, "-m", "benchmarks", "attention.one_thread", "folds.weighted_mean", "folds.semirings"]
     printed = subprocess.check_output(command, env=os.environ | (NARROW if WIDE else {}), text=True)
     yield from (line for line in printed.splitlines() if line.startswith("| ") and not line.startswith("| Job"))

@@ -1,6 +1,7 @@
 """Folds that are equal as formulas, beside the fastest of them; and means that are matrix products."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -110,4 +111,5 @@ def kernel_sums(n=8000):
 
 def bench_kernel_sum():
     logsumexp, total, _ = kernel_sums()
-    yield checked("A Gaussian kernel sum, 8,000² points, against our logsumexp", total, lambda: np.exp(logsumexp()), 1)
+    job = "A Gaussian kernel sum, 8,000² points, against our logsumexp"
+    yield replace(checked(job, total, lambda: np.exp(logsumexp()), 1), speedup=None)

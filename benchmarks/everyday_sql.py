@@ -144,9 +144,8 @@ def bench_sql_queries(rows=10_000_000, jobs=tuple(JOBS)):
         ours, host, duck = best_times(*runs, repeats=2)
         times = f"{seconds(ours)}; DataFusion {seconds(host)}, DuckDB {seconds(duck)}"
         times += "" if contexts[0].explain_folds(query).folds else "; not fused"
-        yield Row(
-            f"SQL: {title}, against the host", f"{host / ours:.1f}× ({times})", f"≥ {target}×", host >= target * ours
-        )
+        ratio = host / ours
+        yield Row(f"SQL: {title}, against the host", f"{ratio:.1f}× ({times})", f"≥ {target}×", ratio >= target, ratio)
 
 
 def bench_sql_memory(rows=100_000_000, jobs=("zonal", "climatology", "daily", "regrid", "rows", "anomaly")):

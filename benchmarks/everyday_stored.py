@@ -1,5 +1,7 @@
 """Attention with stored masks and biases, beside PyTorch, and masks of equal labels in each of their spellings."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
@@ -40,4 +42,4 @@ def bench_document_masks():
         return lambda: ds.einfold.attention(over="t", features="d", where=xf.source("doc") == xf.target("doc"))
 
     job = "A document mask from a data variable, against a coordinate"
-    yield checked(job, attend(ds), attend(ds.set_coords("doc")), 0.75)
+    yield replace(checked(job, attend(ds), attend(ds.set_coords("doc")), 0.75), speedup=None)

@@ -72,7 +72,7 @@ def bench_semirings():
         )
         share, third = blas / product, product / tropical
         yield Row(
-            f"Sum-product of 2,048² {dtype}, share of BLAS", f"{share:.0%} ({seconds(product)})", "≥ 70%", share >= 0.7
+            f"Sum-product of 2,048² {dtype}, share of BLAS", f"{share:.0%} ({seconds(product)})", "≥ 85%", share >= 0.85
         )
         yield Row("Min-plus, share of that rate", f"{third:.0%} ({seconds(tropical)})", "≥ 33%", third >= 1 / 3)
 

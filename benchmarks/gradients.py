@@ -80,7 +80,7 @@ def bench_regression():
     for own, other in zip(ours().values(), with_keops(), strict=True):
         assert_near(own, other.squeeze())
     named = fit(by_name, xf.distance("x", "y", "z"), "xyz")[0]
-    *own, peer = best_times(ours, named, with_keops)
+    *own, peer = best_times(ours, named, with_keops, repeats=1)
     jobs = "Gaussian regression, 20,000² points in 3-D, by values, positions and width, against KeOps"
     for job, taken in zip((jobs, "The same, with a variable for each coordinate"), own, strict=True):
         yield Row(job, f"{peer / taken:.2f}× ({seconds(taken)} against {seconds(peer)})", "≥ 8×", peer / taken >= 8)

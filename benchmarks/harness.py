@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ class Row:
     measured: str
     target: str = ""
     met: bool | None = None
+    speedup: float | None = None  # over another tool
 
     def __str__(self):
         verdict = {True: "yes", False: "**no**", None: ""}[None if self.met is None else bool(self.met)]
@@ -49,7 +51,16 @@ def seconds(t):
 def speedup(job, ours, peer, target, **options):
     our_time, peer_time = best_times(ours, peer, **options)
     ratio = peer_time / our_time
-    return Row(job, f"{ratio:.2f}× ({seconds(our_time)} against {seconds(peer_time)})", f"≥ {target}×", ratio >= target)
+    measured = f"{ratio:.2f}× ({seconds(our_time)} against {seconds(peer_time)})"
+    return Row(job, measured, f"≥ {target}×", ratio >= target, ratio)
+
+
+def summary(rows):
+    """Of the rows that are timed beside another tool."""
+    timed = [row for row in rows if row.speedup is not None]
+    mean, worst = statistics.geometric_mean(row.speedup for row in timed), min(timed, key=lambda row: row.speedup)
+    yield Row(f"**The geometric mean of the {len(timed)} rows with a peer**", f"{mean:.2f}×", "≥ 2×", mean >= 2)
+    yield Row(f"**The worst:** {worst.job}", f"{worst.speedup:.2f}×", "≥ 0.5×", worst.speedup >= 0.5)
 
 
 def peak_bytes(run):
