@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,13 @@ def limits_of(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind == "f":
         return -np.inf, np.inf
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def on_each_chunk(function: Callable[[Array], Array], array: AnyArray, dtype: DType) -> AnyArray:
+    """`function` of an array in memory, or of each chunk of a lazy one. It keeps the shape, and gives `dtype`."""
+    if isinstance(array, np.ndarray):
+        return function(array)
+    return array.map_blocks(function, meta=np.empty((0,) * array.ndim, dtype))
 
 
 def empty_chunk(array: object) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -122,13 +122,7 @@ def bind(
             _check_folds_something(sources, reads, spec, operand)
         outputs = layout.output_axes(request, value_reads, other_reads, groups)
         aggregate = bound.aggregate if request.smoothing is None else _smoothed(bound.aggregate, request, outputs)
-        on_sources = {axis for read in reads if read.side == "source" for axis in read.axes}
-        on_sources |= {axis for read in binder.widths for axis in read.axes if axis.role == "shared"} - {
-            axis for read in reads if read not in binder.widths for axis in read.axes
-        }
-        targets = frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group") or _queries(
-            reads
-        )
+        targets = _targets(outputs, reads, binder.widths) or _queries(reads)
         fold = rewrite.normalized(
             Fold(aggregate, (*(groups.layers if groups else ()), *sources), outputs, targets, mask, grouping)
         )
@@ -183,6 +177,14 @@ def _has_scalar_target(request: Request, reads: list[Read]) -> bool:
         read.side == "target" and (request.onto is not None or any(a.role.startswith("inner") for a in read.axes))
         for read in reads
     )
+
+
+def _targets(outputs: tuple[Axis, ...], reads: list[Read], widths: Set[Read]) -> frozenset[Axis]:
+    """The outputs that only the target side has. An axis that only `widths` have lists bandwidths."""
+    on_sources = {axis for read in reads if read.side == "source" for axis in read.axes}
+    of_others = {axis for read in reads if read not in widths for axis in read.axes}
+    on_sources |= {axis for read in widths for axis in read.axes if axis.role == "shared"} - of_others
+    return frozenset(axis for axis in outputs if axis not in on_sources and axis.role != "group")
 
 
 def _queries(reads: list[Read]) -> frozenset[Axis]:

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..arrays import NAT
-from ..catalog.bounds import anything
+from ..arrays import NAT, limits_of
 from ..formula.nodes import InnerNode, IsinNode, Node, TakeNode
 from ..ir import BOOL, F64, FALSE, I64, Axis, Constant, Expr, Pipeline, Variable, call, cast, parameter
 from . import arithmetic, terms
@@ -91,7 +90,7 @@ def _anywhere(condition: Expr, over: tuple[Axis, ...]) -> Expr:
 
 def picked(table: Expr, matches: Sequence[Expr], over: tuple[Axis, ...]) -> Expr:
     """A maximum over the table, of which only one entry counts. Kernels see that, and load just that entry."""
-    least = Constant(anything(table.dtype).low.item(), table.dtype)
+    least = Constant(limits_of(table.dtype)[0], table.dtype)
     return Pipeline("max", call("where", ir.all_of(matches), table, least), over, False, fused=True)
 
 

@@ -1,4 +1,4 @@
-"""How many tasks a stage has, and the most memory that one of them holds."""
+"""How many tasks a pass has, and the most memory that one of them holds."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..schedule.tasks import Job, Schedule
 from ..schedule.threads import source_parts, threads_and_pieces
 from ..stages import makers
 from ..tiling.passes import Pass, Recipe
+from ..tiling.program import volume
 from ..tiling.ranges import extents, labels_within, length, longest
 from ..tiling.strategies.selection import Selection
 from ..tiling.tiles import Tiling
@@ -31,7 +32,7 @@ def _planning_bytes(tiling: Tiling) -> int:
     if not tiling.program.visits_tiles:
         return _OVERHEAD
     mask = tiling.mask
-    labels = sum(math.prod(tiling.sizes[axis] for axis in v.dims) for v in ir.variables(mask))
+    labels = sum(volume(v.dims, tiling.sizes) for v in ir.variables(mask))
     is_listed = mask != ir.TRUE or not tiling.program.adds_exactly
     rows = math.prod(tiling.sizes[axis] + 1 for axis in tiling.program.sources[:-1]) if is_listed else 1
     cells = rows * len(tiling.row_edges)

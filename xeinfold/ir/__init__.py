@@ -41,6 +41,7 @@ from .nodes import (
     walk,
 )
 from .visiting import (
+    axes_beside,
     axes_of,
     contains,
     exprs_in,
@@ -82,6 +83,7 @@ __all__ = [
     "aligned",
     "all_of",
     "any_of",
+    "axes_beside",
     "axes_of",
     "call",
     "cast",

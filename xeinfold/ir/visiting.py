@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import TypeVar
 from typing import cast as typed
 
@@ -34,6 +34,11 @@ def contains(expr: Expr, *kinds: type[Expr]) -> bool:
 
 def variables(*exprs: Expr | None) -> list[Variable]:
     return [node for node in walk(*exprs) if isinstance(node, Variable)]
+
+
+def axes_beside(sources: Collection[Axis], exprs: Iterable[Expr]) -> frozenset[Axis]:
+    """The axes of the variables that vary along any of `sources`. An output among them is no target."""
+    return axes_of(variable for variable in variables(*exprs) if not variable.axes.isdisjoint(sources))
 
 
 def transformer(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

@@ -108,10 +108,9 @@ def targets_from_mask(fold: Fold) -> Fold:
     """A renamed dimension is a twin in all but name: the mask relates its one set of labels to the sources'."""
     if fold.targets or fold.grouping or fold.mask.axes.isdisjoint(fold.sources):
         return fold
-    along_sources = ir.axes_of(v for v in ir.variables(*ir.exprs_in(fold)) if not v.axes.isdisjoint(fold.sources))
     labels = ir.variables(*(c for c in ir.conjuncts(fold.mask) if not c.axes.isdisjoint(fold.sources)))
     twins = (axis for axis in fold.outputs if [v.dims for v in labels if axis in v.dims] == [(axis,)])
-    return replace(fold, targets=frozenset(twins) - along_sources)
+    return replace(fold, targets=frozenset(twins) - ir.axes_beside(fold.sources, ir.exprs_in(fold)))
 
 
 def mean_within_reach(fold: Fold) -> Fold:

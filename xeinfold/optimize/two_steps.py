@@ -97,7 +97,7 @@ def _in_two_steps(
         mask=ir.all_of(keep(masks, False)),
     )
     if early.grouping:  # The stream kernel tests a whole term for NaN, not factor by factor.
-        early = replace(early, tallies=tuple(_joined(tally) for tally in early.tallies))
+        early = replace(early, tallies=tuple(_as_one_term(tally) for tally in early.tallies))
     early = finished(early) if len(early.sources) == 1 else separated(early, finished)
     late = tuple(
         replace(
@@ -116,7 +116,7 @@ def _in_two_steps(
     return replace(stage, tallies=late, sources=sources, mask=ir.all_of(keep(masks, True)), order=None)
 
 
-def _joined(tally: Tally) -> Tally:
+def _as_one_term(tally: Tally) -> Tally:
     product = ir.chain("multiply", tally.operands) if tally.skip_nan else None
     return replace(tally, skip_nan=False) if product is None else replace(tally, operands=(product,))
 

@@ -126,7 +126,7 @@ def _as_box(stage: Stage, derived: Derived) -> Stage | None:
         return None
     later = [condition for condition in conditions if condition.axes & last]
     words = [Total("word", (number,), I64) for number in range(plain_words(stage.tallies, stage.variances))]
-    early: Stage | None = replace(
+    inner = replace(
         stage,
         results=(*map(Result, words),),
         sources=stage.sources[:-1],
@@ -135,8 +135,7 @@ def _as_box(stage: Stage, derived: Derived) -> Stage | None:
         mask=ir.all_of(condition for condition in plain_conditions([stage.mask]) if condition not in later),
         spreads=stage.variances,
     )
-    assert early is not None
-    early = _with_window(early, derived) if len(parts) == 2 else _as_box(early, derived)
+    early = _with_window(inner, derived) if len(parts) == 2 else _as_box(inner, derived)
     (target,) = last & stage.targets
     window = derived(find_window, tuple(later), None, stage.sources[-1], target, derived)
     if early is None or window is None:
@@ -179,7 +178,7 @@ def as_windowed(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[
         return None
     if stage.holds_values:
         return None if (moving := _with_moving_values(stage, derived)) is None else (moving, {})
-    if any(tally.k > _MOST_RANKS for tally in stage.tallies) and not _only_grows(stage, derived):
+    if any(tally.k > _MOST_RANKS for tally in stage.tallies) and not _only_grows(stage):
         return None
     if len(stage.sources) == len(stage.targets) == 1:
         return _along_one_axis(stage, chunks, derived)
@@ -187,6 +186,6 @@ def as_windowed(stage: Stage, chunks: Chunks | None, derived: Derived) -> tuple[
     return None if box is None else (box, {})
 
 
-def _only_grows(stage: Stage, derived: Derived) -> bool:
+def _only_grows(stage: Stage) -> bool:
     """Whether the mask is one comparison. Such a window merges no states."""
     return [c.op for c in plain_conditions([stage.mask]) if c.axes & stage.targets] in (["less"], ["less_equal"])

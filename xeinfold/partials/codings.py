@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self, cast, get_args
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array, DType
+from ..arrays import Array, DType, on_each_chunk
 from ..bind import times
 from ..bind.aggregates import looking_up
 from ..bind.terms import Term
@@ -121,12 +121,12 @@ def stored_picks(term: Term, picks: AnyArray, fields: Mapping[str, AnyArray]) ->
         return picks
     if term.clock and not term.clock.calendar:
         scale = term.clock.tick // NANOSECONDS[term.clock.unit]
-        return forms.by_chunk(functools.partial(_in_unit, scale, term.clock.unit), picks, I64)
+        return on_each_chunk(functools.partial(_in_unit, scale, term.clock.unit), picks, I64)
     held = fields["best_held"]
     is_held = held > 0 if picks.ndim == held.ndim else held[..., None] > np.arange(picks.shape[-1])
     if term.clock:
         ticks = np.where(is_held, picks, NAT + 1)
-        return forms.by_chunk(functools.partial(_dates_as_json, term.clock), ticks, forms.TEXT)
+        return on_each_chunk(functools.partial(_dates_as_json, term.clock), ticks, forms.TEXT)
     assert term.texts is not None
     places = np.where(is_held, picks, term.texts.size)  # A missing text has the place −1.
-    return forms.by_chunk(forms.as_json, looking_up(term.texts, np.array([None, np.nan]))(places), forms.TEXT)
+    return on_each_chunk(forms.as_json, looking_up(term.texts, np.array([None, np.nan]))(places), forms.TEXT)

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .. import tallied
-from ..arrays import NAT, Array, DType
+from ..arrays import NAT, Array, DType, on_each_chunk
 from ..bind import attributes, least_count, times
 from ..bind.aggregates import fill_and_missing, number_fill, time_fill
 from ..bind.terms import Term
@@ -54,7 +54,7 @@ def _times(result: Unfinished, state: Tallied, fill_value: object) -> AnyArray:
     clock, fill = _fill_as_time(result.value.clock, None if is_plain_sum else fill_value)
     stand_in = NAT + 1 if are_whole else _FILLED_TICKS
     ticks = tallied.finish(state, stand_in, NAT if are_whole else None)
-    return forms.by_chunk(functools.partial(_as_times, clock, stand_in, fill), ticks, fill.dtype)
+    return on_each_chunk(functools.partial(_as_times, clock, stand_in, fill), ticks, fill.dtype)
 
 
 def _as_objects(own: DType, extra: Array | None, dtype: DType, outcomes: Array, texts: Array) -> list[Array]:

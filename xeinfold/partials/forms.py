@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..arrays import Array, DType
+from ..arrays import Array, DType, on_each_chunk
 from ..bind import times
 from . import notation
 from .notation import entry
@@ -22,12 +22,6 @@ if TYPE_CHECKING:
 OBJECT: DType = np.dtype(object)
 # The metadata tells xarray that these objects are strings. Without it, a lazy array is loaded whole to be saved.
 TEXT: DType = np.dtype(object, metadata={"element_type": str})
-
-
-def by_chunk(function: Callable[[Array], Array], array: AnyArray, dtype: DType) -> AnyArray:
-    if isinstance(array, np.ndarray):
-        return function(array)
-    return array.map_blocks(function, meta=np.empty((0,) * array.ndim, dtype))
 
 
 def objects(items: list[object], shape: tuple[int, ...]) -> Array:
@@ -81,7 +75,7 @@ def stored(variable: xr.Variable, is_index: bool) -> tuple[xr.Variable, dict[str
         return xr.Variable(variable.dims, data.astype(object)), {"form": "text", "type": name}
     if is_index and _are_usual_cftime(data):
         return xr.Variable(variable.dims, data.copy()), {"form": "cftime", "calendar": data.flat[0].calendar}
-    return xr.Variable(variable.dims, by_chunk(as_json, data, TEXT)), {"form": "json", "type": name}
+    return xr.Variable(variable.dims, on_each_chunk(as_json, data, TEXT)), {"form": "json", "type": name}
 
 
 def _wide(dtype: DType) -> DType:
@@ -113,7 +107,7 @@ def _from_cftime(name: Hashable, dtype: DType, dates: Array) -> Array:
 def _as_numpy_times(name: Hashable, data: AnyArray, dtype: DType) -> AnyArray:
     """Xarray opens times in nanoseconds, and dates that those cannot hold as cftime."""
     if data.dtype.kind == "O" and dtype.kind == "M":
-        return by_chunk(functools.partial(_from_cftime, name, dtype), data, dtype)
+        return on_each_chunk(functools.partial(_from_cftime, name, dtype), data, dtype)
     check_type(name, data.dtype, dtype)
     return data.astype(dtype)
 
@@ -154,7 +148,7 @@ def restored(name: Hashable, variable: xr.Variable, form: object) -> xr.Variable
         if kind == "text":
             values = np.asarray(data).astype(object).astype(dtype)
         elif kind == "json" or not variable.ndim:
-            values = by_chunk(functools.partial(_from_json_as, dtype), data, dtype)
+            values = on_each_chunk(functools.partial(_from_json_as, dtype), data, dtype)
         else:
             values = pd.Index(from_json(np.asarray(data)), _pandas_type(form), tupleize_cols=False)
     # Without `fastpath`, xarray would infer another type from objects, as it did not when they were stored.

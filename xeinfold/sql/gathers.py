@@ -191,7 +191,7 @@ class Gathers:
         if (first := lookups[0]).axis in fold.outputs:  # Each pair goes to the output that it matches.
             grouping = Grouping(first.axis, Variable(first.readable, first.dims, I64, label=True))
             fold = replace(fold, grouping=grouping, targets=fold.targets - {first.axis})
-        beside_sources = ir.axes_of(v for v in ir.variables(*ir.exprs_in(fold)) if not v.axes.isdisjoint(sources))
+        beside_sources = ir.axes_beside(sources, ir.exprs_in(fold))
         return replace(fold, sources=sources, targets=fold.targets - beside_sources)
 
 

@@ -300,8 +300,7 @@ class SqlLowering:
         self._frames.update([over] * value.folding.framed)
         nan_wins = issubclass(kind, Extreme) and not self._is_finite(x) and nan_signs.wins(value, kind.greatest)
         aggregate = kind.for_sql(x.args if x.op == "operands" else (x,), nan_wins)
-        beside_sources = ir.axes_of(v for v in ir.variables(x, mask) if not v.axes.isdisjoint(over))
-        return Fold(aggregate, over, outputs, frozenset(outputs) - beside_sources, mask)
+        return Fold(aggregate, over, outputs, frozenset(outputs) - ir.axes_beside(over, [x, mask]), mask)
 
     def _result(self, fold: Fold, outer: Mapping[Axis, Axis]) -> Variable:
         """The array that `fold` will give, along `outer` axes. Equal folds give the same one."""
