@@ -82,6 +82,7 @@ REPEATED = [
     lambda ds: ds.einfold.fold({"a": xf.mean("x", weights=ds.w), "b": xf.max("x")}, over="t", by="at"),
     lambda ds: ds.einfold.fold(xf.min_by("place", "x"), over="place"),
     lambda ds: ds.einfold.attention("x", "w", "x", over="t", features="place", onto=ds.isel(t=slice(5))),
+    lambda ds: ds.einfold.attention("x", "w", "x", over="t", features="place", onto=ds.isel(t=5)),
 ]
 
 

@@ -15,6 +15,7 @@ from dask.base import is_dask_collection
 from ..arrays import empty_chunk
 from ..formula.operands import refuse_quantity
 from ..ir import Axis, Expr
+from ..run.recent import Sealed
 from .held import held_by
 from .signs import in_true_type
 from .times import wall_clock
@@ -147,6 +148,13 @@ def _check_labels(name: Hashable, first: Read, second: Read) -> None:
     raise ValueError(f"{message}. Align them first, with xr.align, .sel or .interp.")
 
 
+def _with_lone_axis(array: xr.DataArray) -> xr.DataArray:
+    if type(data := held_by(array.variable)) is not Sealed:
+        return array.expand_dims([_LONE.name])
+    reshaped = replace(data, shape=(1, *data.shape))  # xarray would index it, and the call could not be kept.
+    return xr.DataArray(reshaped, array.coords, (_LONE.name, *array.dims), array.name, array.attrs)
+
+
 class Scope:
     """What one call can see. It checks that all that is read agrees in lengths and labels."""
 
@@ -216,7 +224,7 @@ class Scope:
         if key not in self._found:
             read = self._find(name, side)
             if self._is_lone and side == "target":
-                read = replace(read, array=read.array.expand_dims([_LONE.name]), axes=(_LONE, *read.axes))
+                read = replace(read, array=_with_lone_axis(read.array), axes=(_LONE, *read.axes))
             self._found[key] = self._register(read)
         return self._found[key]
 

@@ -117,7 +117,7 @@ def run_ready(plan: recent.Ready | recent.ReadyLazily, arrays: Sequence[AnyArray
 
         results = _run(plan.work, plan.chunks, arrays)[0]
         return [lazy.chunked(*pair, plan.chunks) for pair in zip(results, plan.axes, strict=True)]
-    arguments = [arrays[data.number] if isinstance(data, recent.Sealed) else data for data in plan.arguments]
+    arguments = [arrays[x.number].reshape(x.shape) if isinstance(x, recent.Sealed) else x for x in plan.arguments]
     return _run(plan.work, None, arguments)[0]
 
 
