@@ -376,3 +376,29 @@ def test_the_verb_comes_first(ds):
     for verb, obj in [(ds, xf.fold), (xf.partial, ds), (ds.einfold.fold, ds)]:
         with pytest.raises(TypeError, match=r"must be xf\.fold, xf\.attention or xf\.smooth"):
             xf.vjp(verb, obj, xf.sum("y"), over="t", wrt="y")
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_the_weights_of_taps_have_a_gradient(ds, periodic, reference):
+    def loss(ds):
+        return xf.smooth(ds, xf.taps("t", ds.k, periodic), fill_missing=True).x.values.sum()
+
+    ds = ds[["x"]].assign(k=("tap", 0.5 + abs(random(5))))
+    _, pull = xf.vjp(xf.smooth, ds, xf.taps("t", ds.k, periodic), fill_missing=True, wrt="k")
+    slopes = [(loss(ds.assign(k=ds.k + h)) - loss(ds.assign(k=ds.k - h))) / 2e-6 for h in 1e-6 * np.eye(5)]
+    np.testing.assert_allclose(pull({"x": 1})["k"], slopes, atol=1e-7)
+
+
+def test_the_gradient_of_taps_is_the_same_on_dask(ds):
+    def gradient(ds):
+        return xf.vjp(xf.fold, ds, xf.sum("y", weights=xf.taps("t", ds.k)), over="t", wrt="k")[1](1)["k"]
+
+    ds = ds[["y"]].assign(k=("tap", [1.0, -2.0, 4.0]))
+    np.testing.assert_allclose(gradient(ds), [ds.y[:-1].sum(), ds.y.sum(), ds.y[1:].sum()])
+    assert_same_bits(gradient(ds.chunk(t=5, tap=2)).compute(), gradient(ds))
+
+
+def test_taps_that_overlap_themselves_have_no_gradient():
+    ds = xr.Dataset({"x": ("t", [1.0, 2.0]), "k": ("tap", [1.0, 2.0, 3.0])})
+    with pytest.raises(ValueError, match="wrt names 'k', but its 3 taps go more than once round the 2 positions"):
+        xf.vjp(xf.fold, ds, xf.sum("x", weights=xf.taps("t", ds.k, periodic=True)), over="t", wrt="k")

@@ -210,3 +210,12 @@ def test_targets_of_onto_do_not_depend_on_the_parts():
         xf.finish(xf.merge(xf.partial(own, aggregate, **arguments) for own in parts_of(ds, "time", *CUTS))), whole
     )
     xr.testing.assert_allclose(whole, xf.fold(ds, aggregate, **arguments), rtol=1e-13)
+
+
+def test_taps_are_known_by_their_weights_and_not_by_their_array():
+    x, weights = xr.DataArray(np.arange(9.0), {"t": range(9)}, name="x"), np.arange(1.0, 8)
+    plain, named = (
+        x.einfold.partial(xf.sum(weights=xf.taps("t", given)), over="t", onto={"t": range(9)})
+        for given in (weights, xr.DataArray(weights, dims="tap", name="k"))
+    )
+    xr.testing.assert_identical(plain, named)

@@ -120,7 +120,13 @@ def taps(reader: Reader, node: TapsNode) -> Term:
         d = separation(reader, node.steps, even=True).term.expr
     weights, radius = node.weights, len(node.weights) // 2
     length = reader.scope.positions(node.steps.name, "source").array.size
+    wanted = None if node.origin is None else reader.scope.wanted_as(node.origin, "source")
     if node.steps.periodic and 0 < length < len(weights):
+        if wanted is not None:
+            raise ValueError(
+                f"wrt names {wanted.key!r}, but its {len(weights)} taps go more than once round the {length} "
+                f"positions of {node.steps.name!r}, and then have no gradient"
+            )
         # Taps that go round more than once meet at one source, which gets their sum.
         steps = wrapped(radius - np.arange(len(weights)), np.asarray(length))
         radius = length // 2
@@ -129,6 +135,7 @@ def taps(reader: Reader, node: TapsNode) -> Term:
         axis = Axis("taps", role, len(weights))
     centre = parameter(radius, I64)
     is_at = call("is_at", ir.positions(axis), call("subtract", centre, d))
-    weight = inner.picked(Variable(weights, (axis,), F64, label=True), [is_at], (axis,))
+    table = Variable(weights, (axis,), F64, label=True)
+    weight = inner.picked(table if wanted is None else ir.Tracked(table, wanted), [is_at], (axis,))
     inside = call("less_equal", cast(call("absolute", d), F64), parameter(radius, F64))
     return Term(call("gate", call("reach", inside), weight), weak=True)

@@ -234,6 +234,7 @@ class TaperNode(Node):
 class TapsNode(Node):
     steps: StepsNode
     weights: Array  # an odd number of them, from the earliest source to the latest
+    origin: xr.DataArray | None  # what they were copied from, which may get a gradient
 
     @property
     def children(self) -> tuple[Node, ...]:

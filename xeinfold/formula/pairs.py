@@ -224,7 +224,8 @@ def taps(dim: Hashable, weights: ArrayLike, periodic: bool = False) -> Operand:
     table = np.where(np.ma.getmask(weights), np.nan, given.astype(np.float64))  # It is a copy.
     if not np.isfinite(table).all():
         raise ValueError(f"xf.taps takes finite weights; found {table[~np.isfinite(table)][0]}")
-    return Operand(TapsNode(StepsNode(dim, flag(periodic, "periodic")), table))
+    origin = weights if isinstance(weights, xr.DataArray) else None
+    return Operand(TapsNode(StepsNode(dim, flag(periodic, "periodic")), table, origin))
 
 
 def overlap(name: Hashable) -> Operand:
