@@ -10,6 +10,9 @@ from support import S, T, bound
 
 import xeinfold as xf
 from xeinfold import ir, reference
+from xeinfold.optimize import intervals
+from xeinfold.run import memory
+from xeinfold.schedule import tasks
 from xeinfold.tiling import ranges
 from xeinfold.tiling import visits as visits_module
 from xeinfold.tiling.visits import plan_visits
@@ -67,3 +70,38 @@ def test_skipped_tiles_admit_no_pair_and_full_ones_admit_all(mask, labels, data)
             visited[edges[first] : edges[end]] = True
             assert not full or rows[:, edges[first] : edges[end]].all()
         assert not rows[:, ~visited].any()
+
+
+def near_pairs(count):
+    """A fold with both sides of a window as sources, and its value."""
+    x = np.arange(count) % 7
+    ds = xr.Dataset({"x": ("t", x), "y": ("u", x)})
+    total = ds.einfold.fold(xf.sum(S("x") * S("y")), over=["t", "u"], where=abs(S("t") - S("u")) <= 2)
+    return total, x @ np.convolve(x, np.ones(5, int), "same")
+
+
+def test_a_window_between_two_sources_is_not_bounded_in_every_cell():
+    sizes, bounds = [], intervals.bounds
+
+    def counted(*args):
+        sizes.append(np.size((found := bounds(*args)).low))
+        return found
+
+    with mock.patch.object(intervals, "bounds", counted):
+        total, expected = near_pairs(16_000)
+    assert total == expected
+    assert max(sizes) <= 16_000
+
+
+def test_sources_are_cut_by_the_pairs_that_a_mask_admits():
+    parts, source_parts = [], memory.source_parts
+
+    def recorded(*args):
+        parts.extend(found := source_parts(*args))
+        return found
+
+    with mock.patch.object(tasks, "MOST_SOURCES", 2**15), mock.patch.object(memory, "source_parts", recorded):
+        total, expected = near_pairs(3000)
+    assert total == expected
+    assert 1 < len(parts) <= 3000 * 128 // 2**15 + 1  # A row meets two cells at most. Boxes would be 512.
+    assert all(5 * ranges.length(rows) <= 2**15 for rows, _ in parts)

@@ -66,13 +66,16 @@ def task_limit() -> int:
     return 2 * int(parse_bytes(dask.config.get("array.chunk-size")))
 
 
-def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges) -> list[Array]:
-    """Where the sources may be cut: at the `wished` edges, or the leaf borders next to them."""
+def source_cuts(recipe: Recipe, sizes: Mapping[Axis, int], wished: Edges, are_few: bool = False) -> list[Array]:
+    """Where the sources may be cut: at the `wished` edges, or the leaf borders next to them.
+
+    `are_few` says that the mask admits at most `MOST_SOURCES` between those edges.
+    """
     cuts = []
     for axis, step in zip(recipe.program.sources, recipe.leaf or itertools.repeat(1), strict=False):
         edges = np.asarray(wished.get(axis, [0]) if recipe.divisible else [0])
         cuts.append(np.union1d(np.minimum(-(-edges // step) * step, sizes[axis]), [0, sizes[axis]]))
-    while recipe.program.adds_exactly and math.prod(map(longest, cuts)) > MOST_SOURCES:
+    while recipe.program.adds_exactly and not are_few and math.prod(map(longest, cuts)) > MOST_SOURCES:
         n = max(range(len(cuts)), key=lambda n: longest(cuts[n]))
         cuts[n] = np.union1d(cuts[n], (cuts[n][:-1] + cuts[n][1:]) // 2)
     return cuts

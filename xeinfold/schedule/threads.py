@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..arrays import Array
 from ..ir import Axis
 from ..options import thread_count
 from ..tiling.passes import Pass
@@ -52,4 +55,21 @@ def source_parts(pass_: Pass, tiling: Tiling, order: Sequence[Axis] = ()) -> lis
         wanted = max(1, wanted // max(pass_.sizes[axis], 1))
     if not cuts and sources <= tasks.MOST_SOURCES:
         return [everything]
-    return tasks.parts_of(everything, tasks.source_cuts(pass_.recipe, pass_.sizes, cuts))
+    sparse = _sparse_cuts(pass_, tiling) if sources > tasks.MOST_SOURCES else {}
+    cuts |= {axis: np.union1d(cuts.get(axis, edges), edges) for axis, edges in sparse.items()}
+    return tasks.parts_of(everything, tasks.source_cuts(pass_.recipe, pass_.sizes, cuts, bool(sparse)))
+
+
+def _sparse_cuts(pass_: Pass, tiling: Tiling) -> dict[Axis, Array]:
+    """Edges between which a mask on the sources alone admits few enough for one state. Empty if none are found.
+
+    Where both sides of a window are sources, boxes of that many would grow with the square of the length.
+    """
+    *rows, last = tiling.program.sources
+    masked = [axis for axis in rows if axis in tiling.mask.axes and tiling.sizes[axis] == pass_.sizes[axis]]
+    if not masked or pass_.recipe.leaf is not None or not tiling.program.visits_tiles or tiling.planned_tiles != 1:
+        return {}
+    axis = max(masked, key=lambda axis: pass_.sizes[axis])
+    cells = tiling.cells_by_row().sum(tuple(n for n, other in enumerate(rows) if other != axis))
+    step = tasks.MOST_SOURCES // max(1, int(cells.max()) * min(tiling.program.cell_length(), tiling.sizes[last]))
+    return {axis: regular_edges(pass_.sizes[axis], step)} if step else {}

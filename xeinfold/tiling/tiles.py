@@ -123,6 +123,14 @@ class Tiling:
     def most_cells(self) -> int:
         return self._cells_visited[1]
 
+    def cells_by_row(self) -> Array:
+        """How many cells of each row are visited, where all tiles visit the same. Rows run along the last source."""
+        firsts, ends = self.visits.segments[:, :2].T
+        corners = np.arange(0, self.cell_count + 1, len(self.row_edges) - 1)
+        begun = np.searchsorted(firsts, corners)
+        before = np.append(0, np.cumsum(ends - firsts))[begun] - np.maximum(np.append(0, ends)[begun] - corners, 0)
+        return np.diff(before).reshape([self.sizes[axis] for axis in self.program.sources[:-1]])
+
     @property
     def plan_strides(self) -> dict[Axis, int]:
         axes = self.visits.axes

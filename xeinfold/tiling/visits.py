@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from .ranges import counting
 
 # The descent starts with at most this many boxes. Starting with fewer would save less than the extra level costs.
 _FIRST_LEVEL = 2048
+_FEW_CELLS = 2**16  # that cost less to bound one by one than to descend to
 BATCH = 2**12  # boxes bounded at once, which keeps planning in the cache
 
 
@@ -40,9 +41,19 @@ class Visits:
         return np.diff(running[self.offsets])
 
 
-def _one_sided(expr: Expr, sides: Sequence[Collection[Axis]]) -> list[Expr]:
-    """The largest parts of `expr` that read the axes of only one of `sides`."""
-    return ir.largest_parts([expr], lambda node: not node.args or any(map(node.axes.issubset, sides)))
+def _one_sided(expr: Expr, sides: Sequence[Mapping[Axis, Array]]) -> list[Expr]:
+    """The largest parts of `expr` that read only one of `sides`, and are cheap to bound between all of its edges.
+
+    A part that relates two long axes is not: a gradient folds both sides of a window's pairs as sources.
+    """
+
+    def suits(node: Expr) -> bool:
+        if (edges := next((side for side in sides if node.axes.issubset(side)), None)) is None:
+            return not node.args
+        is_few = math.prod(len(edges[axis]) - 1 for axis in node.axes) <= _FEW_CELLS
+        return is_few or not node.args or any(variable.axes == node.axes for variable in ir.variables(node))
+
+    return ir.largest_parts([expr], suits)
 
 
 def _reduced(bounds: Bounds, axis: int, starts: Array) -> Bounds:
