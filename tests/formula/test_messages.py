@@ -70,3 +70,34 @@ def test_an_array_of_another_library_is_no_name(function):
 
 def test_a_numpy_string_is_a_name():
     assert series([1, 2]).einfold.fold(xf.sum(S(np.str_("t"))), over="t") == 1
+
+
+@pytest.mark.parametrize(
+    ("member", "hint"),
+    [
+        ("dt", r"xf.source\('time.month'\)"),
+        ("notnull", r"~np.isnan\(x\)"),
+        ("astype", "on the array first"),
+        ("no", r"no$"),
+    ],
+)
+def test_a_member_that_only_a_dataarray_has(member, hint):
+    with pytest.raises(AttributeError, match=hint):
+        getattr(S("x"), member)
+
+
+def test_a_field_without_its_times():
+    x = series([1.0, 2], "time", time=xr.date_range("2000", periods=2)).expand_dims(level=1)
+    with pytest.raises(KeyError, match=r"write 'time\.month'"):
+        x.einfold.fold(xf.mean(), over="time", by="month")
+
+
+def test_a_kernel_of_several_names():
+    with pytest.raises(TypeError, match=r"write xf\.distance"):
+        xf.gaussian(["y", "x"], 2)
+
+
+@pytest.mark.parametrize("width", ["500km", "5D"])
+def test_a_width_with_units_is_not_taken_for_a_name(width):
+    with pytest.raises(TypeError, match="Give a plain number"):
+        series([1.0, 2]).einfold.smooth(xf.gaussian("t", width))

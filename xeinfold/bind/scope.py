@@ -84,6 +84,15 @@ def look_up(obj: Labelled, name: Hashable) -> xr.DataArray | None:
     return None
 
 
+def _field_hint(obj: Labelled, name: Hashable) -> str:
+    """For a field, such as "month", that is given without its times."""
+    for dim in obj.dims if isinstance(name, str) and "." not in name else ():
+        with contextlib.suppress(KeyError):
+            if look_up(obj, field := f"{dim}.{name}") is not None:
+                return f". For a field of the times, write {field!r}."
+    return ""
+
+
 def _name_in_onto(onto: Labelled, name: Hashable) -> Hashable:
     """`dayofyear` stands for `time.dayofyear`, unless `onto` has times of its own to take it from."""
     if not isinstance(name, str) or "." not in name or name in names_in(onto):
@@ -266,7 +275,9 @@ class Scope:
         if side == "target" and self.onto is not None:
             self.onto_was_read, name = True, _name_in_onto(home, name)
         if (array := self.look_up(name, side)) is None:
-            raise KeyError(f"{name!r} is not in {self.home_title(side)}, which has {names_in(home)}")
+            raise KeyError(
+                f"{name!r} is not in {self.home_title(side)}, which has {names_in(home)}{_field_hint(home, name)}"
+            )
         base = name.rsplit(".", 1)[0] if isinstance(name, str) and name != array.name else name
         is_position = base in home.dims and base not in home.coords
         title = f"{name!r} in {self.home_title(side)}"

@@ -164,6 +164,8 @@ def naming_hint(term: Term) -> str:
     if term.texts is None or term.expr.axes or len(term.texts) != 1:
         return ""
     name = repr(str(term.texts[0]))
+    if name[1].isdigit():  # such as "500km"
+        return ". Give a plain number: no units are converted, and only times take a duration."
     return f". For a variable, write xf.source({name}) or xf.target({name})."
 
 

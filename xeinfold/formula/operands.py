@@ -6,7 +6,7 @@ import datetime
 import functools
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NoReturn, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 import xarray as xr
@@ -19,6 +19,16 @@ MAX_DEPTH = 100
 MAX_SIZE = 2000
 
 _LITERALS = (numbers.Real, np.generic, str, bytes, datetime.date, datetime.timedelta)
+
+# What to write in place of a DataArray's members, for an operand x.
+_IN_PLACE_OF = {
+    "dt": "Name the field, as in xf.source('time.month').",
+    "isnull": "Write np.isnan(x).",
+    "notnull": "Write ~np.isnan(x).",
+    "fillna": "Write np.where(np.isnan(x), value, x).",
+    "where": "Write np.where(condition, x, np.nan), or give the condition to the fold's where.",
+    "round": "Write np.rint(x).",
+}
 
 Dims: TypeAlias = Hashable | Iterable[Hashable]
 
@@ -108,6 +118,17 @@ class Operand:
             "a DataArray cannot stand on the left of an operand, or take one in its methods: write xf.source(da), "
             "and xf.where in place of .where"
         )
+
+    if not TYPE_CHECKING:  # A type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            message = f"an operand has no .{name}"
+            if not name.startswith("_") and hasattr(xr.DataArray, name):
+                hint = _IN_PLACE_OF.get(
+                    name, "Use that on the array first, and give the result to xf.source or xf.target."
+                )
+                message += f": it is a formula, not a DataArray. {hint}"
+            raise AttributeError(message)
 
     def sum(self, dims: Dims, skipna: bool | None = None) -> Operand:
         """An inner sum, over dimensions that are not in `over`. `skipna` defaults to the outer fold's.

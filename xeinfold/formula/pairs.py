@@ -38,6 +38,11 @@ def _positive(value: object, argument: str) -> float:
 
 
 def _separation(d: Operand | Hashable) -> Node:
+    if isinstance(d, list):
+        raise TypeError(
+            f"a window or a kernel takes one name, offset or distance; found {reprlib.repr(d)}. For several names, "
+            "write xf.distance('y', 'x') or xf.great_circle(), or multiply a kernel for each."
+        )
     return node_of(d if isinstance(d, Operand) else offset(d))
 
 
