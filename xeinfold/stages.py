@@ -46,6 +46,7 @@ class Tally:
     digits: int = 3  # of the scaled accumulator
     k: int = 1
     decays: bool = False  # Its terms are also weighed by the decay of the stage's window.
+    has_shares: bool = False  # An exponential factor is a share of some total, and so never overflows.
 
 
 class Total(Expr):

@@ -11,7 +11,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
-from support import S, T, assert_close, assert_same_bits, check, chunkings, random, series
+from support import S, T, assert_close, assert_same_bits, by_reference, check, chunkings, random, series
 
 import xeinfold as xf
 
@@ -145,12 +145,15 @@ def test_wide_windows_are_those_of_pandas(width):
 
 
 @pytest.mark.parametrize("skipna", [True, False])
-def test_a_decay_slides_with_more_in_its_exponent(skipna):
-    ds = xr.Dataset({"x": ("t", random(400, seed=1, gaps=0.01)), "level": ("t", random(400, gaps=0.01))})
+def test_a_decay_with_more_in_its_exponent_is_a_plain_value(skipna):
+    level, x = random(2, 80)
+    level[10::15], x[10::15] = [np.inf, 800, -np.inf, np.nan, 700], [1, 0, np.nan, 1, 0]
+    level[71:] = -100
+    ds = xr.Dataset({"x": ("t", x), "level": ("t", level)}, {"t": range(80)})
     term = np.exp(S("level") - (T("t") - S("t")) / 3) * S("x")
-    options = {"aggregate": xf.sum(term), "over": "t", "where": xf.window("t", before=9), "skipna": skipna}
-    assert slides(strategy(xf.explain.fold, ds.assign_coords(t=range(400)), **options))
-    check(functools.partial(xf.fold, **options), ds.assign_coords(t=range(400)), {"t": 70})
+    options = {"over": "t", "where": xf.window("t", before=9), "skipna": skipna}
+    call = functools.partial(xf.fold, aggregate={"sum": xf.sum(term), "mean": xf.mean(term)}, **options)
+    xr.testing.assert_allclose(call(ds), by_reference(call, ds), rtol=1e-9, atol=0)
 
 
 def test_decay_on_irregular_dates_is_that_of_pandas():

@@ -14,6 +14,7 @@ from ..catalog.aggregates import (
     DeclaredAggregate,
     DensePairs,
     Normalized,
+    Sum,
     Tallies,
 )
 from ..ir import F64, I64, Expr, cast
@@ -34,6 +35,13 @@ class ValueItself(DeclaredAggregate):
 
     def from_pairs(self, pairs: DensePairs) -> Array:
         return pairs.dense(self.value)[..., 0]
+
+
+class SumOfShares(Sum):
+    """A sum whose exponential is a pair's share of its target's total weight. A window may then take it as a score."""
+
+    def from_tallies(self, tallies: Tallies) -> Expr:
+        return Total("value", (tallies.real([], self.value, dtype=self.dtype, has_shares=True),), F64)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,12 +48,13 @@ def summing(
     outputs: tuple[Axis, ...],
     mask: Expr = ir.TRUE,
     grouping: Grouping | None = None,
+    kind: type[Sum] = Sum,
 ) -> Fold:
     """A fold that adds up `value`, along no axis if need be."""
     if not (sources or grouping) and mask == ir.TRUE:
         return Fold(ValueItself(value=value, dtype=value.dtype, skipna=False), (_ONE_SOURCE,), outputs)
     return Fold(
-        Sum(value=value, dtype=value.dtype, skipna=False),
+        kind(value=value, dtype=value.dtype, skipna=False),
         sources or (_ONE_SOURCE,),
         outputs,
         mask=mask,

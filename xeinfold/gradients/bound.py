@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .. import ir
 from ..bind.folds import Bound
+from ..catalog.aggregates import Normalized
 from ..ir import Expr, Fold, Tracked, Variable
 from ..optimize.normal import targets_from_mask
 from . import chain, pairs
@@ -39,13 +40,16 @@ class FoldGradient:
     def _planned(self, cotangent: AnyArray, results: Results) -> Iterator[tuple[Tracked, Contraction, list[TwoSteps]]]:
         fold, groups, targets = self._fold, GroupReader(self._fold), targets_from_mask(self._fold).targets
         flows = pairs.flows(fold, self._result, self._along_result(cotangent), results, lambda x: bool(self._by(x)))
+        has_shares = isinstance(fold.aggregate, Normalized) and fold.aggregate.log_weight is not None
         for flow in flows:
             addends: dict[Tracked, list[Addend]] = {}
             for operand, seed in flow.addends:
                 for variable, derivative in self._by(operand):
                     addends.setdefault(variable, []).append(groups.ungrouped(seed).joined(derivative))
             for variable, listed in addends.items():
-                contraction = Contraction(fold.sources, fold.result_axes, targets, variable.dims, flow.dtype, results)
+                contraction = Contraction(
+                    fold.sources, fold.result_axes, targets, variable.dims, flow.dtype, results, has_shares
+                )
                 yield variable, contraction, contraction.steps(listed)
 
     def pull(self, cotangent: AnyArray) -> Iterator[tuple[Hashable, AnyArray]]:

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from .. import ir
 from ..arrays import DType
-from ..catalog.aggregates import position_along
+from ..catalog.aggregates import Sum, position_along
 from ..ir import F64, I64, Axis, Constant, Expr, Fold, Grouping, Variable, call, cast, parameter
 from ..rounding import FEW_FEATURES, MOST_DIFFERENCES
 from .addends import Addend, added, collected, inner_fold, is_nonzero, product
+from .aggregates import SumOfShares
 from .arrays import Results, array_of, in_reading_order, summing, without_repeats
 from .lookups import at_its_places, one_by_one
 
@@ -73,6 +74,7 @@ class Contraction:
     dims: tuple[Axis, ...]
     dtype: DType
     results: Results
+    has_shares: bool
 
     def _is_pairwise(self, expr: Expr) -> bool:
         return not (expr.axes.isdisjoint(self.targets) or expr.axes.isdisjoint(self.sources))
@@ -194,7 +196,8 @@ class Contraction:
             return TwoSteps(None, outside, left)
         outputs = self._in_order(read.difference(sources), inside.parts)
         value, mask = _term(inside.factors, self.dtype), ir.all_of(inside.conditions)
-        fold = summing(value, tuple(axis for axis in sources if axis in read), outputs, mask)
+        kind = SumOfShares if self.has_shares else Sum
+        fold = summing(value, tuple(axis for axis in sources if axis in read), outputs, mask, kind=kind)
         return TwoSteps(replace(fold, targets=targets & read), outside, left)
 
     def _steps_of(self, addend: Addend) -> list[TwoSteps]:

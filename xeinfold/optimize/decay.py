@@ -60,8 +60,11 @@ def _logarithm(factor: Expr) -> Expr | None:
 
 
 def _with_power_as_score(tally: Tally, target: Axis) -> Tally:
-    """exp(a + b), where only a reads the target, is a decay too. As a score, b cannot overflow on its own."""
-    if tally.kind != "real" or tally.score is not None:
+    """exp(a + b), where only a reads the target, is a decay too. As a score, b cannot overflow on its own.
+
+    Only for shares: a score treats ∞ and NaN in its own way, and a huge one drowns the other terms even if its own is 0.
+    """
+    if not tally.has_shares:
         return tally
     factors = [factor for x in tally.operands for factor in factors_of(x)]
     reading = [ir.uncast(factor) for factor in factors if target in factor.axes]
@@ -70,11 +73,10 @@ def _with_power_as_score(tally: Tally, target: Axis) -> Tally:
     if power.op not in ("add", "subtract") or not any(x.axes and target not in x.axes for x in power.args):
         return tally
     rest = ir.chain("multiply", (ir.cast(x, tally.dtype) for x in factors if target not in x.axes))
-    # A score leaves out by itself what weighs nothing, and then `skip_nan` no longer speaks of the other factors.
-    kept = [c for c in tally.conditions if c.op != "weighs" or ir.uncast(c.args[0]) != reading[0]]
-    conditions = tuple(ir.conjuncts(*kept, ir.present(rest) if rest and tally.skip_nan else None))
-    skip_nan = tally.skip_nan or len(kept) < len(tally.conditions)
-    return replace(tally, conditions=conditions, operands=(rest,) if rest else (), score=power, skip_nan=skip_nan)
+    # A score leaves out by itself what weighs nothing.
+    kept = tuple(c for c in tally.conditions if c.op != "weighs" or ir.uncast(c.args[0]) != reading[0])
+    skip_nan = len(kept) < len(tally.conditions)
+    return replace(tally, conditions=kept, operands=(rest,) if rest else (), score=power, skip_nan=skip_nan)
 
 
 def _with_score_as_sum(tally: Tally, target: Axis) -> Tally:

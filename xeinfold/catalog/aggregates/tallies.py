@@ -45,11 +45,13 @@ class Tallies:
         score: Expr | None = None,
         skip_nan: bool = False,
         extra_digits: int = 0,
+        has_shares: bool = False,
     ) -> int:
         """The number of the tally Σ exp(score) × the product of `factors`, with the digits that the result needs."""
         digits = DIGITS[4 if self._fold.aggregate.dtype == F32 else 8] + extra_digits
         operands = tuple(cast(factor, dtype) for factor in factors)
-        return self._number_of(Tally("real", self._with(conditions), operands, score, skip_nan, dtype, digits))
+        tally = Tally("real", self._with(conditions), operands, score, skip_nan, dtype, digits, has_shares=has_shares)
+        return self._number_of(tally)
 
     def how_many(self, *conditions: Expr) -> Expr:
         """The count of the pairs that meet `conditions`."""
