@@ -62,7 +62,7 @@ def _logarithm(factor: Expr) -> Expr | None:
 def _with_power_as_score(tally: Tally, target: Axis) -> Tally:
     """exp(a + b), where only a reads the target, is a decay too. As a score, b cannot overflow on its own.
 
-    Only for shares: a score treats ∞ and NaN in its own way, and a huge one drowns the other terms even if its own is 0.
+    Only for shares: a score treats ∞ and NaN in its own way, and a huge one drowns the others even if its term is 0.
     """
     if not tally.has_shares:
         return tally
