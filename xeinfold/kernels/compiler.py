@@ -31,6 +31,7 @@ _SOURCE = (
     "kernels/**/*.py",
     "catalog/monoids.py",
     "catalog/plain.py",
+    "optimize/whole_weights.py",
     "tiling/program.py",
     "tiling/strategies/*.py",
     "rounding.py",

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from .. import ir
 from ..ir import F64, I64, Axis, Constant, Expr, Grouping, Variable, call, cast
-from ..rounding import WEIGHT_BITS
 from ..stages import KeyedValue, Produced, Result, SortKey, Stage, Tally, Total, key_dtype, reads_labels_only
 from .derived import Derived
+from .whole_weights import rounded_up, scales
 from .windows import as_windowed
 
 _MANY_VALUES = 2**20  # of one output. From here on a digit has 16 bits, and below it 8.
@@ -41,23 +41,6 @@ def _with_groups_as_targets(stage: Stage) -> Stage:
     if reads_labels_only(match):
         return replace(stage, mask=ir.all_of([stage.mask, match]))
     return replace(stage, tallies=tuple(replace(t, conditions=(*t.conditions, match)) for t in stage.tallies))
-
-
-def _whole_weight(weight: Expr, count: Expr, largest: Expr) -> Expr:
-    """As the selection kernel scales it, so that sums of weights are exact."""
-
-    def exponent(x: Expr) -> Expr:
-        return call("subtract", SortKey(x, 52), _whole(1022))
-
-    def two_to(power: Expr) -> Expr:
-        return KeyedValue(call("multiply", call("add", power, _whole(1023)), _whole(2**52)), F64)
-
-    one = Constant(1, F64)
-    used = call("add", exponent(call("maximum", cast(count, F64), one)), exponent(largest))
-    power = call("subtract", _whole(WEIGHT_BITS), used)
-    half = call("floor_divide", power, _whole(2))
-    scaled = call("multiply", call("multiply", weight, two_to(half)), two_to(call("subtract", power, half)))
-    return cast(call("maximum", call("ceil", scaled), one), I64)
 
 
 class _Search:
@@ -135,7 +118,7 @@ def by_histograms(stage: Stage, most_values: int) -> Stage:
         known[total] = call("not_equal", count, _whole(0)) if total.reading == "nonzero" else cast(count, total.dtype)
     wanted = ir.substitution(known)(picks[0].args[0])
     if is_weighted:
-        weight = _whole_weight(sample.operands[1], counts[amount], largest)
+        weight = cast(rounded_up(sample.operands[1], scales(counts[amount], largest)), I64)
         key = _key_at_share(search, Tally("integer", sample.conditions, (weight,)), wanted)
     else:
         rank = call("add", wanted, ir.positions(ends))

@@ -96,7 +96,7 @@ class KeysKernel(Kernel):
 
     def write_results(self, site: Site, sample: Sample, counts: Sequence[Value], is_sorted: Value | bool) -> None:
         count = counts[self.number]
-        total = count.to(F64) if sample.weights is None else sample.with_whole_weights(count)
+        total = count.to(F64) if sample.weights is None else sample.with_whole_weights(count, site)
 
         def at_rank(variable: ir.Variable) -> Callable[[Site], Value]:
             array = self.inputs[self.program.inputs.index(variable)]

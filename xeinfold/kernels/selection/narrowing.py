@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...arrays import DType
-from ...ir import BOOL, F64, I64
-from ...rounding import WEIGHT_BITS
+from ...ir import BOOL, F64, Expr
+from ...optimize import whole_weights
 from ..code import Pointer, Value
+from ..expressions import Site
 from ..keys import absent, key_of, value_of
 
 _HALVING_TURN = 8
 _BOLDER = 2.0
+_WEIGHT, _COUNT, _LARGEST = (Expr(name, (), F64) for name in ("weight", "count", "largest"))  # stand for values
 
 
 @dataclass(frozen=True)
@@ -70,22 +71,15 @@ class Sample:
             self.pooled(highs[0].get().at_most(highs[1].get()), Value.at_most),
         )
 
-    def with_whole_weights(self, count: Value) -> Value:
-        """Scale the weights and round them up, so that their sums are exact in any order. Returns their total."""
+    def with_whole_weights(self, count: Value, site: Site) -> Value:
+        """Make the weights whole numbers. Returns their total."""
         assert self.weights is not None
-        code = self.keys.code
-
-        def exponent(x: Value) -> Value:
-            return (x.bits(I64) >> 52) - 1022
-
-        power = (
-            WEIGHT_BITS - exponent(count.to(F64).at_least(1)) - exponent(self.reduced(self.weights, 0, Value.at_least))
-        )
-        factors = [((part + 1023) << 52).bits(F64) for part in (power >> 1, power - (power >> 1))]
-        with code.loop(0, self.length, self.width) as place:
-            weight = (self.weights + place).load(self.width)
-            whole = code.intrinsic("ceil", functools.reduce(Value.__mul__, factors, weight)).at_least(1)
-            (self.weights + place).store((weight > 0).select(whole, 0))
+        site, factors = site.at(), whole_weights.scales(_COUNT, _LARGEST)
+        site.known.update({_COUNT: count.to(F64), _LARGEST: self.reduced(self.weights, 0, Value.at_least)})
+        site.prepare(factors)
+        with self.keys.code.loop(0, self.length, self.width) as place:
+            site.known[_WEIGHT] = weight = (self.weights + place).load(self.width)
+            (self.weights + place).store((weight > 0).select(site.value(whole_weights.rounded_up(_WEIGHT, factors)), 0))
         return self.reduced(self.weights, 0, Value.__add__)
 
 
