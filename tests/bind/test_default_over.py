@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import xarray as xr
+from support import S, T
 
 import xeinfold as xf
 
-S, T = xf.source, xf.target
 ZONAL = xf.gaussian("lon", 1)
 WIDENING = xf.gaussian("lon", 1 / np.cos(T("lat")))
 GRID = xr.DataArray(np.arange(12.0).reshape(3, 4) ** 2, {"lat": [0, 0.5, 1.2], "lon": range(4)}).assign_coords(

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import series
+from support import S, T, series
 from xarray.indexes import CoordinateTransform, CoordinateTransformIndex, NDPointIndex, RangeIndex
 
 import xeinfold as xf
 
 pytestmark = pytest.mark.usefixtures("reference_engine")
 
-S, T = xf.source, xf.target
 NEW_YORK = series(np.arange(24.0), t=pd.date_range("2020-01-01", periods=24, freq="h", tz="America/New_York"))
 
 

@@ -5,13 +5,12 @@ import numpy as np
 import pint
 import pytest
 import xarray as xr
-from support import assert_same_bits, series
+from support import S, T, assert_same_bits, series
 
 import xeinfold as xf
 
 pytestmark = pytest.mark.usefixtures("reference_engine")
 
-S, T = xf.source, xf.target
 NEARBY = xf.window(xf.great_circle(), 200)
 ROTATED = {"standard_name": "grid_latitude", "units": "degrees"}, {"standard_name": "grid_longitude"}
 TRUE = {"units": "degrees_north"}, {"units": "degrees_east"}

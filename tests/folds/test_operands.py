@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import special
+from support import S, T
 
 import xeinfold as xf
 
-S, T = xf.source, xf.target
 rng = np.random.default_rng(0)
 N = 37
 DATA = xr.Dataset(

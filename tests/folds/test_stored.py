@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy.special import softmax
+from support import S, T
 
 import xeinfold as xf
 
-S, T = xf.source, xf.target
 SAME_DOC = S("doc") == T("doc")
 
 

@@ -20,11 +20,7 @@ from xeinfold.torch import apply  # noqa: E402
 
 close = torch.testing.assert_close
 
-
-@pytest.fixture(autouse=True)
-def _nothing_compiles():
-    with xf.set_options(engine="reference"):
-        yield
+pytestmark = pytest.mark.usefixtures("reference_engine")
 
 
 def leaf(*shape, seed=0):

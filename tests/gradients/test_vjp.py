@@ -25,13 +25,6 @@ POSITIVE = {"log", "log2", "log10", "sqrt", "power"}
 
 
 @pytest.fixture
-def reference():
-    """For what the engines share, so that nothing compiles."""
-    with xf.set_options(engine="reference"):
-        yield
-
-
-@pytest.fixture
 def ds():
     variables = {
         "x": (("t", "c"), random(COUNT, 2, gaps=0.15), {"units": "K"}),
@@ -83,7 +76,7 @@ def assert_derivatives(names, dtype, tolerance):
 
 
 @pytest.mark.parametrize("name", ON_FLOATS)
-def test_the_derivative_of_each_function(name, reference):
+def test_the_derivative_of_each_function(name, reference_engine):
     assert_derivatives([name], "float64", 1e-7)
 
 
@@ -92,7 +85,7 @@ def test_kernels_compute_those_derivatives_in_float32(first):
     assert_derivatives(ON_FLOATS[first : first + 20], "float32", 1e-5)
 
 
-def test_the_derivatives_of_internal_functions(ds, reference):
+def test_the_derivatives_of_internal_functions(ds, reference_engine):
     assert {name for name, function in FUNCTIONS.items() if function.derivative} - set(ON_FLOATS) == INTERNAL
     ds = ds.assign(lat=ds.y * 30, lon=ds.w * 90)
     value = xf.offset("t", period=2.3) * xf.great_circle(radius=1) * xf.epanechnikov("t", T("width") * 3)
@@ -103,7 +96,7 @@ def test_the_derivatives_of_internal_functions(ds, reference):
 
 @pytest.mark.parametrize("name", TAPERS)
 @pytest.mark.parametrize("distance", ["t", xf.distance("q", features="d")], ids=["offset", "distance"])
-def test_the_derivative_of_each_taper(name, distance, ds, reference):
+def test_the_derivative_of_each_taper(name, distance, ds, reference_engine):
     kernel = getattr(xf, name)(distance, T("width") * 2)
     check(
         xf.fold,
@@ -132,30 +125,30 @@ def test_the_derivative_of_each_taper(name, distance, ds, reference):
     ],
     ids=repr,
 )
-def test_corners_and_ties(aggregate, values, expected, reference):
+def test_corners_and_ties(aggregate, values, expected, reference_engine):
     assert slopes(aggregate, x=values) == {"x": expected}
 
 
-def test_a_weight_of_0_is_absent(reference):
+def test_a_weight_of_0_is_absent(reference_engine):
     assert slopes(xf.sum("x", weights="w"), x=[2, 5], w=[0, 3]) == {"x": [0, 3], "w": [0, 5]}
     assert slopes(xf.sum(S("w") * S("x")), x=[2, 5], w=[0, 3]) == {"x": [0, 3], "w": [2, 5]}
     assert slopes(xf.mean("x", weights="w"), x=[np.inf, 5], w=[0, 4]) == {"x": [0, 1], "w": [0, 0]}
 
 
 @pytest.mark.parametrize(("arguments", "first"), [({"skipna": False}, 1.5), ({"min_count": 2}, 0.5)])
-def test_a_missing_result_adds_0_whatever_its_cotangent(arguments, first, reference):
+def test_a_missing_result_adds_0_whatever_its_cotangent(arguments, first, reference_engine):
     x, window = series([1.0, 2.0, np.nan, 4.0, 5.0]).rename("x"), xf.window("t", before=1, after=0)
     result, pull = xf.vjp(xf.fold, x, xf.mean(), over="t", where=window, wrt="x", **arguments)
     for cotangent in (1, 1 + 0 * result):
         np.testing.assert_array_equal(pull(cotangent)["x"], [first, 0.5, 0, 0.5, 0.5])
 
 
-def test_a_masked_cotangent_is_missing(reference):
+def test_a_masked_cotangent_is_missing(reference_engine):
     pull = xf.vjp(xf.fold, xr.Dataset({"x": (("t", "c"), [[1.0, 2.0]])}), xf.sum("x"), over="t", wrt="x")[1]
     np.testing.assert_array_equal(pull(np.ma.array([5.0, 3.0], mask=[True, False]))["x"], [[np.nan, 3]])
 
 
-def test_an_array_has_a_gradient_but_not_through_a_copy(ds, reference):
+def test_an_array_has_a_gradient_but_not_through_a_copy(ds, reference_engine):
     def by_w(weights):
         return xf.vjp(xf.fold, ds, xf.sum("y", weights=weights), over="t", wrt="w")[1](1)["w"]
 
@@ -163,13 +156,13 @@ def test_an_array_has_a_gradient_but_not_through_a_copy(ds, reference):
     assert not by_w(ds.w * 1).any()
 
 
-def test_a_variable_that_is_not_read_gets_zeros(ds, reference):
+def test_a_variable_that_is_not_read_gets_zeros(ds, reference_engine):
     pull = xf.vjp(xf.fold, ds, xf.sum("y"), over="t", where=S("w") > 1, wrt=["x", "w", "t"])[1]
     for name, gradient in pull(1).items():
         xr.testing.assert_equal(gradient, ds[name].copy(data=np.zeros(ds[name].shape)))
 
 
-def test_gradients_have_the_labels_and_types_of_their_variables(ds, reference):
+def test_gradients_have_the_labels_and_types_of_their_variables(ds, reference_engine):
     ds = ds.assign(x=ds.x.T.astype("float32"), w=ds.w.astype("float16"))
     result, pull = xf.vjp(xf.fold, ds, xf.mean("x", weights=KERNEL * S("w")), over="t", wrt=["x", "w", "t", "width"])
     for name, gradient in pull(result).items():
@@ -182,7 +175,7 @@ def test_gradients_have_the_labels_and_types_of_their_variables(ds, reference):
         assert gradient.coords.identical(ds[name].coords)
 
 
-def test_a_dataarray_is_named_by_its_name(ds, reference):
+def test_a_dataarray_is_named_by_its_name(ds, reference_engine):
     def gradient(obj, name):
         return xf.vjp(xf.fold, obj, xf.var(), over="t", wrt=[name])[1](1)[name]
 
@@ -191,7 +184,7 @@ def test_a_dataarray_is_named_by_its_name(ds, reference):
     xr.testing.assert_equal(gradient(ds.x.rename(None), None), expected)
 
 
-def test_variables_of_onto_are_apart_from_their_namesakes(ds, reference):
+def test_variables_of_onto_are_apart_from_their_namesakes(ds, reference_engine):
     def pulled(onto, wrt):
         result, pull = xf.vjp(xf.attention, ds, "q", "q", "y", over="t", features="d", onto=onto, wrt=wrt)
         return result, pull(cotangent_for(result))
@@ -207,7 +200,7 @@ def test_variables_of_onto_are_apart_from_their_namesakes(ds, reference):
     xr.testing.assert_allclose(apart["q"] + apart["onto.q"], pulled(None, "q")[1]["q"])
 
 
-def test_the_labels_of_onto_have_gradients(ds, reference):
+def test_the_labels_of_onto_have_gradients(ds, reference_engine):
     def smoothed(moved):
         return xf.smooth(ds.y, xf.gaussian("t", 1), onto={"t": moved.t.values}).drop_vars("t")
 
@@ -216,7 +209,7 @@ def test_the_labels_of_onto_have_gradients(ds, reference):
     assert_agrees_with_differences(smoothed, onto, series(np.ones(3)), {"t": pull(1)["onto.t"]})
 
 
-def test_a_dict_of_aggregates_takes_a_dict_or_a_dataset(ds, reference):
+def test_a_dict_of_aggregates_takes_a_dict_or_a_dataset(ds, reference_engine):
     aggregates, cotangents = {"a": xf.mean("x", weights="w"), "b": xf.max(S("w") * S("y"))}, {"a": [1.0, -2], "b": 3}
     cotangents["a"] = xr.DataArray(cotangents["a"], dims="c")
     result, pull = xf.vjp(xf.fold, ds, aggregates, over="t", wrt="w")
@@ -226,7 +219,7 @@ def test_a_dict_of_aggregates_takes_a_dict_or_a_dataset(ds, reference):
         xr.testing.assert_allclose(pull(cotangent)["w"], expected)
 
 
-def test_smoothing_a_dataset_passes_on_what_it_leaves_alone(ds, reference):
+def test_smoothing_a_dataset_passes_on_what_it_leaves_alone(ds, reference_engine):
     ds = ds[["x", "y", "w", "width"]].assign(apart=("e", [1.0, 2.0]))
     result, pull = xf.vjp(xf.smooth, ds, KERNEL, weights="w", wrt=["x", "y", "w", "width", "apart"])
     cotangent = result.map(cotangent_for)
@@ -240,7 +233,7 @@ def test_smoothing_a_dataset_passes_on_what_it_leaves_alone(ds, reference):
 @pytest.mark.parametrize(
     "arguments", [{}, {"min_count": 3}, {"min_coverage": 0.8}, {"fill_missing": True}, {"where": xf.steps("t") != 0}]
 )
-def test_smooth(arguments, ds, reference):
+def test_smooth(arguments, ds, reference_engine):
     def smoothed(moved):
         return xf.smooth(moved[["x", "w", "width"]], kernel, weights="w", **arguments).x
 
@@ -251,13 +244,13 @@ def test_smooth(arguments, ds, reference):
     assert_agrees_with_differences(smoothed, ds, cotangent, pull({"x": cotangent}))
 
 
-def test_attention_with_a_scale_and_a_bias(ds, reference):
+def test_attention_with_a_scale_and_a_bias(ds, reference_engine):
     arguments = {"over": "t", "features": "d", "where": xf.causal("t"), "scale": "width", "bias": "w", "skipna": True}
     check(xf.attention, ds, "q", "q", "x", wrt=["q", "x", "width", "w"], **arguments)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_column_that_lacks_all_the_heavy_pairs(dtype, reference):
+def test_a_column_that_lacks_all_the_heavy_pairs(dtype, reference_engine):
     x, s = np.array([[1, np.nan], [2, 3], [4, 7]], dtype), np.array([2000, 0, 0], dtype)
     data = xr.Dataset({"x": (("t", "c"), x), "s": ("t", s), "one": ("t", np.ones(3, dtype))})
     pull = xf.vjp(xf.fold, data, xf.mean("x", log_weights=S("s") * T("one")), over="t", wrt=["x", "s"])[1]
@@ -281,7 +274,7 @@ GRID = xr.Dataset(
     ],
     ids=["line", "box", "sphere"],
 )
-def test_evenly_spaced_labels_have_gradients(kernel, wrt, reference):
+def test_evenly_spaced_labels_have_gradients(kernel, wrt, reference_engine):
     """Binding may read such labels as positions, which would hide each label's own part."""
     check(xf.fold, GRID, xf.mean("x", weights=kernel), over=["lat", "lon"], wrt=wrt)
 
@@ -291,7 +284,7 @@ def test_the_adjoint_of_a_smoother_on_the_sphere():
     check(xf.fold, GRID, xf.mean("x", weights=kernel), over=["lat", "lon"], wrt=["x"])
 
 
-def test_the_adjoint_of_conservative_regridding(reference):
+def test_the_adjoint_of_conservative_regridding(reference_engine):
     kernel, onto = xf.overlap("lat") * xf.overlap("lon"), {"lat": [-45.0, 45.0], "lon": [0.0, 120.0, 240.0]}
     check(xf.fold, GRID, xf.mean("x", weights=kernel), over=["lat", "lon"], onto=onto, wrt=["x"])
     for name in ("lat", "onto.lon"):
@@ -315,7 +308,7 @@ def test_pull_is_lazy_and_may_be_called_again(ds):
             assert_same_bits(gradients[name].compute(), expected[name])
 
 
-def test_what_a_cotangent_may_be(ds, reference):
+def test_what_a_cotangent_may_be(ds, reference_engine):
     result, pull = xf.vjp(xf.fold, ds, xf.mean("x", weights=KERNEL), over="t", wrt="x")
     ones = xr.ones_like(result)
     for cotangent in (1, np.float32(1), ones.values, ones.T, ones.isel(t=0, drop=True), ones.drop_vars("t"), ones > 0):
@@ -334,13 +327,13 @@ def test_what_a_cotangent_may_be(ds, reference):
         ({"x": 1}, TypeError, "found a dict"),
     ],
 )
-def test_bad_cotangents(cotangent, error, message, ds, reference):
+def test_bad_cotangents(cotangent, error, message, ds, reference_engine):
     pull = xf.vjp(xf.fold, ds, xf.sum("x"), over="t", wrt="x")[1]
     with pytest.raises(error, match=message):
         pull(cotangent)
 
 
-def test_bad_cotangents_of_a_dataset(ds, reference):
+def test_bad_cotangents_of_a_dataset(ds, reference_engine):
     pull = xf.vjp(xf.fold, ds, {"total": xf.sum("x")}, over="t", wrt="x")[1]
     with pytest.raises(TypeError, match="the result is a Dataset"):
         pull(1)
@@ -379,7 +372,7 @@ def test_the_verb_comes_first(ds):
 
 
 @pytest.mark.parametrize("periodic", [False, True])
-def test_the_weights_of_taps_have_a_gradient(ds, periodic, reference):
+def test_the_weights_of_taps_have_a_gradient(ds, periodic, reference_engine):
     def loss(ds):
         return xf.smooth(ds, xf.taps("t", ds.k, periodic), fill_missing=True).x.values.sum()
 

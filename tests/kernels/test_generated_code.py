@@ -4,17 +4,12 @@ from unittest import mock
 
 import pytest
 import xarray as xr
-from support import S, nothing_kept, random
+from support import S, nothing_kept
 
 import xeinfold as xf
 from xeinfold.kernels import compiler
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
-
-
-@pytest.fixture(scope="module")
-def ds():
-    return xr.Dataset({"x": (("t", "d"), random(500, 6))})
 
 
 def test_names_never_reach_generated_code():

@@ -5,12 +5,11 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_bits, check, random
+from support import S, T, assert_same_bits, check, random
 
 import xeinfold as xf
 from xeinfold.optimize.kd_order import kd_order
 
-S, T = xf.source, xf.target
 SIZE = 12_800
 
 

@@ -141,8 +141,12 @@ def assert_same_rows(ours, host, query, tolerance=1e-9):
         keys = [(field.name, "ascending") for field in got.schema if not pa.types.is_floating(field.type)]
         got, expected = (table.sort_by(keys) if keys else table for table in (got, expected))
     assert got.num_rows == expected.num_rows
+    assert_same_columns(got, expected, tolerance)
+
+
+def assert_same_columns(got, expected, tolerance):
     for a, b in zip(got.columns, expected.columns, strict=True):
-        assert a.is_null().equals(b.is_null())
+        assert a.is_null().equals(b.is_null()), (a.to_pylist(), b.to_pylist())
         if pa.types.is_floating(a.type):
             np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), rtol=tolerance, atol=tolerance)
         else:

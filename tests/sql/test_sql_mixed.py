@@ -13,6 +13,7 @@ import xarray as xr
 import xarray_sql
 from hypothesis import Phase, event, given, seed, settings
 from hypothesis import strategies as st
+from test_sql import assert_same_columns
 
 import xeinfold as xf
 
@@ -170,12 +171,7 @@ def compare(query, datasets, frame, chunk):
     got, report = sorted_rows(ours, query), ours.explain_folds(query)
     tolerance = 1e-4 if datasets["era"].x.dtype == "float32" else 1e-8
     assert (got.schema, got.num_rows) == (expected.schema, expected.num_rows)
-    for a, b in zip(got.columns, expected.columns, strict=True):
-        assert a.is_null().equals(b.is_null()), (a.to_pylist(), b.to_pylist())
-        if pa.types.is_floating(a.type):
-            np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), rtol=tolerance, atol=tolerance)
-        else:
-            assert a.equals(b)
+    assert_same_columns(got, expected, tolerance)
     event("partly fused" if report.folds and report.declined else "fused" if report.folds else report.declined[0][:70])
     if report.folds and not report.declined:
         chunked = sorted_rows(registered(xf.Context(), datasets, frame, chunk), query)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from ..arrays import Array
 from ..bind.request import Request
-from ..bind.scope import Labelled, Wanted, names_in
+from ..bind.scope import Labelled, Wanted, names_in, variables_of
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
@@ -24,7 +24,7 @@ _ONTO = "onto."
 def _variable(home: Labelled, name: Hashable) -> xr.DataArray | None:
     if isinstance(home, xr.DataArray) and name == home.name and name not in home.coords:
         return home
-    return home[name] if name in (home.variables if isinstance(home, xr.Dataset) else home.coords) else None
+    return home[name] if name in variables_of(home) else None
 
 
 def _wanted(request: Request, key: Hashable) -> Wanted:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,7 @@ def array_of(variable: Variable) -> AnyArray:
 
 def in_reading_order(axes: Iterable[Axis], exprs: Iterable[Expr]) -> tuple[Axis, ...]:
     """`axes` as the largest of the arrays that `exprs` read has them, so that a result lies in memory as that does."""
-    largest_first = sorted(ir.variables(*exprs), key=lambda variable: -math.prod(ir.shape_of(variable.dims)))
+    largest_first = sorted(ir.variables(*exprs), key=lambda variable: -ir.size_of(variable.dims))
     wanted = set(axes)
     known = dict.fromkeys(axis for variable in largest_first for axis in variable.dims if axis in wanted)
     return (*known, *sorted(wanted.difference(known), key=repr))
@@ -73,7 +72,7 @@ class Results:
         if self._chunks is None and not lazy:
             return None
         chunks: dict[Axis, Sequence[int]] = {}
-        for variable in sorted(lazy, key=lambda variable: math.prod(ir.shape_of(variable.dims))):
+        for variable in sorted(lazy, key=lambda variable: ir.size_of(variable.dims)):
             chunks |= zip(variable.dims, getattr(variable.data, "chunks", ()), strict=True)
         return chunks | dict(self._chunks or {})
 

@@ -8,7 +8,6 @@ up what is left.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -31,13 +30,9 @@ class TwoSteps(NamedTuple):
     placed: tuple[Axis, ...] = ()  # the axes that the first step's groups stand for
 
 
-def _volume(axes: Iterable[Axis]) -> int:
-    return math.prod(ir.shape_of(axes))
-
-
 def _times_count(addend: Addend, unread: Collection[Axis]) -> Addend:
     """The sum along axes that no part reads."""
-    return addend.times(parameter(_volume(unread), F64)) if unread else addend
+    return addend.times(parameter(ir.size_of(unread), F64)) if unread else addend
 
 
 def _term(factors: Sequence[Expr], dtype: DType) -> Expr:
@@ -146,7 +141,7 @@ class Contraction:
         code = places[placed[0]]
         for axis in placed[1:]:
             code = call("add", call("multiply", code, parameter(axis.size, I64)), places[axis])
-        groups, summed = Axis("places", "places", _volume(placed)), self._summed(addend)
+        groups, summed = Axis("places", "places", ir.size_of(placed)), self._summed(addend)
         read = summed & ir.axes_of([*addend.parts, code])
         value = cast(product(_times_count(addend, summed - read).factors), self.dtype)
         sources = self._in_order(read, addend.parts)
@@ -159,7 +154,7 @@ class Contraction:
         summed = self._summed(addend)
         over = in_reading_order(summed & ir.axes_of(addend.parts), addend.parts)
         value = cast(product(_times_count(addend, summed.difference(over)).factors), self.dtype)
-        groups = Axis("places", "places", _volume(self.sources))
+        groups = Axis("places", "places", ir.size_of(self.sources))
         outputs = (*(axis for axis in self.dims if axis not in self.sources), groups)
         grouping = Grouping(groups, position_along(self.sources))
         mask, lanes = ir.all_of(addend.conditions), [axis for axis in outputs if axis in self.targets][-1]
@@ -207,7 +202,7 @@ class Contraction:
             return [self._for_each_pair(addend)]
         halves = self._multiplied_out(addend)
         # Halves cancel where points lie far from the origin. A few features can each afford weights of their own.
-        if len(halves) > 1 and _volume(addend.features) <= FEW_FEATURES:
+        if len(halves) > 1 and ir.size_of(addend.features) <= FEW_FEATURES:
             halves = list(one_by_one(addend, sorted(addend.features, key=self.dims.index)))
         return [self._in_two_steps(half) for half in halves]
 

@@ -10,7 +10,6 @@ from .. import ir
 from ..bind.inner import picked
 from ..catalog.aggregates import position_along
 from ..ir import I64, Axis, Constant, Expr, Fold, Variable, call
-from ..ramp import counting_ramp
 from ..stages import taken
 from .addends import Addend
 from .arrays import array_of
@@ -24,10 +23,7 @@ def _mapped(addend: Addend, new: Mapping[Expr, Expr]) -> Addend:
 
 def _entry(variable: Variable, places: Mapping[Axis, Expr]) -> Expr:
     own = {axis: axis._replace(role=f"place in {axis.role}") for axis in variable.dims if axis in places}
-    matches = [
-        call("is_at", Variable(counting_ramp(axis.size), (inner,), I64, label=True), places[axis])
-        for axis, inner in own.items()
-    ]
+    matches = [call("is_at", ir.positions(inner), places[axis]) for axis, inner in own.items()]
     return picked(ir.renamed(variable, own), matches, tuple(own.values()))
 
 

@@ -82,7 +82,7 @@ class _ToPairs:
         )
         (winner,) = self._results.of([replace(fold, aggregate=pick)])
         seed = self._seed(self._cotangent)
-        if not fold.targets or any(condition.op == "reach" for condition in ir.conjuncts(fold.mask)):
+        if not fold.targets or ir.has_reach(fold.mask):
             # Each source asks the few targets in its reach whether it has won, which on dask needs only a halo.
             self.addends.append((aggregate.value, seed.where(call("equal", position, winner))))
             return

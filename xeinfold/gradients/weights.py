@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -86,7 +85,7 @@ class Denominators:
         outputs = tuple(axis for axis in fold.outputs if axis in axes_read(fold))
         if self._score is not None and len(fold.targets) == 1:
             is_costly = any(isinstance(node, ir.Pipeline) for node in ir.walk(self._score))
-            if is_costly or math.prod(ir.shape_of(set(fold.outputs).difference(outputs))) <= FEW_FEATURES:
+            if is_costly or ir.size_of(set(fold.outputs).difference(outputs)) <= FEW_FEATURES:
                 return fold
         return replace(fold, outputs=outputs, targets=fold.targets.intersection(outputs))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .. import ir
+from ..arrays import limits_of
 from ..ir import BOOL, F64, I64, Axis, Bin, Expr, Pipeline, Variable
 from ..rounding import RUN
 from ..stages import KeyedValue, SortKey, Total, key_dtype
@@ -146,13 +147,7 @@ def _entry(node: Pipeline, positions: Mapping[Axis, Expr], site: Site) -> Value:
 
 def _inner_plain(node: Pipeline, sites: Sequence[Site]) -> list[Value]:
     code, sizes, dtype = sites[0].inputs.code, sites[0].inputs.sizes, node.dtype
-    low, high = (
-        (-np.inf, np.inf)
-        if dtype.kind == "f"
-        else (0, 1)
-        if dtype == BOOL
-        else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
+    low, high = limits_of(dtype)
     skips = node.skipna and dtype.kind == "f"
     first = np.nan if skips else {"sum": 0, "min": high, "max": low}[node.kind]
     results = [code.local(first, dtype, site.width_of(node)) for site in sites]

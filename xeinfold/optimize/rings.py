@@ -28,7 +28,7 @@ class Ring(NamedTuple):
 
 
 def _root(square: Expr) -> Expr | None:
-    return square.args[0] if square.op == "multiply" and square.args[0] == square.args[1] else None
+    return square.args[0] if ir.is_square(square) else None
 
 
 def _chord(node: Expr, source: Axis, target: Axis) -> Ring | None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Literal, Self, cast, get_args
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array, DType, on_each_chunk
+from ..arrays import NAT, Array, DType, on_each_chunk
 from ..bind import times
 from ..bind.aggregates import looking_up
 from ..bind.terms import Term
-from ..bind.times import NANOSECONDS, NAT, Clock
+from ..bind.times import NANOSECONDS, Clock
 from ..ir import I64
 from . import forms, notation
 from .notation import entry

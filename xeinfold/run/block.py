@@ -1,4 +1,4 @@
-"""One block of a stage, with its arrays at hand: the unit of work of both the thread pool and dask."""
+"""One block of a pass, with its arrays at hand: the unit of work of both the thread pool and dask."""
 
 from __future__ import annotations
 

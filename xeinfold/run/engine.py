@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -131,9 +130,7 @@ def compute(folds: Sequence[Fold], chunks: Chunks | None) -> list[AnyArray]:
     """Each fold's result: a dask array if the fold has `chunks`, which lists them along the axes that have any."""
     axes = [fold.result_axes for fold in folds]
     if chunks is None:
-        size = sum(
-            fold.aggregate.dtype.itemsize * math.prod(ir.shape_of(own)) for fold, own in zip(folds, axes, strict=True)
-        )
+        size = sum(fold.aggregate.dtype.itemsize * ir.size_of(own) for fold, own in zip(folds, axes, strict=True))
         check_fits(size, "the result", "Chunk the inputs with .chunk(), to get it lazily.")
     else:
         from . import lazy

@@ -121,7 +121,7 @@ def grows_with_the_data(plan: Planned) -> bool:
 
 
 def _large(folds: Sequence[Fold]) -> list[Variable]:
-    return [v for v in ir.variables(*ir.exprs_in(tuple(folds))) if not are_few(math.prod(ir.shape_of(v.dims)))]
+    return [v for v in ir.variables(*ir.exprs_in(tuple(folds))) if not are_few(ir.size_of(v.dims))]
 
 
 def in_memory(folds: Sequence[Fold]) -> tuple[Planned, list[Data]]:

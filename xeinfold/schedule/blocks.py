@@ -14,7 +14,7 @@ import numpy as np
 
 from ..ir import I64, TRUE, Axis, Chunks
 from ..tiling.passes import Pass
-from ..tiling.ranges import Edges, edges_of, every, length, longest, regular_edges, split
+from ..tiling.ranges import Edges, edges_of, every, longest, regular_edges, source_count, split
 from ..tuning import COLUMNS
 from .bands import in_bands
 from .gathering import gathered
@@ -155,10 +155,9 @@ class _Blocks:
         program = self.program
         if (held := schedule.largest_task_bytes()) <= limit:
             return schedule
-        targets = program.targets
-        others = [axis for axis in program.outputs if axis not in targets and axis != program.whole_in_a_tile]
+        targets, others = program.targets, schedule.axes_sharing_no_sources
         if len(targets) == 1 and self.volume(others) >= COLUMNS**2:
-            reached = math.prod(map(length, schedule.reach.of(schedule.widest_jobs[0].place)))
+            reached = source_count(schedule.reach.of(schedule.widest_jobs[0].place))
             is_wide = 3 * reached >= math.prod(self.pass_.sizes[axis] for axis in program.sources)
             if is_wide and not self.pass_.recipe.divisible:  # Blocks would each read much the same sources.
                 schedule = schedule.with_blocks({targets[0]: self.edges[targets[0]][[0, -1]]})

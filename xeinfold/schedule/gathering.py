@@ -14,7 +14,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..ir import Axis, Variable
-from ..tiling.ranges import Edges, box_extents, by_interval, every, length, longest, regular_edges, split
+from ..tiling.ranges import Edges, box_extents, by_interval, every, length, longest, regular_edges, source_count, split
 from .pieces import CUT_BYTES, Chunked
 from .tasks import Schedule
 
@@ -31,7 +31,11 @@ def _sharing_axis(schedule: Schedule) -> Axis | None:
 
 
 def _reached(schedule: Schedule) -> int:
-    return math.prod(map(length, schedule.widest_jobs[0].largest_part))
+    return source_count(schedule.widest_jobs[0].largest_part)
+
+
+def _reached_bytes(schedule: Schedule) -> int:
+    return schedule.source_bytes(list(map(length, schedule.widest_jobs[0].largest_part)))
 
 
 def _joined_sources(chunked: Chunked, places: list[int], together: int) -> tuple[Array, ...]:
@@ -72,7 +76,7 @@ def _regrouped(chunked: Chunked, variable: Variable, schedule: Schedule, columns
 def _with_columns(schedule: Schedule, volume: int) -> Schedule:
     """`schedule`, with at most `volume` columns to a block."""
     program = schedule.recipe.program
-    axes = _column_axes(schedule)
+    axes = schedule.axes_sharing_no_sources
     most = box_extents(axes, {axis: longest(schedule.blocks[axis]) for axis in axes}, volume)
     columns = {axis: split(schedule.blocks[axis], most[axis]) for axis in axes}
     narrow = schedule.with_blocks(columns)
@@ -80,22 +84,17 @@ def _with_columns(schedule: Schedule, volume: int) -> Schedule:
     return narrow.sharing_reach(replace(narrow, inputs=tuple(inputs)))
 
 
-def _column_axes(schedule: Schedule) -> tuple[Axis, ...]:
-    program = schedule.recipe.program
-    return tuple(axis for axis in program.outputs if axis not in program.targets and axis != program.whole_in_a_tile)
-
-
 def _fitted(schedule: Schedule) -> Schedule:
     """`schedule`, with as many columns to a block as fit in a task."""
-    volume = math.prod(longest(schedule.blocks[axis]) for axis in _column_axes(schedule))
+    volume = math.prod(longest(schedule.blocks[axis]) for axis in schedule.axes_sharing_no_sources)
     # The first guess spares listing the pieces of a block that is far too large.
-    needed = schedule.source_bytes(list(map(length, schedule.widest_jobs[0].largest_part)))
+    needed = _reached_bytes(schedule)
     volume = max(1, min(volume, volume * schedule.limit // needed))
     found = _with_columns(schedule, volume)
     while volume > 1 and (held := found.largest_task_bytes()) > schedule.limit:
         volume = max(1, min(volume * schedule.limit // held, volume * 7 // 8))
         narrower = _with_columns(schedule, volume)
-        if 4 * narrower.source_bytes(list(map(length, narrower.widest_jobs[0].largest_part))) < schedule.limit:
+        if 4 * _reached_bytes(narrower) < schedule.limit:
             break  # The sources are not what makes the task large.
         found = narrower
     return found
@@ -113,7 +112,7 @@ def _with_few_targets(schedule: Schedule, axis: Axis) -> Schedule:
     allowed = _OVERLAP * _reached(schedule.with_blocks({axis: schedule.blocks[axis][[0, -1]]}))
 
     def gathers_little(other: Schedule) -> bool:
-        sources = sum(math.prod(map(length, job.largest_part)) for job in other.widest_jobs) / len(other.widest_jobs)
+        sources = sum(source_count(job.largest_part) for job in other.widest_jobs) / len(other.widest_jobs)
         return sources * schedule.sizes[axis] / longest(other.blocks[axis]) <= allowed
 
     shorter, longer = _shorter_and_longer(schedule, axis)

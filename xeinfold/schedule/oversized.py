@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from ..ir import Chunks, Data
 from ..optimize.radix import by_histograms
 from ..stages import Produced, Taken
 from ..tiling.passes import Pass, planned
 from ..tiling.program import volume
-from ..tiling.ranges import edges_of, length, regular_edges
+from ..tiling.ranges import edges_of, regular_edges, source_count
 from .reach import BlockReach, cells_of
 
 _PLANNED_BLOCKS = 2**12
@@ -23,7 +21,7 @@ def _most_values(pass_: Pass, chunks: Chunks) -> int:
     blocks = {axis: regular_edges(sizes[axis], -(-sizes[axis] // count)) for axis in placing}
     edges = {number: edges_of(chunks[axis]) for number, axis in pass_.axes.items() if axis in chunks}
     reach = BlockReach(pass_.recipe, sizes, pass_.labels, cells_of(pass_.recipe, sizes, edges, 3), blocks)
-    return math.prod(map(length, reach.of(reach.by_width()[0])))
+    return source_count(reach.of(reach.by_width()[0]))
 
 
 def _bytes_a_value(pass_: Pass) -> float:

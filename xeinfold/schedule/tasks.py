@@ -30,6 +30,7 @@ from ..tiling.ranges import (
     joined,
     length,
     longest,
+    source_count,
 )
 from ..tuning import COLUMNS
 from .pieces import Chunked, Gather
@@ -58,7 +59,7 @@ class Job:
 
     @property
     def largest_part(self) -> Part:
-        return max(itertools.chain(*self.chains), key=lambda part: math.prod(map(length, part)))
+        return max(itertools.chain(*self.chains), key=source_count)
 
 
 def task_limit() -> int:
@@ -184,6 +185,12 @@ class Schedule:
         return {}
 
     @property
+    def axes_sharing_no_sources(self) -> tuple[Axis, ...]:
+        """The outputs that are neither targets nor held whole in a tile."""
+        program = self.recipe.program
+        return tuple(axis for axis in program.outputs if axis not in (*program.targets, program.whole_in_a_tile))
+
+    @property
     def fan_in(self) -> int:
         return 4 if 5 * self.recipe.state_bytes(self._longest) <= self.limit else 2
 
@@ -230,7 +237,7 @@ class Schedule:
         return any(start <= edges[axis][place[axis]] < stop for start, stop in ranges)
 
     def neighbours(self, places: Sequence[Place]) -> list[Place]:
-        """The other blocks along the mask that read the same chunks as those at `places`. None if they are many."""
+        """The other blocks along the mask that read the same chunks as those at `places`. Empty if they are many."""
         program, axes = self.recipe.program, self.reach.axes
         along = {tuple(place[axis] for axis in axes): place for place in places}
         if len(along) == math.prod(self.reach.counts):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..arrays import Array
 from ..ir import Axis
 from ..options import thread_count
 from ..tiling.passes import Pass
+from ..tiling.program import volume
 from ..tiling.ranges import Part, regular_edges
 from ..tiling.tiles import Tiling
 from . import tasks
@@ -43,7 +43,7 @@ def source_parts(pass_: Pass, tiling: Tiling, order: Sequence[Axis] = ()) -> lis
     program, everything = pass_.program, tuple(pass_.everything.values())
     if not pass_.recipe.divisible:
         return [everything]
-    tiles, sources, wanted = max(tiling.tiles, 1), math.prod(pass_.sizes[axis] for axis in program.sources), 1
+    tiles, sources, wanted = max(tiling.tiles, 1), volume(program.sources, pass_.sizes), 1
     if program.threads_share_sources and tiles <= _FEW_TILES * thread_count():
         wanted = max(threads_and_pieces(tiling)[1] // tiles, int(tiling.work // PIECE_WORK))
     if program.grouping is not None:

@@ -29,9 +29,9 @@ def _at_hand(data: Data) -> Array | Ramp | None:
 
 def obstacle(condition: Expr, program: Program, sizes: Sizes, labels: ir.Labels) -> str | None:
     """Why `condition` cannot be planned, even if all that it reads is in memory."""
-    if any(isinstance(node, Pipeline) for node in ir.walk(condition)):
+    if ir.contains(condition, Pipeline):
         return "it has an inner fold"
-    if any(isinstance(node, ir.Bin) for node in ir.walk(condition)):
+    if ir.contains(condition, ir.Bin):
         return "it has bins"
     for variable in ir.variables(condition):
         # Columns share the test of a pair, so they do not make it worth planning an array that has both sides.

@@ -200,7 +200,7 @@ class Program(abc.ABC):
 
     @property
     def has_reach(self) -> bool:
-        return any(condition.op == "reach" for condition in ir.conjuncts(self.mask))
+        return ir.has_reach(self.mask)
 
     @property
     def result_bytes(self) -> int:
@@ -238,7 +238,7 @@ def renumbered(results: tuple[Result, ...], numbers: Sequence[int]) -> tuple[Res
 def feature_count(program: Program) -> int:
     """The volume of the inner folds' axes, for a program that is not yet anonymous."""
     inner = ir.axes_of(ir.variables(*ir.exprs_in(program))).difference(program.outputs, program.sources)
-    return math.prod(ir.shape_of(inner))
+    return ir.size_of(inner)
 
 
 def anonymous(program: Program) -> tuple[Program, dict[Axis, Axis], list[Variable]]:

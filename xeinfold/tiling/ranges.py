@@ -55,6 +55,10 @@ def length(ranges: Ranges) -> int:
     return sum([stop - start for start, stop in ranges])
 
 
+def source_count(part: Part) -> int:
+    return math.prod(map(length, part))
+
+
 def extents(box: Box) -> tuple[int, ...]:
     return tuple(stop - start for start, stop in box)
 

@@ -164,7 +164,7 @@ class Product(Pairwise):
     def tested(self) -> Expr:
         """With the stored conditions that the columns share, so that the sources that they refuse are not weighed."""
         shared = [c for c in self.stored_conditions() if all(c in split.weights.conditions for split in self.splits)]
-        return ir.all_of([self.mask, *(c for c in shared if not any(isinstance(n, Pipeline) for n in ir.walk(c)))])
+        return ir.all_of([self.mask, *(c for c in shared if not ir.contains(c, Pipeline))])
 
     def _most_columns(self, sizes: Sizes) -> int:
         """Each tile of columns computes the weights anew, so costly weights get wider tiles."""

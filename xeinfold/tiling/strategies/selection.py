@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -41,7 +40,7 @@ class Selection(Pairwise):
         if stage.grouping is not None:
             placing |= {stage.grouping.axis, *stage.grouping.group.axes}
         lanes = tuple(axis for axis in stage.outputs if axis not in placing)
-        if stage.targets and stage.grouping is None and math.prod(ir.shape_of(lanes)) < _FEWEST_COLUMNS:
+        if stage.targets and stage.grouping is None and ir.size_of(lanes) < _FEWEST_COLUMNS:
             lanes = in_output_order(stage, stage.targets)  # Left to each block, this would cost a second plan.
         given = stage.tallies, stage.results, stage.sources, stage.outputs, lanes, in_output_order(stage, stage.targets)
         return cls(*given, mask=stage.mask, grouping=stage.grouping)
