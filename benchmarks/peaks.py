@@ -120,8 +120,9 @@ class TaskPeaks(Callback):
         )
 
     def _posttask(self, key, result, graph, state, worker):
+        peak = tracemalloc.get_traced_memory()[1]  # first, since the cache of `key_split` can grow by megabytes
         if key_split(key).startswith("fold"):
-            self.most = max(self.most, tracemalloc.get_traced_memory()[1] - self.outside)
+            self.most = max(self.most, peak - self.outside)
 
 
 def planned_and_measured(method, obj, arguments):
