@@ -61,3 +61,4 @@ MOST_DIFFERENCES = 2  # among an addend's factors, that are multiplied out
 FEW_FEATURES = 8  # Up to so many, a gradient takes each feature's difference whole, so that nothing cancels.
 # By the type's size: the share of a target's exponentials under which a column gets exponentials of its own.
 LEAST_SHARE = {4: 2.0**-40, 8: 2.0**-400}
+HUGE_SCORE = 2.0**20  # Beyond it, a gradient makes up for the rounding of log Σ exp(score).

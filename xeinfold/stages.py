@@ -22,6 +22,7 @@ Reading = Literal[
     "seen",
     "nonzero",
     "log",
+    "log_error",
     "ratio",
     "variance",
     "word",
@@ -57,6 +58,7 @@ class Total(Expr):
     | value, wrapped | The total. An integer sum that overflows is an error, or else wraps around. |
     | seen, nonzero | Whether an extreme was found; whether a sum differs from 0 |
     | log, ratio | The logarithm of a sum, and the ratio of two, even if the sums are beyond the range of floats |
+    | log_error | What that logarithm lost when its largest score was added |
     | variance | From the tallies Σw, Σwx and Σwx², or a covariance from Σw, Σwx, Σwy and Σwxy. An argument is `ddof`. |
     | word | One word of a window's state, by its number, for a later stage to merge |
     | words | The words of a tally's exact state, along the result's ranks |

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from drawn import assert_agrees_with_differences, cotangent_for
 from scipy import special
-from support import S, T, assert_same_bits, many_tasks, no_computing, random, series
+from support import S, T, assert_same_bits, by_reference, many_tasks, no_computing, random, series
 
 import xeinfold as xf
 from xeinfold.catalog.functions import FUNCTIONS
@@ -395,3 +395,15 @@ def test_taps_that_overlap_themselves_have_no_gradient():
     ds = xr.Dataset({"x": ("t", [1.0, 2.0]), "k": ("tap", [1.0, 2.0, 3.0])})
     with pytest.raises(ValueError, match="wrt names 'k', but its 3 taps go more than once round the 2 positions"):
         xf.vjp(xf.fold, ds, xf.sum("x", weights=xf.taps("t", ds.k, periodic=True)), over="t", wrt="k")
+
+
+def test_equal_huge_scores_share_the_cotangent():
+    """As in a row of attention that is all padding."""
+    ds = xr.Dataset({"x": ("t", [1.0, 2.0, 6.0, 3.0]), "score": ("t", np.full(4, -1e30))})
+
+    def gradients(ds):
+        return xf.vjp(xf.fold, ds, xf.mean("x", log_weights="score"), over="t", wrt=["x", "score"])[1](1.0)
+
+    for found in gradients(ds), gradients(ds.chunk(t=3)), by_reference(gradients, ds):
+        np.testing.assert_allclose(found["x"], 0.25, rtol=1e-14)
+        np.testing.assert_allclose(found["score"], (ds.x - 3) / 4, atol=1e-14)

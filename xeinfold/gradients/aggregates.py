@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ..catalog.aggregates import (
 )
 from ..ir import F64, I64, Expr, cast
 from ..rounding import DIGITS
-from ..stages import Total
+from ..stages import Reading, Total
 
 
 class ValueItself(DeclaredAggregate):
@@ -63,10 +64,11 @@ class _OfWeights(Normalized):
         conditions = [] if self.takes_every_score else self.taking_part(tallies)
         return replace(self, weight=None)._as_in_a_mean(tallies, conditions)
 
-    def _dense_log_sum(self, pairs: DensePairs) -> Array:
+    def _dense_log_sum(self, pairs: DensePairs) -> tuple[Array, Array]:
+        """As two addends: the largest score, and the rest."""
         part = pairs.admitted if self.takes_every_score else self._dense_part(pairs)
         weights = replace(self, weight=None).dense_weights(pairs, part)
-        return np.asarray(weights.log_scale + np.log(weights.scaled.sum(-1)))
+        return weights.log_scale, np.log(weights.scaled.sum(-1))
 
     def _dense_part(self, pairs: DensePairs) -> Array:
         return self.dense_weights(pairs, pairs.taking_part(pairs.dense(self.value))).part
@@ -75,14 +77,26 @@ class _OfWeights(Normalized):
 class LogOfScores(_OfWeights):
     """log Σ exp(log-weight). A pair's exponential is taken relative to it, and so stays in range."""
 
+    reading: ClassVar[Reading] = "log"
+
     def from_tallies(self, tallies: Tallies) -> Expr:
         if self.weight is None and not self.takes_every_score and self.value.axes and self.is_of_a_mean:
             # With the mean's own numerator it is planned as the mean is, and so shares its exponentials.
             self._as_in_a_mean(tallies, self.taking_part(tallies), self.value)
-        return Total("log", (self._sum_of_exponentials(tallies),), F64)
+        return Total(self.reading, (self._sum_of_exponentials(tallies),), F64)
 
     def from_pairs(self, pairs: DensePairs) -> Array:
-        return self._dense_log_sum(pairs)
+        return np.asarray(np.add(*self._dense_log_sum(pairs)))
+
+
+class ErrorOfLog(LogOfScores):
+    """What rounding took from `LogOfScores`. Beside scores of −1e30, that is all of the logarithm of their count."""
+
+    reading = "log_error"
+
+    def from_pairs(self, pairs: DensePairs) -> Array:
+        peak, rest = self._dense_log_sum(pairs)
+        return np.asarray(peak - (peak + rest).astype(F64) + rest)
 
 
 class TotalWeight(_OfWeights):
@@ -98,4 +112,5 @@ class TotalWeight(_OfWeights):
         weights = self.dense_weights(pairs, self._dense_part(pairs))
         if self.log_weight is None:
             return np.asarray(weights.scaled.sum(-1))
-        return np.asarray(weights.scaled.sum(-1) * np.exp(weights.log_scale - self._dense_log_sum(pairs)))
+        peak, rest = self._dense_log_sum(pairs)
+        return np.asarray(weights.scaled.sum(-1) * np.exp(weights.log_scale - peak - rest))

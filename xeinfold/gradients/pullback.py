@@ -64,7 +64,7 @@ def _check_differentiable(call: Call) -> None:
 def _beside(bound: Bound) -> list[Fold]:
     """What the way back needs, and the forward pass can give at little cost."""
     is_normalized = isinstance(bound.fold.aggregate, Normalized)
-    return Denominators(bound.fold).with_the_forward_pass() if is_normalized else []
+    return Denominators(bound.fold).with_the_forward_pass(bound.chunks is not None) if is_normalized else []
 
 
 def _forward(bounds: Mapping[Hashable, Bound]) -> tuple[dict[Hashable, xr.DataArray], dict[Fold, Variable]]:

@@ -11,9 +11,9 @@ import numpy as np
 from .. import ir
 from ..catalog.aggregates import Mean, Normalized, OfTwoValues, Weighted
 from ..ir import F64, TRUE, Constant, Expr, Fold, call, cast
-from ..rounding import FEW_FEATURES, LEAST_SHARE
+from ..rounding import FEW_FEATURES, HUGE_SCORE, LEAST_SHARE
 from .addends import Addend, factors_in, is_nonzero, presence
-from .aggregates import LogOfScores, TotalWeight
+from .aggregates import ErrorOfLog, LogOfScores, TotalWeight
 from .arrays import Results, is_known_to_be_zero, without_repeats
 
 
@@ -43,6 +43,20 @@ def axes_read(fold: Fold) -> frozenset[ir.Axis]:
     if isinstance(aggregate, LogOfScores) and aggregate.takes_every_score:
         fold = replace(fold, aggregate=replace(aggregate, value=aggregate.fill, weight=None))
     return ir.axes_of(ir.exprs_in(fold)).union([fold.grouping.axis] if fold.grouping else [])
+
+
+def _error_of(log: Fold) -> Fold:
+    return replace(log, aggregate=ErrorOfLog(**vars(log.aggregate)))
+
+
+def _above_shift(fold: Fold, log: Expr, shift: Expr, results: Results) -> Expr:
+    """log − shift, with the digits that a huge `log`, the result of `fold`, has no room for."""
+    above, size = call("subtract", log, cast(shift, F64)), call("absolute", log)
+    is_huge = ir.all_of([call("less", Constant(HUGE_SCORE, F64), size), call("less", size, Constant(np.inf, F64))])
+    if is_known_to_be_zero(results.stored(is_huge)):
+        return above
+    (error,) = results.of([_error_of(fold)])
+    return call("where", is_huge, call("add", above, without_repeats(error, axes_read(fold))), above)
 
 
 class Denominators:
@@ -89,8 +103,10 @@ class Denominators:
                 return fold
         return replace(fold, outputs=outputs, targets=fold.targets.intersection(outputs))
 
-    def with_the_forward_pass(self) -> list[Fold]:
-        return self._folds(self._columns_share_scores)
+    def with_the_forward_pass(self, is_lazy: bool) -> list[Fold]:
+        """Lazy scores cannot be looked at, so any may be huge."""
+        folds = self._folds(self._columns_share_scores)
+        return [*folds, _error_of(folds[0])] if is_lazy and self._score is not None else folds
 
     def _scale(self, results: Results, takes_every_score: bool) -> Scale:
         folds = self._folds(takes_every_score)
@@ -100,7 +116,7 @@ class Denominators:
         log, *ratio = found
         shift = results.stored(cast(log, score.dtype))
         # The shift is rounded to the type of the scores. The total makes up for that.
-        total = call("exp", call("subtract", log, cast(shift, F64)))
+        total = call("exp", _above_shift(folds[0], log, shift, results))
         weight = cast(call("exp", call("subtract", score, shift)), self.precision)
         exponential = Addend().times(weight).where(*_scoring(score, weight))
         return Scale(exponential, call("multiply", total, cast(ratio[0], F64)) if ratio else total)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,6 +69,9 @@ class Scaled:
     def log(self) -> Value:
         log = elementary.log(self.high, 0 if self.exponent is None else self.exponent)
         return log if self.level is None else self.level.equals(np.inf).select(np.inf, log + self.level)
+
+    def log_error(self) -> Value:
+        return (-self.log() if self.level is None else self.level - self.log()) + replace(self, level=None).log()
 
     def quotient(self, below: Scaled) -> Value:
         """The ratio to `below`, ignoring the `exponent` and the `level` of both."""

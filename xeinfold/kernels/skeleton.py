@@ -294,6 +294,8 @@ class Totals:
             return first.ratio(self.scaled(node.tallies[1]))
         if node.reading == "log":
             return first.log()
+        if node.reading == "log_error":
+            return first.log_error()
         if node.reading == "seen":
             return ~first.high.is_nan()
         if node.reading == "nonzero":

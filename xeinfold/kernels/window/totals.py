@@ -60,7 +60,8 @@ class WindowStates(PlainStates):
         readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
         # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
         self.needs_target = any(
-            node.reading in ("value", "log") and program.tallies[node.tallies[0]].decays for node in readings
+            node.reading in ("value", "log", "log_error") and program.tallies[node.tallies[0]].decays
+            for node in readings
         )
 
     def weights(self, site: Site, rate: Value | None, known: Weights) -> Weights:
