@@ -9,7 +9,9 @@ from drawn import cotangent_for
 from support import S, T, assert_close, assert_same_bits, by_reference, many_tasks, random
 
 import xeinfold as xf
+from xeinfold.optimize import pipeline
 from xeinfold.run import memory
+from xeinfold.stages import Reversal
 
 SERIES = xr.Dataset({"x": (("t", "row"), random(60, 13, gaps=0.1))}, {"t": range(60)})
 GLOBE = xr.Dataset({"x": (("lat", "lon"), random(12, 24))}, {"lat": range(-55, 56, 10), "lon": range(0, 360, 15)})
@@ -52,3 +54,18 @@ def test_passes_over_the_pairs(ds, aggregate, options, wrt, strategies):
     assert np.abs(found).max() > 0
     with many_tasks():
         assert_same_bits(gradient(ds.chunk(dict.fromkeys(ds.dims, 17))).compute(scheduler="synchronous"), found)
+
+
+def test_targets_turn_with_the_sources_of_a_decay_on_whole_floats():
+    """The way back sweeps from the last source. Targets that ran the other way would each start the window afresh."""
+    ds, found, as_windowed = SERIES.assign_coords(t=np.arange(60.0)), [], pipeline.as_windowed
+
+    def recording(*args):
+        found.append(as_windowed(*args))
+        return found[-1]
+
+    _, pull = xf.vjp(xf.fold, ds, DECAY, wrt="x", over="t", where=xf.causal("t"))
+    with mock.patch.object(pipeline, "as_windowed", recording):
+        gradient = pull(1.0)["x"]
+    assert [type(order) for order in [each for each in found if each][-1][1].values()] == [Reversal]
+    np.testing.assert_allclose(gradient.sum("t"), ds.x.notnull().cumsum("t").astype(bool).sum("t"))

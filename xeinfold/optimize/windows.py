@@ -100,6 +100,7 @@ def _along_one_axis(stage: Stage, chunks: Chunks | None, derived: Derived) -> tu
         ends = refusals(_conditions(stage, target)[1], Directions(source, derived))
     orders: Orders = {}
     moved = _labels([*_conditions(stage, target)[1]], source) or sources
+    targets = targets or _labels([*_conditions(stage, target)[1]], target)  # A decay may read them in another type.
     if chunks is not None and targets is not None and moved is not None and (direction := derived(direction_of, moved)):
         only_grows = ends is not None and ends[0] == FALSE != ends[1]
         if derived(direction_of, targets) == -direction:
