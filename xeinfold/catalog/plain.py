@@ -43,6 +43,11 @@ class PlainState:
         return self.tally.score is not None or self.tally.decays
 
     @property
+    def is_keyed_by_position(self) -> bool:
+        """Whether a pick's key is the position itself, as in filling forward. It then has no ties, and a word less."""
+        return self.kind == "pick" and self.tally.operands[0] == self.tally.operands[1]
+
+    @property
     def is_weighted(self) -> bool:
         return self.has_level or len(self.tally.operands) > 1
 
@@ -64,7 +69,9 @@ class PlainState:
         if self.kind == "spread":
             moments = len(self.means) + len(self.variances)
             return self.has_level + len(self.means) + (sums if self.is_weighted else 1) + moments * sums
-        return {"sum": self.has_level + sums, "extreme": 1}.get(self.kind, state_words(self.tally))
+        return {"sum": self.has_level + sums, "extreme": 1}.get(
+            self.kind, state_words(self.tally) - self.is_keyed_by_position
+        )
 
 
 def _spreads(tallies: Sequence[Tally], variances: Sequence[Variance]) -> list[PlainState]:

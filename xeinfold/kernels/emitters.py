@@ -30,7 +30,7 @@ from .selection.moving import MovingKernel
 from .skeleton import Kernel
 from .stream import StreamKernel
 from .taps.kernel import TapsKernel
-from .window.gliding import window_kernel
+from .window.choice import window_kernel
 
 EMITTERS: dict[type[Program], Callable[..., Kernel]] = {
     Elementwise: ElementwiseKernel,

@@ -142,8 +142,9 @@ def _as_box(stage: Stage, derived: Derived) -> Stage | None:
     if early is None or window is None:
         return None
     states = tuple(Variable(Produced(early, number), early.outputs, I64) for number in range(len(words)))
-    # The tallies still say how states merge, but their terms have been read.
-    tallies = ir.map_exprs(stage.tallies, lambda expr: ir.Constant(0, expr.dtype))
+    # The terms have been read. The tallies still say how states merge, and so which keys are positions.
+    positions = {tally.operands[1] for tally in stage.tallies if tally.kind in ("min_by", "max_by")}
+    tallies = ir.map_exprs(stage.tallies, lambda expr: ir.Constant(int(expr in positions), expr.dtype))
     return replace(
         stage,
         tallies=tallies,

@@ -1,4 +1,4 @@
-"""The window kernel for a regular window and one vector of lanes, where finding each window would cost the most.
+"""The window kernel for a regular window and few lanes, where finding each window would cost the most.
 
 Until its pivot changes, such a window *glides*: each target adds one source to the prefix, and takes the next shorter
 suffix. At an end of the sources it does only one of the two. A tight loop does those targets, with the same sums as the
@@ -9,31 +9,59 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-
-from llvmlite import ir as ll
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ... import ir
 from ...ir import F64, I64, Axis, Expr
-from ...tiling.strategies.windowed import Windowed
-from ...tuning import HELD_STEPS, STAGED_STEPS, WINDOW_VECTOR
+from ...tuning import HELD_STEPS, STAGED_STEPS
 from ..code import Local, Pointer, Value
 from ..expressions import Site
-from ..registers import Registers
-from ..strided import Line, Strided
+from ..strided import Strided
 from .kernel import SEGMENT, WindowKernel
-from .staging import LongLine, StagedStretch, Staging
-from .states import ExactCode, Weight, Words
-from .totals import PlainTotals, Weights, WindowStates
+from .staging import StagedStretch, Staging
+from .states import Words
+from .totals import PlainTotals, WeightKey
+from .weights import HeldWeights, weights_ahead, weights_at
 from .windows import Cursor
 
 _LONGEST_GLIDE = 4096  # targets, after which the kernel asks whether the call is cancelled
-_MOST_ARMS = 2  # Each has code of its own. Windows with more mostly wrap around, and then some arms are empty.
 Added = Callable[[Words, Value], Words]  # a state, with the source at a step of those that were staged
 Sides = Callable[[Value], list[Words]]  # moves an arm on to a step of a glide, and gives its suffix and its prefix
 
 
 class GlidingKernel(WindowKernel):
+    steps: int  # that `glide` takes at most
+
+    def after_target(self, site: Site, done: Local, stop: Value) -> None:
+        code, first, arms = self.code, done.get(), self.windows.unrolled_arms()
+        total = (stop - first).at_most(_LONGEST_GLIDE)
+        for _, cursor in arms:
+            total = (cursor.start.get() < cursor.end.get()).select(total.at_most(cursor.room.get()), 0)
+            total = total if self.window.is_running else total.at_most(cursor.steps_at_this_pivot())
+        with code.when(total > 0):
+            with code.loop(0, total, self.steps) as glided:
+                self.glide(site, first, glided, (total - glided).at_most(self.steps))
+            for _, cursor in arms:
+                cursor.added.set(cursor.end.get() + total * cursor.end_step.get())
+            done.set(first + total)
+
+    def glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
+        """Finish `count` targets, after the `glided` from `first` on."""
+        raise NotImplementedError
+
+    def source_weights(
+        self, site: Site, rate: Value | None, first: Value, count: Value
+    ) -> dict[WeightKey, HeldWeights]:
+        """Exponentials that all lanes share are computed ahead, in vectors along the sources."""
+        scores = functools.partial(self.states.scores, rate=rate)
+        return weights_ahead(self, site, self.last, first, count, scores)
+
+
+class StagedKernel(GlidingKernel):
+    """For one vector of lanes, whose values pass through buffers."""
+
+    steps = STAGED_STEPS
+
     def _staging(self, exprs: Iterable[Expr], axis: Axis) -> Staging:
         read, axes = set(ir.variables(*exprs)) - set(self.program.ramps), {*self.program.outputs, self.last}
         given = zip(self.program.inputs, self.inputs, strict=True)
@@ -66,18 +94,6 @@ class GlidingKernel(WindowKernel):
     def _lanes(self, site: Site, index: Mapping[Axis, Value], slots: Mapping[Strided, Pointer]) -> Site:
         return site.at(index, StagedStretch(self.lanes, self.code.value(0, I64), slots=slots))
 
-    def _staged_weights(self, site: Site, rate: Value | None, first: Value, count: Value) -> Callable[[Value], Weights]:
-        """Exponentials that all lanes share are computed ahead, in vectors along the sources."""
-        buffers = {}
-        if not self.program.in_segments:
-            with self.code.loop(0, count, WINDOW_VECTOR) as step:
-                line = site.at(spread=Line(self.last, first + step, first + count, WINDOW_VECTOR))
-                for key, weight in self.states.weights(line, rate, {}).items():
-                    buffers[key] = levels, factors = [self.allocate(F64, STAGED_STEPS) for _ in range(2)]
-                    (levels + step).store(weight.level, WINDOW_VECTOR)
-                    (factors + step).store(weight.factor, WINDOW_VECTOR)
-        return lambda step: {key: Weight(levels[step], factors[step]) for key, (levels, factors) in buffers.items()}
-
     def _staged_sources(self, site: Site, arm: Value, first: Value, count: Value) -> Added:
         rate = self.windows.rate(site, arm)
         slots: dict[Strided, Pointer] = {}
@@ -87,12 +103,12 @@ class GlidingKernel(WindowKernel):
             for array, slot in staging.slots(first).items():
                 address = arm.equals(number).select(slot.as_number(), slots.get(array, slot).as_number())
                 slots[array] = self.code.pointer(address, slot.dtype)
-        weights_at = self._staged_weights(site, rate, first, count)
+        ahead = {} if self.program.in_segments else self.source_weights(site, rate, first, count)
 
         def added(state: Words, step: Value) -> Words:
             moved = {array: slot + step * self.width for array, slot in slots.items()}
             lanes = self._lanes(site, {self.last: first + step}, moved)
-            return self.states.added(state, lanes, self.states.weights(lanes, rate, weights_at(step)))
+            return self.states.added(state, lanes, self.states.weights(lanes, rate, weights_at(ahead, step)))
 
         return added
 
@@ -123,21 +139,7 @@ class GlidingKernel(WindowKernel):
                 self.store(held, at, added(self.load(held, at), steps - 1 - number))
                 self.copy_row(rows + (done + number + 1) * self.row, held)
 
-    def after_target(self, site: Site, done: Local, stop: Value) -> None:
-        code, first, arms = self.code, done.get(), self.windows.unrolled_arms()
-        total = (stop - first).at_most(_LONGEST_GLIDE)
-        for _, cursor in arms:
-            total = (cursor.start.get() < cursor.end.get()).select(total.at_most(cursor.room.get()), 0)
-            total = total if self.window.is_running else total.at_most(cursor.steps_at_this_pivot())
-        with code.when(total > 0):
-            with code.loop(0, total, STAGED_STEPS) as glided:
-                self._glide(site, first, glided, (total - glided).at_most(STAGED_STEPS))
-            for _, cursor in arms:
-                cursor.added.set(cursor.end.get() + total * cursor.end_step.get())
-            done.set(first + total)
-
-    def _glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
-        """Finish `count` targets, after the `glided` from `first` on."""
+    def glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
         code, target = self.code, self.window.target
         at_targets, start = self._staging(ir.exprs_in(self.program.results), target), first + glided
         at_targets.read(site.index, start, start + count)
@@ -148,36 +150,14 @@ class GlidingKernel(WindowKernel):
                 stack.enter_context(self._gliding_arm(site, *arm, glided, count))
                 for arm in self.windows.unrolled_arms()
             ]
-            if self.width == 1 and not any(isinstance(part, ExactCode) for part in self.states.parts):
-                self._finish_in_vectors(site, start, count, arms)
-                return
             with code.loop(0, count) as step:
                 self._results.fetch_ahead(site.index, start + step)
                 self._sources[-1].fetch_ahead(site.index, newest + step)
                 slots = at_targets.slots(start + step) | self._results.slots(start + step)
                 lanes = self._lanes(site, {target: start + step}, slots)
-                self._finish_arms(self.states, lanes, [sides_at(step) for sides_at in arms])
-
-    def _finish_arms(self, states: WindowStates, site: Site, arms: Sequence[Sequence[Words]]) -> None:
-        numbered = zip(self.windows.unrolled_arms(), arms, strict=True)
-        totals = [self.arm_state(states, site, arm, sides) for (arm, _), sides in numbered]
-        self.finish(site, PlainTotals(states, functools.reduce(states.merged, totals)))
-
-    def _finish_in_vectors(self, site: Site, first: Value, count: Value, arms: Sequence[Sides]) -> None:
-        """One lane must add its sources one by one. All that follows is done in vectors along the targets."""
-        code = self.code
-
-        def kept(word: Value, step: Value) -> Pointer:
-            buffer = self.allocate(F64, STAGED_STEPS)
-            buffer[step] = word
-            return buffer
-
-        with code.loop(0, count) as step:
-            buffers = [[[kept(word, step) for word in side] for side in sides_at(step)] for sides_at in arms]
-        with code.loop(0, count, WINDOW_VECTOR) as step:
-            line = site.at(spread=LongLine(self.window.target, first + step, first + count, WINDOW_VECTOR))
-            loaded = [[[(word + step).load(WINDOW_VECTOR) for word in side] for side in sides] for sides in buffers]
-            self._finish_arms(WindowStates(self, self.program, WINDOW_VECTOR), line, loaded)
+                numbered = zip(self.windows.unrolled_arms(), arms, strict=True)
+                totals = [self.arm_state(lanes, arm, sides_at(step)) for (arm, _), sides_at in numbered]
+                self.finish(lanes, PlainTotals(self.states, functools.reduce(self.states.merged, totals)))
 
     @contextlib.contextmanager
     def _gliding_arm(self, site: Site, arm: Value, cursor: Cursor, glided: Value, count: Value) -> Iterator[Sides]:
@@ -193,8 +173,3 @@ class GlidingKernel(WindowKernel):
 
         with self._prefix_in_registers(arm) as prefix:
             yield sides_at
-
-
-def window_kernel(program: Windowed, module: ll.Module, name: str, registers: Registers) -> WindowKernel:
-    glides = program.is_regular and program.has_one_vector and len(program.window.arms) <= _MOST_ARMS
-    return (GlidingKernel if glides else WindowKernel)(program, module, name, registers)

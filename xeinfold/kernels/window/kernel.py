@@ -9,6 +9,7 @@ nothing but its own sources and where they lie.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ from ..frame import WORD
 from ..registers import Registers
 from ..skeleton import Kernel
 from ..strided import Strided, TilePositions
-from .states import Words
+from .states import Weight, Words
 from .totals import PlainTotals, WindowStates
 from .windows import Cursor, Windows
 
@@ -48,7 +49,8 @@ class WindowKernel(Kernel):
     def __init__(self, program: Windowed, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name)
         code, self.window = self.code, program.window
-        self.width = self.slab = WINDOW_VECTOR if program.lanes or program.in_segments else 1
+        has_vectors = program.in_segments or (program.lanes and not program.by_series)
+        self.width = self.slab = WINDOW_VECTOR if has_vectors else 1
         self.words = program.words
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
         self.states, self.windows = WindowStates(self, program, self.width), Windows(self, program)
@@ -83,11 +85,12 @@ class WindowKernel(Kernel):
         start = self._memory + arm * self._arm_size
         return _Sums(self._own_prefix or start, start + self.row, start + self.row * (1 + self._suffix_rows))
 
+    def each_lane(self) -> contextlib.AbstractContextManager[Value]:
+        """A loop over the first lanes of the vectors."""
+        return contextlib.nullcontext(self.code.value(0, I64)) if self.program.has_one_vector else self.vectors()
+
     def each_vector(self, action: Callable[[Value], None]) -> None:
-        if self.program.has_one_vector:
-            action(self.code.value(0, I64))
-            return
-        with self.vectors() as at:
+        with self.each_lane() as at:
             action(at)
 
     def load(self, row: Pointer, at: Value) -> Words:
@@ -200,17 +203,17 @@ class WindowKernel(Kernel):
     def suffix(self, at: Value, arm: Value, row: Value) -> Words:
         return self.load(self.sums(arm).suffixes + row * self.row, at)
 
-    def arm_state(self, states: WindowStates, site: Site, arm: Value, sides: Sequence[Words]) -> Words:
+    def arm_state(self, site: Site, arm: Value, sides: Sequence[Words]) -> Words:
         """`sides` are the suffix, if there is one, and the prefix."""
-        state = functools.reduce(states.merged, sides)
+        state = functools.reduce(self.states.merged, sides)
         rate = self.windows.rate(site, arm)
         if rate is None or not (self.states.needs_target or len(self.window.arms) > 1):
             return state
         words = [self.code.local(word) for word in state]
         # Empty arms do not count, since how many the plan lists depends on the other targets.
         with self.code.when(self.has_several_arms() | self.states.needs_target):
-            seen = states.seen_from_target(state, site.at(), rate, self.windows.lead(site.at(), arm))
-            for word, value in zip(words, seen, strict=True):
+            weight = Weight.of(self.states.target_score(site.at(), rate, self.windows.lead(site.at(), arm)))
+            for word, value in zip(words, self.states.seen_from_target(state, weight), strict=True):
                 word.set(value)
         return [word.get() for word in words]
 
@@ -225,7 +228,7 @@ class WindowKernel(Kernel):
             has_sources = code.value(True, BOOL) if self.window.is_running else cursor.start.get() < cursor.end.get()
             with code.when(has_sources, likely=True):
                 suffix = [] if self.window.is_running else [self.suffix(at, arm, cursor.suffix_row())]
-                state = self.arm_state(self.states, site.at(), arm, [*suffix, self.load(self.sums(arm).prefix, at)])
+                state = self.arm_state(site.at(), arm, [*suffix, self.load(self.sums(arm).prefix, at)])
                 before = [word.get() for word in total]
                 for word, value in zip(total, state, strict=True):
                     word.set(value)

@@ -7,7 +7,7 @@ transposed, which costs far less than loading each value alone.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...ir import BOOL, I64, Axis
@@ -16,20 +16,34 @@ from ..code import I8, Code, Local, Pointer, Value
 from ..strided import Allocate, Line, Stretch, Strided, TilePositions
 
 _BYTES_AHEAD, _STEPS_AHEAD = 512, 64
+_PIECE_BYTES = 16
 _STEPS_IN_A_LINE = 4  # of the cache, roughly, where a few columns alternate
 
 
-def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
-    """Interleaving the two halves rotates the bits of each element's number by one."""
+def transposed(rows: Sequence[Pointer], length: int) -> Iterator[Value]:
+    """For each of the first `length` places of the `rows`, a vector of what they have there.
+
+    Shuffles are cheap only within 16 bytes of a vector. So the loads put each such piece where it is needed.
+    """
     width, code = len(rows), rows[0].code
-    half = width // 2
-    for _ in range(half.bit_length()):
-        rows = [
-            code.shuffle(a, b, [first + lane // 2 + lane % 2 * width for lane in range(width)])
-            for a, b in zip(rows[:half], rows[half:], strict=True)
-            for first in (0, half)
-        ]
-    return rows
+    size = min(length, _PIECE_BYTES // rows[0].dtype.itemsize)
+    half, places = size // 2, [divmod(lane, size) for lane in range(width)]
+    for first in range(0, length, size):
+        vectors = [_joined([(row + first).load(size) for row in rows[n::size]]) for n in range(size)]
+        for _ in range(half.bit_length()):  # Interleaving the halves rotates the bits of each element's number by one.
+            vectors = [
+                code.shuffle(a, b, [piece * size + start + lane // 2 + lane % 2 * width for piece, lane in places])
+                for a, b in zip(vectors[:half], vectors[half:], strict=True)
+                for start in (0, half)
+            ]
+        yield from vectors
+
+
+def _joined(pieces: Sequence[Value]) -> Value:
+    if len(pieces) == 1:
+        return pieces[0]
+    a, b = _joined(pieces[: len(pieces) // 2]), _joined(pieces[len(pieces) // 2 :])
+    return a.code.shuffle(a, b, range(2 * a.width))
 
 
 @dataclass(frozen=True)
@@ -50,30 +64,37 @@ class StagedStretch(Stretch):
 
 @dataclass(frozen=True)
 class LongLine(Line):
-    """A line that seldom has dead lanes, so that it pays to have code for strided arrays without any."""
+    """A line that seldom has dead lanes, so that those can take a slow loop and the others need no mask."""
 
-    def _is_whole_and_strided(self, array: Strided) -> Value:
-        return (self.stop - self.start >= self.width) & array.strides[self.axis].differs(array.address.dtype.itemsize)
+    def offsets(self, array: Strided) -> Value:
+        stride = array.strides[self.axis]
+        return self.start * stride + self.start.code.iota(self.width) * stride
 
     def _places(self, array: Strided, address: Pointer) -> list[Pointer]:
-        return [address.moved((self.start + lane) * array.strides[self.axis]) for lane in range(self.width)]
+        stride = array.strides[self.axis]
+        return [address.moved(self.start * stride).moved(stride * lane) for lane in range(self.width)]
 
     def load(self, array: Strided, address: Pointer) -> Value:
-        code = self.start.code
-        result = code.local(0, address.dtype, self.width)
-        with code.branch(self._is_whole_and_strided(array)) as (then, otherwise):
-            with then:
-                result.set(code.vector([place.load() for place in self._places(array, address)]))
-            with otherwise:
-                result.set(super().load(array, address))
+        code, stride = self.start.code, array.strides[self.axis]
+        result, spare = code.local(0, address.dtype, self.width), code.stack(I64, self.width).of(address.dtype)
+        with code.branch(self.stop - self.start >= self.width, likely=True) as (whole, cut):
+            with whole, code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
+                with contiguous:
+                    result.set((address + self.start).load(self.width))
+                with strided:
+                    result.set(code.vector([place.load() for place in self._places(array, address)]))
+            with cut:
+                with code.loop(0, self.width) as lane:
+                    spare[lane] = address.moved((self.start + lane).at_most(self.stop - 1) * stride).load()
+                result.set(spare.load(self.width))
         return result.get()
 
     def store(self, array: Strided, address: Pointer, value: Value) -> None:
-        with self.start.code.branch(self._is_whole_and_strided(array)) as (then, otherwise):
+        is_strided = array.strides[self.axis].differs(address.dtype.itemsize)
+        with self.start.code.branch((self.stop - self.start >= self.width) & is_strided) as (then, otherwise):
             with then:
                 for lane, place in enumerate(self._places(array, address)):
                     place.store(value.lane(lane))
-                    place.moved(_STEPS_AHEAD * array.strides[self.axis]).prefetch()
             with otherwise:
                 super().store(array, address, value)
 
@@ -144,41 +165,28 @@ def _copy(
     rows = [address.moved(offsets[lane]) for lane in range(width)]
     in_a_row = offsets[0] + code.iota(width).at_most(lanes - 1) * address.dtype.itemsize
     is_row = offsets.load(width).equals(in_a_row).all()
-    with code.branch(stride.equals(address.dtype.itemsize)) as (contiguous, strided):
-        with contiguous:
-
-            def copy_square(first: Value, live: Value | None) -> None:
-                slots = [buffer + (first + n) * width for n in range(width)]
-                for row in rows:
-                    (row + first).moved(_BYTES_AHEAD).prefetch()
-                if reads:
-                    vectors = _transposed([(row + first).load(width, live) for row in rows])
-                    for slot, vector in zip(slots, vectors, strict=True):
-                        slot.store(vector)
+    squares = stride.equals(address.dtype.itemsize).select(count & -width, 0)
+    with code.loop(0, squares, width) as first:
+        places, slots = [row + first for row in rows], [buffer + (first + n) * width for n in range(width)]
+        for place in places:
+            place.moved(_BYTES_AHEAD).prefetch()
+        for to, vector in zip(slots if reads else places, transposed(places if reads else slots, width), strict=True):
+            to.store(vector)
+    with code.branch(is_row) as (together, apart):
+        with together:
+            live, last = code.first_lanes(lanes, width), rows[-1]
+            with code.loop(squares, count) as step:
+                place, slot = rows[0].moved(step * stride), buffer + step * width
+                place.moved(_STEPS_AHEAD * stride).prefetch()
+                if reads:  # Dead lanes repeat the last.
+                    slot.store(live.select(place.load(width, live), last.moved(step * stride).load()))
                 else:
-                    for row, vector in zip(rows, _transposed([slot.load(width) for slot in slots]), strict=True):
-                        (row + first).store(vector, live=live)
-
-            whole = count & -width
-            with code.loop(0, whole, width) as first:
-                copy_square(first, None)
-            with code.when(whole < count):
-                copy_square(whole, code.first_lanes(count - whole, width))
-        with strided, code.branch(is_row) as (together, apart):
-            with together:
-                live, last = code.first_lanes(lanes, width), rows[-1]
-                with code.loop(0, count) as step:
-                    place, slot = rows[0].moved(step * stride), buffer + step * width
-                    place.moved(_STEPS_AHEAD * stride).prefetch()
-                    if reads:  # Dead lanes repeat the last.
-                        slot.store(live.select(place.load(width, live), last.moved(step * stride).load()))
-                    else:
-                        place.store(slot.load(width), live=live)
-            with apart, code.loop(0, count, _STEPS_IN_A_LINE) as first:
-                for row in rows:
-                    row.moved((first + _STEPS_AHEAD) * stride).prefetch()
-                with code.loop(first, (first + _STEPS_IN_A_LINE).at_most(count)) as step:
-                    places, slot = [row.moved(step * stride) for row in rows], buffer + step * width
-                    for lane, place in enumerate(places):
-                        to, of = (slot + lane, place) if reads else (place, slot + lane)
-                        to.store(of.load())
+                    place.store(slot.load(width), live=live)
+        with apart, code.loop(squares, count, _STEPS_IN_A_LINE) as first:
+            for row in rows:
+                row.moved((first + _STEPS_AHEAD) * stride).prefetch()
+            with code.loop(first, (first + _STEPS_IN_A_LINE).at_most(count)) as step:
+                places, slot = [row.moved(step * stride) for row in rows], buffer + step * width
+                for lane, place in enumerate(places):
+                    to, of = (slot + lane, place) if reads else (place, slot + lane)
+                    to.store(of.load())

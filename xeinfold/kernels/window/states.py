@@ -12,18 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ...catalog.plain import PlainKind, PlainState
-from ...ir import BOOL, F64, I64
+from ...ir import F64, I64
 from ...rounding import LEVEL_STEP
 from ...stages import Variance
 from .. import elementary
 from ..accumulator import State
 from ..code import Code, Pointer, Value
 from ..expressions import Site
-from ..monoids import Best, beats, monoid
+from ..monoids import LAST, Best, beats, monoid
 from .wide import Wide
 
 _NO_WEIGHT = -750  # The exponential of anything less is 0.
 Words = list[Value]  # float64, whatever their bits mean
+
+
+def level_of(score: Wide) -> Value:
+    return score.high.code.intrinsic("rint", score.high * (1 / LEVEL_STEP)) * LEVEL_STEP
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Weight:
 
     @classmethod
     def of(cls, score: Wide) -> Weight:
-        level = score.high.code.intrinsic("rint", score.high * (1 / LEVEL_STEP)) * LEVEL_STEP
+        level = level_of(score)
         return cls(level, elementary.exp_of_modest(score.high - level, score.low))
 
 
@@ -81,13 +85,30 @@ class PlainCode(abc.ABC):
     def merged(self, first: Words, second: Words) -> Words: ...
 
 
-class ExtremeCode(PlainCode):
+class TermCode(PlainCode):
+    """A state to which a source adds a term that does not depend on the state, so that terms can be computed ahead."""
+
+    @abc.abstractmethod
+    def term(self, site: Site, weight: Weight | None) -> Words: ...
+
+    def plus(self, state: Words, term: Words) -> Words:
+        """For a term that is at the state's level, if that has one."""
+        return self.merged(state, term)
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        return self.plus(state, self.term(site, weight))
+
+
+class ExtremeCode(TermCode):
     def empty(self) -> Words:
         return [self.constant(np.nan)]
 
-    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
-        x = site.holds(self.tally.conditions).select(site.value(self.tally.operands[0]).to(F64), np.nan)
-        return self.merged(state, [x])
+    def term(self, site: Site, weight: Weight | None) -> Words:
+        return [
+            site.holds(self.tally.conditions)
+            .select(site.value(self.tally.operands[0]).to(F64), np.nan)
+            .spread(self.width)
+        ]
 
     def merged(self, first: Words, second: Words) -> Words:
         (a,), (b,) = first, second
@@ -120,20 +141,29 @@ class ExactCode(PlainCode):
         return self._words(held)
 
 
-class PickCode(ExactCode):
+class PickCode(TermCode, ExactCode):
     """One best pair is chosen with no branch, since in a window a new source often wins."""
 
-    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+    def empty(self) -> Words:
+        return [self.code.value(LAST, I64, self.width).bits(F64)] * self.plain.words
+
+    def in_memory(self, words: Words, number: int = 0) -> State:
+        if self.plain.is_keyed_by_position:
+            key = words[0].bits(I64)
+            position = key if self.tally.kind == "min_by" else key.equals(LAST).select(LAST, ~key)
+            words = [key, position, words[1]]
+        return super().in_memory(words, number)
+
+    def term(self, site: Site, weight: Weight | None) -> Words:
         best, admitted = Best(self.tally), site.holds(self.tally.conditions).spread(self.width)
         key, admitted = best.key(site.value(self.tally.operands[0]), admitted)
-        return self._better(state, best.entry(key, site), admitted)
+        key, position, value = best.entry(key, site)
+        order = [key] if self.plain.is_keyed_by_position else [key, position]
+        return [word.spread(self.width).bits(F64) for word in (*(admitted.select(x, LAST) for x in order), value)]
 
     def merged(self, first: Words, second: Words) -> Words:
-        return self._better(first, [word.bits(I64) for word in second], self.code.value(True, BOOL))
-
-    def _better(self, state: Words, entry: Sequence[Value], admitted: Value) -> Words:
-        held = [word.bits(I64) for word in state]
-        wins = admitted & beats(entry, held)
+        held, entry = ([word.bits(I64) for word in state] for state in (first, second))
+        wins = entry[0] < held[0] if self.plain.is_keyed_by_position else beats(entry, held)
         return [wins.select(new, old).bits(F64) for new, old in zip(entry, held, strict=True)]
 
 
@@ -178,10 +208,9 @@ class SumsCode(PlainCode):
         top, a, b = _at_one_level(a_level[0], a, b_level[0], b)
         return [top], a, b
 
-    def times(self, state: Words, score: Wide) -> Words:
-        """`state` with each term's weight multiplied by exp(`score`)."""
+    def times(self, state: Words, weight: Weight) -> Words:
+        """`state` with each term's weight multiplied by `weight`."""
         (level,), centres, sums = self.parts(state)
-        weight = Weight.of(score)
         return [level + weight.level, *centres, *(total * weight.factor for total in sums)]
 
     @abc.abstractmethod
@@ -193,14 +222,25 @@ def _product(factors: Sequence[Value], one: Value) -> Value:
     return functools.reduce(Value.__mul__, (factor.to(F64) for factor in factors)) if factors else one
 
 
-class SumCode(SumsCode):
-    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
-        x, admitted = _product([site.value(x) for x in self.tally.operands], self.constant(1)), self.admitted(site)
-        if self.tally.skip_nan and self.tally.score is None:
-            admitted = admitted & ~x.is_nan()
-        x = x if weight is None else x * weight.factor
-        level, sums, term = self.weighed(state, weight, admitted, [admitted.select(x, 0)])
+class SumCode(SumsCode, TermCode):
+    def term(self, site: Site, weight: Weight | None) -> Words:
+        x = self._value(site)
+        return [self.admitted(site).select(x if weight is None else x * weight.factor, 0)]
+
+    def _value(self, site: Site) -> Value:
+        return _product([site.value(x) for x in self.tally.operands], self.constant(1))
+
+    def admitted(self, site: Site) -> Value:
+        skips_nan = self.tally.skip_nan and self.tally.score is None
+        return super().admitted(site) & ~self._value(site).is_nan() if skips_nan else super().admitted(site)
+
+    def plus(self, state: Words, term: Words) -> Words:
+        level, _, sums = self.parts(state)
         return [*level, *(self.wide(*sums) + self.wide(*term)).floats]
+
+    def added(self, state: Words, site: Site, weight: Weight | None) -> Words:
+        level, sums, term = self.weighed(state, weight, self.admitted(site), self.term(site, weight))
+        return self.plus([*level, *sums], term)
 
     def merged(self, first: Words, second: Words) -> Words:
         level, a, b = self.levelled(first, second)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -17,19 +17,25 @@ from ..accumulator import Scaled
 from ..code import Pointer, Value
 from ..expressions import Site
 from ..skeleton import ExactTotals, Kernel, Totals
-from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, Weight, Words
+from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, TermCode, Weight, Words
 from .wide import Wide
 
 _WORDS_IN_REGISTERS = 4
-Weights = dict[tuple[Expr | None, bool], Weight]  # by a tally's score, and whether it decays
+WeightKey = tuple[Expr | None, bool]  # a tally's score, and whether it decays
+Weights = dict[WeightKey, Weight]
 
 
 def _exponent(labels: Value, rate: Value) -> Wide:
     """rate × labels. It is large, and only its differences matter, so it must not be rounded."""
     if labels.dtype.kind == "f":
         return Wide(True, labels.to(F64)) * Wide(True, rate)
-    upper, lower = elementary.small_to_float(labels >> 32) * 2.0**32, elementary.small_to_float(labels & (2**32 - 1))
-    return (Wide(True, upper) + Wide(True, lower)) * Wide(True, rate)
+    code = labels.code
+    high, low = code.local(elementary.small_to_float(labels)), code.local(0, F64, labels.width)
+    with code.when(((labels + 2**51) & -(2**52)).differs(0).any(), likely=False):
+        upper, lower = elementary.small_to_float(labels >> 32), elementary.small_to_float(labels & (2**32 - 1))
+        high.set(total := code.fma(upper, 2.0**32, lower))
+        low.set(code.fma(upper, 2.0**32, -total) + lower)
+    return Wide(True, high.get(), low.get()) * Wide(True, rate)
 
 
 class PlainStates:
@@ -40,10 +46,11 @@ class PlainStates:
             return (kernel.code.stack if words <= _WORDS_IN_REGISTERS else kernel.allocate)(I64, 2 * words * width)
 
         self.parts = [EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words)) for plain in plains]
-        self._edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
+        edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
+        self.places = [range(*ends) for ends in itertools.pairwise(edges)]  # of each part's words
 
     def split(self, state: Words) -> list[Words]:
-        return [state[first:end] for first, end in itertools.pairwise(self._edges)]
+        return [state[own.start : own.stop] for own in self.places]
 
     def empty(self) -> Words:
         return [word for part in self.parts for word in part.empty()]
@@ -66,17 +73,21 @@ class WindowStates(PlainStates):
 
     def weights(self, site: Site, rate: Value | None, known: Weights) -> Weights:
         """Those that are `known`, and the others that `site` has the axes for."""
-        found, labels = dict(known), self.program.window.decaying_labels
+        return known | {key: Weight.of(score) for key, score in self.scores(site, rate, known).items()}
+
+    def scores(self, site: Site, rate: Value | None, known: Container[WeightKey] = ()) -> dict[WeightKey, Wide]:
+        """The logarithms of the weights that are not `known`, and that `site` has the axes for."""
+        found, labels = dict[WeightKey, Wide](), self.program.window.decaying_labels
         for part in self.parts:
             score, decays = key = part.tally.score, part.tally.decays
             is_at_hand = ir.axes_of([score]) <= {*site.index, *(site.spread.axes if site.spread else ())}
-            if part.plain.has_level and key not in found and is_at_hand:
+            if part.plain.has_level and key not in found and key not in known and is_at_hand:
                 total = None if score is None else Wide(True, site.value(score).to(F64))
                 if decays and rate is not None:
                     own = _exponent(site.value(labels[1]), -rate)
                     total = own if total is None else own + total
                 assert total is not None
-                found[key] = Weight.of(total)
+                found[key] = total
         return found
 
     def added(self, state: Words, site: Site, weights: Weights) -> Words:
@@ -88,13 +99,19 @@ class WindowStates(PlainStates):
             for word in part.added(own, site, weights.get((part.tally.score, part.tally.decays)))
         ]
 
-    def seen_from_target(self, state: Words, site: Site, rate: Value, lead: Value) -> Words:
-        """`state` with the part of the decay that the target's label gives."""
-        score = _exponent(site.value(self.program.window.decaying_labels[0]), rate) + Wide(True, lead)
+    def target_score(self, site: Site, rate: Value, lead: Value) -> Wide:
+        """The logarithm of the part of the decay that the target's label gives."""
+        return _exponent(site.value(self.program.window.decaying_labels[0]), rate) + Wide(True, lead)
+
+    def terms(self, site: Site, weights: Weights) -> list[Words]:
+        parts = [part for part in self.parts if isinstance(part, TermCode)]
+        return [part.term(site, weights.get((part.tally.score, part.tally.decays))) for part in parts]
+
+    def seen_from_target(self, state: Words, weight: Weight) -> Words:
         return [
             word
             for part, own in zip(self.parts, self.split(state), strict=True)
-            for word in (part.times(own, score) if isinstance(part, SumsCode) and part.tally.decays else own)
+            for word in (part.times(own, weight) if isinstance(part, SumsCode) and part.tally.decays else own)
         ]
 
 

@@ -8,11 +8,11 @@ from typing import Self
 
 from ... import ir
 from ...arrays import Array
-from ...catalog.plain import plain_words
+from ...catalog.plain import plain_states, plain_words
 from ...ir import I64, Axis, Expr
 from ...ramp import Ramp
 from ...stages import Stage, Variance, Window, variances_in
-from ...tuning import FEWEST_LANES, HELD_STEPS, MOST_LANES, STAGED_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
+from ...tuning import FEWEST_LANES, HELD_STEPS, MOST_LANES, SERIES_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
 from ..program import Leaf, Names, Program, Sizes, volume
 from ..ranges import box_extents
 
@@ -22,6 +22,7 @@ _TILE_TARGETS = 2**16
 _NARROW_WINDOW = 2**12  # sources. A wider one may leave too few stretches of a series to fill the lanes.
 _WINDOWS_IN_SEGMENTS = 256  # The ends of a series leave lanes empty. In one so many windows long, that matters little.
 _PERIODS_A_LANE = 16  # In segments, each lane of a tile starts by adding up one window.
+_MOST_GLIDING_ARMS = 2  # Each has code of its own. Windows with more mostly wrap around, and then some arms are empty.
 _WINDOWS_A_TILE = 32  # A tile starts by adding up one window, which so many make a small part of its work.
 
 
@@ -32,6 +33,7 @@ class Windowed(Program):
     window: Window = field(kw_only=True)
     spreads: tuple[Variance, ...] = ()  # the variances that a later stage will read
     in_segments: bool = False  # With too few columns for the lanes, those run across stretches of one column.
+    by_series: bool = False  # The lanes take turns, and vectors run along each.
 
     visits_tiles = False
 
@@ -65,7 +67,12 @@ class Windowed(Program):
     @property
     def has_one_vector(self) -> bool:
         """Whether a tile's lanes fit in one vector."""
-        return not self.lanes or self.along_sources
+        return not self.lanes or (self.along_sources and not self.by_series)
+
+    @property
+    def glides(self) -> bool:
+        """Whether a tight loop can move the window on by one source for each target."""
+        return self.is_regular and len(self.window.arms) <= _MOST_GLIDING_ARMS
 
     def folding_exprs(self) -> list[Expr]:
         return ir.exprs_in((self.tallies, self.window, self.mask))
@@ -104,8 +111,13 @@ class Windowed(Program):
             fills_more_lanes = is_along and columns < 2 * WINDOW_VECTOR and length > _WINDOWS_IN_SEGMENTS * widest
             if fills_more_lanes or (columns < WINDOW_VECTOR // 2 and not is_too_wide):
                 return replace(self, ramps=ramps, lanes=(), in_segments=True)
-        # One lane still finishes a regular window in vectors, which under decay is most of the work.
-        if columns <= (2 if self.is_regular and self.window.decaying_labels else 1):
+        kinds = {state.kind for state in plain_states(self.tallies, self.variances)}
+        # A spread is mostly work that waits for the source before, which only lanes can share.
+        if self.glides and "exact" not in kinds and columns <= (2 if "spread" in kinds else WINDOW_VECTOR // 2):
+            return replace(
+                self, ramps=ramps, lanes=self.lanes if columns > 1 else (), along_sources=True, by_series=True
+            )
+        if columns <= 1:
             return replace(self, ramps=ramps, lanes=())
         return replace(self, ramps=ramps, along_sources=is_along or columns <= WINDOW_VECTOR)
 
@@ -124,7 +136,7 @@ class Windowed(Program):
         lanes = volume(self.lanes, extents) + WINDOW_VECTOR - 1
         tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
         staged = 8 * HELD_STEPS * WINDOW_VECTOR * (3 * len(self.inputs) + len(self.results))
-        staged += 8 * STAGED_STEPS * 12 * self.words
+        staged += 8 * SERIES_STEPS * 12 * self.words
         return 8 * self.words * self._held_states(sizes) * lanes + tables + staged
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
