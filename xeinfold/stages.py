@@ -138,6 +138,8 @@ class Window:
     arms: tuple[Arm, ...]
     span: Variable  # Its one axis is as long as the longest arm can be, so that kernels get that length as a size.
     decaying_labels: tuple[Expr, ...] = ()  # the target's and the source's
+    # If the decay alone weighs the pairs, on integer labels, and is 1 where they are equal: what one of those counts.
+    label_step: Variable | None = None
     is_running: bool = False  # It starts at the first source, and never shrinks from one target to the next.
     states: tuple[Variable, ...] = ()  # The sources may be the states that an earlier window left, word by word.
 

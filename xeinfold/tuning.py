@@ -13,6 +13,7 @@ TREE_LEAF, TREE_FAN = 16, 8  # sources in a leaf of the tree of nearest neighbou
 STAGED_STEPS = 64  # of a window's sweep, that a vector of lanes takes at once
 SERIES_STEPS = 256  # of a window's sweep, whose weights and states are computed at once
 HELD_STEPS = 256  # of a window's sweep, whose values are read or written at once
+LONGEST_CYCLE = 2**14  # steps after which the factors of a decay repeat, for a kernel to keep them all
 SUFFIX_CHUNK = 1024  # suffixes of a window that are held at once
 WINDOW_VECTOR = 8  # lanes in a vector of the window kernel
 TAP_BLOCK = 128  # sums that the taps kernel holds in registers, at most

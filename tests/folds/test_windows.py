@@ -1,5 +1,6 @@
 """Windows, boxes, running folds and exponential decay, which cost the same for each output at any width."""
 
+import decimal
 import functools
 import tracemalloc
 from fractions import Fraction
@@ -156,6 +157,46 @@ def test_a_decay_with_more_in_its_exponent_is_a_plain_value(skipna):
     xr.testing.assert_allclose(call(ds), by_reference(call, ds), rtol=1e-9, atol=0)
 
 
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (-1_700_000_007, 3600), (2**61 + 5, 2**30), (90_000, -7)])
+@pytest.mark.parametrize("scale", [0.01, 0.7, 20, 3000, 1e30])
+def test_a_decayed_sum_is_accurate_whether_or_not_its_factors_repeat(start, step, scale):
+    values = abs(random(3000, gaps=0.1))
+    values[1000:1900] = np.nan  # The sums before the gap lie several levels below the targets in it.
+    x = series(values, t=start + step * np.arange(values.size))
+    scale = 2.0 ** np.round(np.log2(scale * abs(step)))  # so that the rate is exact
+    aggregate = xf.sum(np.exp((S("t") - T("t")) / (scale * np.sign(step))) * S(x))
+    run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=xf.steps("t") >= 0)
+    expected = []
+    with decimal.localcontext(prec=40):
+        total, decay = decimal.Decimal(0), (-abs(step) / decimal.Decimal(scale)).exp()
+        for value in np.nan_to_num(values):
+            expected.append(float(total := total * decay + decimal.Decimal(value)))
+    np.testing.assert_allclose(whole := run(x), expected, rtol=4 * 2.0**-52, atol=1e-280)
+    assert_same_bits(run(x.chunk(450)).compute(), whole)  # Such chunks are too short to keep the factors.
+
+
+@pytest.mark.parametrize("limit", [None, 5, 1500])
+def test_the_latest_and_the_next_value_are_those_of_pandas(limit):
+    x = series(random(20_003, gaps=0.7))
+    x[5000:7000] = np.nan
+    behind, ahead = (xf.causal("t"), S("t") >= T("t"))
+    if limit:
+        behind, ahead = xf.window("t", before=limit), xf.window("t", after=limit)
+    np.testing.assert_array_equal(
+        xf.fold(x, xf.max_by(x, "t"), over="t", where=behind), x.to_series().ffill(limit=limit)
+    )
+    np.testing.assert_array_equal(
+        xf.fold(x, xf.min_by(x, "t"), over="t", where=ahead), x.to_series().bfill(limit=limit)
+    )
+
+
+def test_a_box_picks_by_integer_keys():
+    ds = xr.Dataset({"v": (("y", "x"), random(9, 11)), "key": (("y", "x"), np.arange(99).reshape(9, 11) * 7 % 5)})
+    options = {"aggregate": xf.max_by("v", "key"), "over": ["y", "x"], "where": xf.window("y", 2) & xf.window("x", 3)}
+    assert slides(strategy(xf.explain.fold, ds, **options))
+    check(functools.partial(xf.fold, **options), ds)
+
+
 def test_decay_on_irregular_dates_is_that_of_pandas():
     dates = pd.Timestamp("2020") + pd.to_timedelta(np.cumsum(np.random.default_rng(0).integers(1, 9000, 5000)), "s")
     x = series(random(5000), t=dates)
@@ -194,6 +235,7 @@ def test_bits_depend_on_neither_companions_nor_layout_nor_the_future(aggregate, 
         (xf.sum(), xf.window("t", 40), "int32"),
         (xf.sum(), xf.causal("t"), "int32"),
         (xf.mean(weights=xf.exponential("t", 7.0, truncate=None)), None, "float64"),
+        (xf.mean(weights=xf.exponential("t", 7.0, truncate=None)), xf.causal("t"), "float64"),
     ],
     ids=repr,
 )
@@ -201,7 +243,7 @@ def test_a_few_columns_have_the_bits_of_many(aggregate, where, dtype):
     x = xr.DataArray((random(20_003, 17, gaps=0.05 * (dtype == "float64")) * 1000).astype(dtype), dims=("t", "c"))
     run = functools.partial(xf.fold, aggregate=aggregate, over="t", where=where)
     whole = run(x)
-    for columns in slice(1), slice(2), slice(5), slice(0, 10, 2), slice(8):
+    for columns in slice(1), slice(2), slice(4), slice(5), slice(0, 10, 2), slice(8):
         few = x.isel(c=columns)
         for values in few.values, np.ascontiguousarray(few), np.asfortranarray(few):
             assert_same_bits(run(few.copy(data=values)), whole.isel(c=columns))

@@ -48,6 +48,11 @@ class PlainState:
         return self.kind == "pick" and self.tally.operands[0] == self.tally.operands[1]
 
     @property
+    def rounds(self) -> bool:
+        """Whether its bits depend on the order of adding."""
+        return self.kind == "spread" or (self.kind == "sum" and self.tally.kind == "real")
+
+    @property
     def is_weighted(self) -> bool:
         return self.has_level or len(self.tally.operands) > 1
 

@@ -22,7 +22,8 @@ from .expressions import Site
 from .registers import Registers
 from .skeleton import Kernel
 from .strided import Strided
-from .window.states import SpreadCode, Weight, Words
+from .window.levels import Exponent, Levels
+from .window.states import SpreadCode, Words
 from .window.totals import PlainStates, PlainTotals
 from .window.wide import Wide
 
@@ -35,7 +36,7 @@ class LocalMomentsKernel(Kernel):
         self.width = self.slab = registers.lanes(F64)
         self.words = program.words
         self.lane_count = self.volume(program.lanes, self.extents, step=self.slab)
-        self.states = PlainStates(self, program.states, self.width)
+        self.states = PlainStates(self, program.states, self.width, Levels())
         self._held = self.allocate(F64, self.volume(program.columns, self.extents), self.words * self.width)
         self._heaviest = self.allocate(
             F64, self.volume(program.columns, self.extents), len(program.states) * self.width
@@ -105,7 +106,7 @@ class LocalMomentsKernel(Kernel):
 
     def add(self, pairs: Site) -> None:
         scores = [part.tally.score for part in self.states.parts]
-        weights = [None if score is None else Weight.of(Wide(True, pairs.value(score).to(F64))) for score in scores]
+        weights = [None if s is None else Exponent.of(Wide(True, pairs.value(s).to(F64))).weight() for s in scores]
         with self.code.loop(0, self.columns.count) as column:
             site, before = pairs.at(self.columns.index(column)), self.load(column)
             each = zip(self.states.parts, before, weights, strict=True)

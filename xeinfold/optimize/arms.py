@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import ir
 from ..catalog.bounds import Bounds
-from ..ir import F64, FALSE, I64, Axis, Constant, Expr, call, parameter
+from ..ir import F64, FALSE, I64, Axis, Constant, Expr, Variable, call, parameter
 from ..ramp import Ramp
 from ..rounding import LARGEST_EXPONENT, MOST_ARMS
 from ..stages import Arm, Window
@@ -95,15 +95,25 @@ def _ranges(case: _Case, source: Axis, target: Axis, derived: Derived) -> list[A
 
 
 def find_window(
-    conditions: tuple[Expr, ...], logarithm: Expr | None, source: Axis, target: Axis, derived: Derived
+    conditions: tuple[Expr, ...],
+    logarithm: Expr | None,
+    source: Axis,
+    target: Axis,
+    derived: Derived,
+    has_scores: bool = False,
 ) -> Window | None:
-    """The window of the pairs that meet `conditions`, whose weights have that `logarithm`, if they form one."""
+    """The window of the pairs that meet `conditions`, whose weights have that `logarithm`, if they form one.
+
+    `has_scores` says that they have log-weights beside it.
+    """
     pair, arms, differences = frozenset({source, target}), list[Arm](), set[Expr]()
+    has_lead = False
     for case in _cases(tuple(plain_conditions(conditions)), logarithm, pair):
         if (logarithm is not None and case.line is None) or (found := _ranges(case, source, target, derived)) is None:
             return None
         if (line := case.line) is not None:
             differences.add(line.difference)
+            has_lead |= line.intercept != 0
             largest = max(abs(end) for labels in line.difference.args for end in _extent(labels))
             if not abs(line.slope) * largest < LARGEST_EXPONENT:
                 return None
@@ -115,7 +125,30 @@ def find_window(
     lengths = [source.size if arm.offsets is None else np.diff([o.values for o in arm.offsets]).item() for arm in arms]
     span = Axis("window", "span", min(max(lengths), source.size))
     labels = [labels for d in differences for labels in sorted(d.args, key=lambda labels: source in labels.axes)]
-    return Window(target, tuple(arms), ir.positions(span), tuple(labels))
+    window = Window(target, tuple(arms), ir.positions(span), tuple(labels))
+    # Which turns of a wrapped decay are listed depends on the targets, and that must not decide the bits.
+    if logarithm is None or has_scores or has_lead or any(node.op == "wrap" for node in ir.walk(logarithm)):
+        return window
+    return _in_whole_steps(window) if all(own.dtype == I64 for own in labels) else window
+
+
+def _in_whole_steps(window: Window) -> Window:
+    """Labels that count the sources' even steps, if the targets lie on those, make the decay repeat soonest."""
+    targets, sources = window.decaying_labels
+    as_they_are = replace(window, label_step=parameter(1, F64))
+    if not (isinstance(targets, Variable) and isinstance(sources, Variable) and isinstance(sources.data, Ramp)):
+        return as_they_are
+    step = abs(int(sources.data.step))
+    first_targets = targets.data.at(np.arange(2)) if isinstance(targets.data, Ramp) else targets.values
+    if not 1 < step < 2**53 or np.any(first_targets % step != sources.data.start % step):
+        return as_they_are
+
+    def counted(labels: Variable) -> Variable:
+        if isinstance(ramp := labels.data, Ramp):
+            return Variable(Ramp(ramp.start // step, ramp.step // step, ramp.size, I64), labels.dims, I64, label=True)
+        return Variable(labels.values // step, labels.dims, I64, label=True)
+
+    return replace(window, decaying_labels=(counted(targets), counted(sources)), label_step=parameter(step, F64))
 
 
 def starts_at_first_source(window: Window) -> bool:

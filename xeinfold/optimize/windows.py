@@ -63,7 +63,8 @@ def _with_window(stage: Stage, derived: Derived) -> Stage | None:
     stage, conditions = _conditions(stage, target)
     if (undecayed := without_decay(stage.tallies, target)) is None:
         return None
-    window = derived(find_window, conditions, undecayed[0], source, target, derived)
+    has_scores = any(tally.score is not None for tally in undecayed[1])
+    window = derived(find_window, conditions, undecayed[0], source, target, derived, has_scores)
     return None if window is None else replace(stage, tallies=undecayed[1], window=window)
 
 

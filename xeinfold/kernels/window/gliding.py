@@ -11,17 +11,22 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from llvmlite import ir as ll
+
 from ... import ir
-from ...ir import F64, I64, Axis, Expr
+from ...ir import F64, I64, Axis, Expr, Variable
+from ...tiling.strategies.windowed import Windowed
 from ...tuning import HELD_STEPS, STAGED_STEPS
 from ..code import Local, Pointer, Value
 from ..expressions import Site
+from ..registers import Registers
 from ..strided import Strided
 from .kernel import SEGMENT, WindowKernel
+from .levels import Exponent, PeriodLevels
 from .staging import StagedStretch, Staging
 from .states import Words
 from .totals import PlainTotals, WeightKey
-from .weights import HeldWeights, weights_ahead, weights_at
+from .weights import Cycle, HeldWeights, weights_ahead, weights_at
 from .windows import Cursor
 
 _LONGEST_GLIDE = 4096  # targets, after which the kernel asks whether the call is cancelled
@@ -31,6 +36,30 @@ Sides = Callable[[Value], list[Words]]  # moves an arm on to a step of a glide, 
 
 class GlidingKernel(WindowKernel):
     steps: int  # that `glide` takes at most
+
+    def __init__(self, program: Windowed, module: ll.Module, name: str, registers: Registers) -> None:
+        super().__init__(program, module, name, registers)
+        self._source_cycle = None if program.in_segments else self.cycle(1)
+
+    def cycle(self, side: int) -> Cycle | None:
+        """For that one of the decay's labels, if they are evenly spaced."""
+        levels = self.states.levels
+        if (
+            not isinstance(levels, PeriodLevels)
+            or (labels := self.window.decaying_labels[side]) not in self.program.ramps
+        ):
+            return None
+        assert isinstance(labels, Variable)
+        return Cycle(self, labels, levels.period, len(self.window.arms))
+
+    def fold_tile(self, site: Site) -> None:
+        def exponent(line: Site, arm: Value) -> Exponent:
+            (only,) = self.states.exponents(line, self.windows.rate(line, arm)).values()
+            return only
+
+        if self._source_cycle:
+            self._source_cycle.fill(self.root, self.windows, exponent)
+        super().fold_tile(site)
 
     def after_target(self, site: Site, done: Local, stop: Value) -> None:
         code, first, arms = self.code, done.get(), self.windows.unrolled_arms()
@@ -49,12 +78,14 @@ class GlidingKernel(WindowKernel):
         """Finish `count` targets, after the `glided` from `first` on."""
         raise NotImplementedError
 
-    def source_weights(
-        self, site: Site, rate: Value | None, first: Value, count: Value
-    ) -> dict[WeightKey, HeldWeights]:
+    def source_weights(self, site: Site, arm: Value, first: Value, count: Value) -> dict[WeightKey, HeldWeights]:
         """Exponentials that all lanes share are computed ahead, in vectors along the sources."""
-        scores = functools.partial(self.states.scores, rate=rate)
-        return weights_ahead(self, site, self.last, first, count, scores)
+        cycle, exponents = (
+            self._source_cycle,
+            functools.partial(self.states.exponents, rate=self.windows.rate(site, arm)),
+        )
+        held = weights_ahead(self, site, self.last, first, cycle.pays.select(0, count) if cycle else count, exponents)
+        return {key: cycle.instead_of(own, arm, first) if cycle else own for key, own in held.items()}
 
 
 class StagedKernel(GlidingKernel):
@@ -103,7 +134,7 @@ class StagedKernel(GlidingKernel):
             for array, slot in staging.slots(first).items():
                 address = arm.equals(number).select(slot.as_number(), slots.get(array, slot).as_number())
                 slots[array] = self.code.pointer(address, slot.dtype)
-        ahead = {} if self.program.in_segments else self.source_weights(site, rate, first, count)
+        ahead = {} if self.program.in_segments else self.source_weights(site, arm, first, count)
 
         def added(state: Words, step: Value) -> Words:
             moved = {array: slot + step * self.width for array, slot in slots.items()}

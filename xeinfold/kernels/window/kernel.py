@@ -4,7 +4,7 @@ Each window is cut at its *pivot*: of the positions from its start to its end, t
 divides. What lies before the pivot is a *suffix*, added backwards from there, and the rest is a *prefix*, added
 forwards. Neighbouring windows mostly have the same pivot, so they share those sums, and each source is added two or
 three times at any width. Nothing outside a window is ever added to it or subtracted from it, and its bits depend on
-nothing but its own sources and where they lie.
+nothing but its own sources and where they lie. For states that do not round, any pivot will do.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ..frame import WORD
 from ..registers import Registers
 from ..skeleton import Kernel
 from ..strided import Strided, TilePositions
-from .states import Weight, Words
+from .states import Words
 from .totals import PlainTotals, WindowStates
 from .windows import Cursor, Windows
 
@@ -212,7 +212,7 @@ class WindowKernel(Kernel):
         words = [self.code.local(word) for word in state]
         # Empty arms do not count, since how many the plan lists depends on the other targets.
         with self.code.when(self.has_several_arms() | self.states.needs_target):
-            weight = Weight.of(self.states.target_score(site.at(), rate, self.windows.lead(site.at(), arm)))
+            weight = self.states.target_exponent(site.at(), rate, self.windows.lead(site.at(), arm)).weight()
             for word, value in zip(words, self.states.seen_from_target(state, weight), strict=True):
                 word.set(value)
         return [word.get() for word in words]

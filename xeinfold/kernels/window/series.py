@@ -19,11 +19,11 @@ from ..code import Code, Pointer, Value
 from ..expressions import Site
 from ..registers import Registers
 from .gliding import GlidingKernel
+from .levels import Exponent
 from .staging import LongLine, transposed
 from .states import PlainCode, SumCode, TermCode, Words
 from .totals import PlainStates, PlainTotals, WeightKey, Weights, WindowStates
 from .weights import HeldWeights, weights_ahead, weights_at
-from .wide import Wide
 from .windows import Cursor
 
 Team = tuple[int, ...]  # the numbers of one or two parts of a state, which are added side by side in a vector
@@ -107,6 +107,13 @@ class SeriesKernel(GlidingKernel):
     def __init__(self, program: Windowed, module: ll.Module, name: str, registers: Registers) -> None:
         super().__init__(program, module, name, registers)
         self._along = WindowStates(self, program, WINDOW_VECTOR)
+        self._weighs_targets = self.window.decaying_labels and (self.states.needs_target or len(self.window.arms) > 1)
+        self._target_cycle = self.cycle(0) if self._weighs_targets else None
+
+    def fold_tile(self, site: Site) -> None:
+        if self._target_cycle:
+            self._target_cycle.fill(self.root, self.windows, self._target_exponent)
+        super().fold_tile(site)
 
     def _series(self, site: Site, at: Value) -> Site:
         return site.at(self.lanes.index(at))
@@ -172,7 +179,7 @@ class SeriesKernel(GlidingKernel):
         prefix = self.sums(arm).prefix
         with self.code.loop(start, stop, SERIES_STEPS) as first:
             count = (stop - first).at_most(SERIES_STEPS)
-            ahead = self.source_weights(site, self.windows.rate(site, arm), first, count)
+            ahead = self.source_weights(site, arm, first, count)
             with self.each_lane() as at:
                 trail = self._add(self._series(site, at), arm, ahead, self.load(prefix, at), first, count)
                 self.store(prefix, at, trail.at(count - 1))
@@ -181,7 +188,7 @@ class SeriesKernel(GlidingKernel):
         with self.code.loop(0, count, SERIES_STEPS) as done:
             steps, row = (count - done).at_most(SERIES_STEPS), self.sums(arm).suffixes + done * self.row
             first = end - done - steps
-            ahead = self.source_weights(site, self.windows.rate(site, arm), first, steps)
+            ahead = self.source_weights(site, arm, first, steps)
             with self.each_lane() as at:
                 trail = self._add(self._series(site, at), arm, ahead, self.load(row, at), first, steps, backwards=True)
                 with self.code.loop(0, steps) as step:
@@ -190,9 +197,8 @@ class SeriesKernel(GlidingKernel):
     def glide(self, site: Site, first: Value, glided: Value, count: Value) -> None:
         code, target, start, arms = self.code, self.window.target, first + glided, self.windows.unrolled_arms()
         sources = [(cursor.end.get() + glided, count * cursor.end_step.get()) for _, cursor in arms]
-        rates = [self.windows.rate(site, arm) for arm, _ in arms]
-        ahead = [self.source_weights(site, rate, *own) for rate, own in zip(rates, sources, strict=True)]
-        at_targets = weights_ahead(self, site, target, start, count, self._target_scores)
+        ahead = [self.source_weights(site, arm, *own) for (arm, _), own in zip(arms, sources, strict=True)]
+        at_targets = [self._target_weights(site, arm, start, count) for arm, _ in arms if self._weighs_targets]
         with self.each_lane() as at:
             series, trails = self._series(site, at), []
             for (arm, _), weights, (source, added) in zip(arms, ahead, sources, strict=True):
@@ -207,22 +213,22 @@ class SeriesKernel(GlidingKernel):
                     state = trail.vectors(step)
                     if not self.window.is_running:
                         state = self._along.merged(self._suffixes(at, arm, cursor, glided + step), state)
-                    if number in at_targets:
+                    if at_targets:
                         state = self._along.seen_from_target(state, at_targets[number].at(step, WINDOW_VECTOR))
                     totals.append(state)
                 total = PlainTotals(self._along, functools.reduce(self._along.merged, totals))
                 self.finish(self._line(series, target, start, step, count), total)
 
-    def _target_scores(self, site: Site) -> dict[int, Wide]:
-        """For each arm, unless they cancel."""
-        arms = [arm for arm, _ in self.windows.unrolled_arms()] * (
-            self.states.needs_target or len(self.window.arms) > 1
-        )
-        return {
-            number: self.states.target_score(site, rate, self.windows.lead(site, arm))
-            for number, arm in enumerate(arms)
-            if (rate := self.windows.rate(site, arm)) is not None
-        }
+    def _target_exponent(self, site: Site, arm: Value) -> Exponent:
+        rate = self.windows.rate(site, arm)
+        assert rate is not None
+        return self.states.target_exponent(site, rate, self.windows.lead(site, arm))
+
+    def _target_weights(self, site: Site, arm: Value, first: Value, count: Value) -> HeldWeights:
+        cycle, target = self._target_cycle, self.window.target
+        count = cycle.pays.select(0, count) if cycle else count
+        held = weights_ahead(self, site, target, first, count, lambda line: {target: self._target_exponent(line, arm)})
+        return cycle.instead_of(held[target], arm, first) if cycle else held[target]
 
     def _suffixes(self, at: Value, arm: Value, cursor: Cursor, glided: Value) -> Words:
         """For a vector of targets. Dead lanes may lie beyond the shortest suffix."""

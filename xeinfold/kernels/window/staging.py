@@ -175,13 +175,21 @@ def _copy(
     with code.branch(is_row) as (together, apart):
         with together:
             live, last = code.first_lanes(lanes, width), rows[-1]
+            # Masked stores are slow on some CPUs. Where steps lie end to end, later ones overwrite the dead lanes.
+            unmasked = stride.equals(lanes * address.dtype.itemsize).select(
+                count - code.value(width - 1, I64) // lanes, 0
+            )
             with code.loop(squares, count) as step:
                 place, slot = rows[0].moved(step * stride), buffer + step * width
                 place.moved(_STEPS_AHEAD * stride).prefetch()
                 if reads:  # Dead lanes repeat the last.
                     slot.store(live.select(place.load(width, live), last.moved(step * stride).load()))
                 else:
-                    place.store(slot.load(width), live=live)
+                    with code.branch(step < unmasked) as (whole, masked):
+                        with whole:
+                            place.store(slot.load(width))
+                        with masked:
+                            place.store(slot.load(width), live=live)
         with apart, code.loop(squares, count, _STEPS_IN_A_LINE) as first:
             for row in rows:
                 row.moved((first + _STEPS_AHEAD) * stride).prefetch()

@@ -4,72 +4,41 @@ from __future__ import annotations
 
 import abc
 import functools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ...catalog.plain import PlainKind, PlainState
 from ...ir import F64, I64
-from ...rounding import LEVEL_STEP
 from ...stages import Variance
 from .. import elementary
 from ..accumulator import State
 from ..code import Code, Pointer, Value
 from ..expressions import Site
 from ..monoids import LAST, Best, beats, monoid
+from .levels import Levels, Weight
 from .wide import Wide
 
-_NO_WEIGHT = -750  # The exponential of anything less is 0.
 Words = list[Value]  # float64, whatever their bits mean
 
 
-def level_of(score: Wide) -> Value:
-    return score.high.code.intrinsic("rint", score.high * (1 / LEVEL_STEP)) * LEVEL_STEP
-
-
-@dataclass(frozen=True)
-class Weight:
-    """exp(score), as `factor`·exp(`level`). Levels are multiples of LEVEL_STEP, so that most terms share one."""
-
-    level: Value
-    factor: Value
-
-    @classmethod
-    def of(cls, score: Wide) -> Weight:
-        level = level_of(score)
-        return cls(level, elementary.exp_of_modest(score.high - level, score.low))
-
-
-def _lowered(sums: Words, level: Value, top: Value) -> Words:
-    """Sums that are relative to exp(`level`), relative to exp(`top`), which is no less."""
-    code, fall = level.code, level - top
-    is_far = (fall < -LEVEL_STEP) & level.differs(-np.inf)
-    factor = code.local(level.equals(top).select(1, is_far.select(0, math.exp(-LEVEL_STEP), F64)))
-    is_far = is_far & (fall > _NO_WEIGHT)
-    with code.when(is_far.any(), likely=False):
-        factor.set(is_far.select(elementary.decay(fall), factor.get()))
-    # A weight that underflowed is still not 0 to an infinite value.
-    return [total.is_finite().select(total * factor.get(), total) for total in sums]
-
-
-def _at_one_level(a_level: Value, a: Words, b_level: Value, b: Words) -> tuple[Value, Words, Words]:
+def _at_one_level(levels: Levels, a_level: Value, a: Words, b_level: Value, b: Words) -> tuple[Value, Words, Words]:
     code, top = a_level.code, a_level.at_least(b_level)
     held = [[code.local(total) for total in sums] for sums in (a, b)]
     for level, sums, results in zip((a_level, b_level), (a, b), held, strict=True):
         with code.when((level.differs(top) & level.differs(-np.inf)).any()):
-            for result, total in zip(results, _lowered(sums, level, top), strict=True):
+            for result, total in zip(results, levels.lowered(sums, level, top), strict=True):
                 result.set(total)
     first, second = ([result.get() for result in results] for results in held)
     return top, first, second
 
 
 class PlainCode(abc.ABC):
-    def __init__(self, plain: PlainState, code: Code, width: int, spare: Pointer) -> None:
+    def __init__(self, plain: PlainState, code: Code, width: int, spare: Pointer, levels: Levels) -> None:
         """`spare` has room for two states."""
         self.plain, self.tally, self.code, self.width, self.spare = plain, plain.tally, code, width, spare
+        self.levels = levels
 
     def constant(self, number: float) -> Value:
         return self.code.value(number, F64, self.width)
@@ -104,11 +73,8 @@ class ExtremeCode(TermCode):
         return [self.constant(np.nan)]
 
     def term(self, site: Site, weight: Weight | None) -> Words:
-        return [
-            site.holds(self.tally.conditions)
-            .select(site.value(self.tally.operands[0]).to(F64), np.nan)
-            .spread(self.width)
-        ]
+        x = site.value(self.tally.operands[0]).to(F64) + 0.0  # Which of two zeros is kept would depend on the order.
+        return [site.holds(self.tally.conditions).select(x, np.nan).spread(self.width)]
 
     def merged(self, first: Words, second: Words) -> Words:
         (a,), (b,) = first, second
@@ -195,7 +161,7 @@ class SumsCode(PlainCode):
             return [], sums, term
         held = [self.code.local(word) for word in (*level, *sums, *term)]
         with self.code.when((admitted & weight.level.differs(level[0])).any(), likely=False):
-            top, *lowered = _at_one_level(level[0], sums, admitted.select(weight.level, -np.inf), term)
+            top, *lowered = _at_one_level(self.levels, level[0], sums, admitted.select(weight.level, -np.inf), term)
             for word, value in zip(held, [top, *lowered[0], *lowered[1]], strict=True):
                 word.set(value)
         words = [word.get() for word in held]
@@ -205,7 +171,7 @@ class SumsCode(PlainCode):
         (a_level, _, a), (b_level, _, b) = self.parts(first), self.parts(second)
         if not self.plain.has_level:
             return [], a, b
-        top, a, b = _at_one_level(a_level[0], a, b_level[0], b)
+        top, a, b = _at_one_level(self.levels, a_level[0], a, b_level[0], b)
         return [top], a, b
 
     def times(self, state: Words, weight: Weight) -> Words:

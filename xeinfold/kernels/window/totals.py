@@ -17,7 +17,8 @@ from ..accumulator import Scaled
 from ..code import Pointer, Value
 from ..expressions import Site
 from ..skeleton import ExactTotals, Kernel, Totals
-from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, TermCode, Weight, Words
+from .levels import Exponent, Levels, PeriodLevels, Weight
+from .states import EMITTERS, ExactCode, SpreadCode, SumsCode, TermCode, Words
 from .wide import Wide
 
 _WORDS_IN_REGISTERS = 4
@@ -25,27 +26,14 @@ WeightKey = tuple[Expr | None, bool]  # a tally's score, and whether it decays
 Weights = dict[WeightKey, Weight]
 
 
-def _exponent(labels: Value, rate: Value) -> Wide:
-    """rate × labels. It is large, and only its differences matter, so it must not be rounded."""
-    if labels.dtype.kind == "f":
-        return Wide(True, labels.to(F64)) * Wide(True, rate)
-    code = labels.code
-    high, low = code.local(elementary.small_to_float(labels)), code.local(0, F64, labels.width)
-    with code.when(((labels + 2**51) & -(2**52)).differs(0).any(), likely=False):
-        upper, lower = elementary.small_to_float(labels >> 32), elementary.small_to_float(labels & (2**32 - 1))
-        high.set(total := code.fma(upper, 2.0**32, lower))
-        low.set(code.fma(upper, 2.0**32, -total) + lower)
-    return Wide(True, high.get(), low.get()) * Wide(True, rate)
-
-
 class PlainStates:
-    def __init__(self, kernel: Kernel, plains: Sequence[PlainState], width: int) -> None:
-        self.kernel, self.width = kernel, width
+    def __init__(self, kernel: Kernel, plains: Sequence[PlainState], width: int, levels: Levels) -> None:
+        self.kernel, self.width, self.levels = kernel, width, levels
 
         def spare(words: int) -> Pointer:
             return (kernel.code.stack if words <= _WORDS_IN_REGISTERS else kernel.allocate)(I64, 2 * words * width)
 
-        self.parts = [EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words)) for plain in plains]
+        self.parts = [EMITTERS[plain.kind](plain, kernel.code, width, spare(plain.words), levels) for plain in plains]
         edges = [0, *itertools.accumulate(part.plain.words for part in self.parts)]
         self.places = [range(*ends) for ends in itertools.pairwise(edges)]  # of each part's words
 
@@ -62,7 +50,11 @@ class PlainStates:
 
 class WindowStates(PlainStates):
     def __init__(self, kernel: Kernel, program: Windowed, width: int) -> None:
-        super().__init__(kernel, plain_states(program.tallies, program.variances), width)
+        levels, rate = Levels(), program.window.arms[0].rate  # The rates of arms differ only in their signs.
+        if (step := program.window.label_step) is not None and rate is not None:
+            with kernel.code.at_entry():
+                levels = PeriodLevels(kernel.root.value(rate), kernel.root.value(step))
+        super().__init__(kernel, plain_states(program.tallies, program.variances), width, levels)
         self.program = program
         readings = (node for node in ir.walk(*ir.exprs_in(program.results)) if isinstance(node, Total))
         # What the target's label adds to a decay cancels in a ratio, unless it differs from arm to arm.
@@ -73,21 +65,21 @@ class WindowStates(PlainStates):
 
     def weights(self, site: Site, rate: Value | None, known: Weights) -> Weights:
         """Those that are `known`, and the others that `site` has the axes for."""
-        return known | {key: Weight.of(score) for key, score in self.scores(site, rate, known).items()}
+        return known | {key: exponent.weight() for key, exponent in self.exponents(site, rate, known).items()}
 
-    def scores(self, site: Site, rate: Value | None, known: Container[WeightKey] = ()) -> dict[WeightKey, Wide]:
-        """The logarithms of the weights that are not `known`, and that `site` has the axes for."""
-        found, labels = dict[WeightKey, Wide](), self.program.window.decaying_labels
+    def exponents(self, site: Site, rate: Value | None, known: Container[WeightKey] = ()) -> dict[WeightKey, Exponent]:
+        """Of the weights that are not `known`, and that `site` has the axes for."""
+        found, labels = dict[WeightKey, Exponent](), self.program.window.decaying_labels
         for part in self.parts:
             score, decays = key = part.tally.score, part.tally.decays
             is_at_hand = ir.axes_of([score]) <= {*site.index, *(site.spread.axes if site.spread else ())}
             if part.plain.has_level and key not in found and key not in known and is_at_hand:
-                total = None if score is None else Wide(True, site.value(score).to(F64))
+                own = None if score is None else Wide(True, site.value(score).to(F64))
                 if decays and rate is not None:
-                    own = _exponent(site.value(labels[1]), -rate)
-                    total = own if total is None else own + total
-                assert total is not None
-                found[key] = total
+                    found[key] = self.levels.of_decay(site.value(labels[1]), -rate, own)
+                else:
+                    assert own is not None
+                    found[key] = Exponent.of(own)
         return found
 
     def added(self, state: Words, site: Site, weights: Weights) -> Words:
@@ -99,9 +91,9 @@ class WindowStates(PlainStates):
             for word in part.added(own, site, weights.get((part.tally.score, part.tally.decays)))
         ]
 
-    def target_score(self, site: Site, rate: Value, lead: Value) -> Wide:
-        """The logarithm of the part of the decay that the target's label gives."""
-        return _exponent(site.value(self.program.window.decaying_labels[0]), rate) + Wide(True, lead)
+    def target_exponent(self, site: Site, rate: Value, lead: Value) -> Exponent:
+        """Of the part of the decay that the target's label gives."""
+        return self.levels.of_decay(site.value(self.program.window.decaying_labels[0]), rate, Wide(True, lead))
 
     def terms(self, site: Site, weights: Weights) -> list[Words]:
         parts = [part for part in self.parts if isinstance(part, TermCode)]
@@ -118,7 +110,7 @@ class WindowStates(PlainStates):
 class PlainTotals(Totals):
     def __init__(self, states: PlainStates, state: Words) -> None:
         super().__init__()
-        self.kernel, self.state = states.kernel, state
+        self.kernel, self.levels, self.state = states.kernel, states.levels, state
         each = list(zip(states.parts, states.split(state), strict=True))
         self.held = {number: (part, words) for part, words in each for number in part.plain.numbers}
 
@@ -153,13 +145,16 @@ class PlainTotals(Totals):
             return ratio.get()
         if node.reading == "value" and total.level is not None:
             return self._times_exp(total.high, total.level).to(node.dtype)
+        if node.reading == "log" and total.level is not None:
+            log = self.levels.logarithm(total.level)
+            return total.log() if log.low is None else (Wide(True, elementary.log(total.high)) + log).rounded()
         if node.reading == "value" and node.dtype == I64:
             return elementary.small_to_integer(total.high)
         return super().read(node, site)
 
-    def _times_exp(self, x: Value, exponent: Value) -> Value:
-        result, matters = x.code.local(x), exponent.differs(0) & x.is_finite() & x.differs(0)
+    def _times_exp(self, x: Value, level: Value) -> Value:
+        result, matters = x.code.local(x), level.differs(0) & x.is_finite() & x.differs(0)
         with x.code.when(matters.any()):
-            half = elementary.exp(exponent * 0.5)
+            half = elementary.exp(*self.levels.logarithm(level).halved().floats)
             result.set(matters.select(x * half * half, x))
         return result.get()

@@ -33,7 +33,9 @@ class Cursor:
 
     SIZE = 12
 
-    def __init__(self, address: Pointer) -> None:
+    def __init__(self, address: Pointer, rounds: bool) -> None:
+        """Unless the states round, any pivot gives the same bits. One is then kept for as long as it can be."""
+        self._rounds = rounds
         fields = (_Slot(address + number) for number in itertools.count())
         self.start, self.end = next(fields), next(fields)  # of the window
         self.range = next(fields)  # the number of the block's range of sources that has the window
@@ -60,6 +62,9 @@ class Cursor:
 
     def next_pivot(self) -> Value:
         """The window's end, less its bits below the highest in which the position before the start differs."""
+        if not self._rounds:
+            pivot, end = self.pivot.get(), self.end.get()
+            return ((self.start.get() <= pivot) & (pivot <= end)).select(pivot, end)
         origin = self.origin.get()
         before, end = self.start.get() + origin - 1, self.end.get() + origin
         dropped = (before ^ end).bit_length() - 1
@@ -72,7 +77,7 @@ class Cursor:
         """How far a regular window can move with the pivot and the suffixes that it has."""
         origin, pivot = self.origin.get(), self.pivot.get()
         until_a_higher_pivot = pivot + ((pivot + origin) & -(pivot + origin)) - 1 - self.end.get()
-        meets_one = (self.end_step.get() > 0) & (pivot + origin > 0)  # No pivot is higher than 0.
+        meets_one = (self.end_step.get() > 0) & (pivot + origin > 0) & self._rounds  # No pivot is higher than 0.
         steps = meets_one.select(until_a_higher_pivot, self.room.get())
         return (self.start_step.get() > 0).select(steps.at_most(self.suffix_row()), steps)
 
@@ -84,8 +89,11 @@ class Windows:
         with self.code.at_entry():
             self.first_target = kernel.table("corner")[program.outputs.index(program.window.target)]
 
+    def _cursor(self, arm: Value | int) -> Cursor:
+        return Cursor(self._cursors + arm * Cursor.SIZE, self.program.rounds)
+
     def unrolled_arms(self) -> list[tuple[Value, Cursor]]:
-        return [(self.code.value(n, I64), Cursor(self._cursors + n * Cursor.SIZE)) for n in range(len(self.arms))]
+        return [(self.code.value(n, I64), self._cursor(n)) for n in range(len(self.arms))]
 
     @contextlib.contextmanager
     def each_arm(self) -> Iterator[tuple[Value, Cursor]]:
@@ -93,7 +101,7 @@ class Windows:
             yield self.unrolled_arms()[0]
             return
         with self.code.loop(0, len(self.arms)) as arm:
-            yield arm, Cursor(self._cursors + arm * Cursor.SIZE)
+            yield arm, self._cursor(arm)
 
     def _of_arm(self, site: Site, arm: Value, exprs: Sequence[Expr]) -> Value:
         value = site.value(exprs[0])

@@ -12,7 +12,7 @@ from ...catalog.plain import plain_states, plain_words
 from ...ir import I64, Axis, Expr
 from ...ramp import Ramp
 from ...stages import Stage, Variance, Window, variances_in
-from ...tuning import FEWEST_LANES, HELD_STEPS, MOST_LANES, SERIES_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
+from ...tuning import FEWEST_LANES, HELD_STEPS, LONGEST_CYCLE, MOST_LANES, SERIES_STEPS, SUFFIX_CHUNK, WINDOW_VECTOR
 from ..program import Leaf, Names, Program, Sizes, volume
 from ..ranges import box_extents
 
@@ -60,6 +60,10 @@ class Windowed(Program):
         return plain_words(self.tallies, self.variances)
 
     @property
+    def rounds(self) -> bool:
+        return any(state.rounds for state in plain_states(self.tallies, self.variances))
+
+    @property
     def is_regular(self) -> bool:
         """Whether each window lies at the same offsets from its target."""
         return all(arm.offsets is not None for arm in self.window.arms)
@@ -98,7 +102,9 @@ class Windowed(Program):
 
     def kernel_exprs(self) -> list[Expr]:
         window = self.window
-        return ir.exprs_in((self.tallies, self.results, window.arms, window.decaying_labels, window.states))
+        return ir.exprs_in(
+            (self.tallies, self.results, window.arms, window.decaying_labels, window.label_step, window.states)
+        )
 
     def for_layout(self, arrays: Sequence[Array | Ramp], sizes: Sizes) -> Self:
         read = set(ir.variables(*self.kernel_exprs()))
@@ -112,8 +118,9 @@ class Windowed(Program):
             if fills_more_lanes or (columns < WINDOW_VECTOR // 2 and not is_too_wide):
                 return replace(self, ramps=ramps, lanes=(), in_segments=True)
         kinds = {state.kind for state in plain_states(self.tallies, self.variances)}
-        # A spread is mostly work that waits for the source before, which only lanes can share.
-        if self.glides and "exact" not in kinds and columns <= (2 if "spread" in kinds else WINDOW_VECTOR // 2):
+        # In a spread most of the work waits for the source before, and suffixes are held a step at a time.
+        few = WINDOW_VECTOR // 2 if self.window.is_running and "spread" not in kinds else 2
+        if self.glides and "exact" not in kinds and columns <= few:
             return replace(
                 self, ramps=ramps, lanes=self.lanes if columns > 1 else (), along_sources=True, by_series=True
             )
@@ -137,6 +144,11 @@ class Windowed(Program):
         tables = 9 * MOST_LANES * 2 * (len(self.inputs) + len(self.results) + len(self.lanes) + 2)
         staged = 8 * HELD_STEPS * WINDOW_VECTOR * (3 * len(self.inputs) + len(self.results))
         staged += 8 * SERIES_STEPS * 12 * self.words
+        if self.window.label_step is not None:  # Levels and factors, of sources and of targets.
+            cycles = (
+                min(sizes[axis] // 2, LONGEST_CYCLE + SERIES_STEPS) for axis in (*self.sources, self.window.target)
+            )
+            staged += 16 * len(self.window.arms) * sum(cycle + WINDOW_VECTOR for cycle in cycles)
         return 8 * self.words * self._held_states(sizes) * lanes + tables + staged
 
     def description(self, names: Names, leaf: Leaf | None) -> str:
