@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .. import ir
 from ..ir import Pending
+from ..kernels.compiler import registers
 from ..ramp import Ramp
 from ..run.recent import MOST_VALUES
 from ..schedule.pieces import CUT_SHARE
@@ -19,6 +21,7 @@ from ..tiling.passes import Pass, Recipe
 from ..tiling.program import volume
 from ..tiling.ranges import extents, labels_within, length, longest
 from ..tiling.strategies.selection import Selection
+from ..tiling.strategies.stream import Stream
 from ..tiling.tiles import Tiling
 from ..tiling.visits import BATCH
 
@@ -84,11 +87,14 @@ def with_margin(size: int) -> int:
 
 
 def _as_laid_out(pass_: Pass) -> Tiling:
-    """The strides of the caller's arrays decide how many states a tile holds for each group."""
+    """The strides of the caller's arrays, and this CPU, decide how many states a tile holds for each group."""
     tiling, arrays = pass_.tiling, [v.at_hand for v in pass_.variables if not isinstance(v.data, Pending)]
     if pass_.program.grouping is None or len(arrays) < len(pass_.variables):
         return tiling
-    return Tiling(pass_.program.for_layout(arrays, pass_.sizes), pass_.sizes, tiling.ranges, tiling.labels, tiling.mask)
+    program = pass_.program.for_layout(arrays, pass_.sizes)
+    if isinstance(program, Stream):
+        program = replace(program, vector=registers().lanes(ir.F64))
+    return Tiling(program, pass_.sizes, tiling.ranges, tiling.labels, tiling.mask)
 
 
 def in_memory(pass_: Pass, waiting: int) -> int:

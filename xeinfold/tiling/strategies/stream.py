@@ -36,6 +36,7 @@ class Stream(Pairwise):
     short_rows: bool = False
     # Lanes gather from rows that lie far apart, and the CPU prefetches only a few rows at once.
     few_rows: bool = False
+    vector: int = _VECTOR  # states in one, at most. Only `explain` sets this, where it knows the CPU.
 
     adds_exactly = True
     # To pass over a source that is in another tile's group, counted in the words of a state that cost as much.
@@ -169,10 +170,15 @@ class Stream(Pairwise):
         return super().least_volumes() or [(self.lanes, _VECTOR)] * (self.grouping is not None)
 
     def scratch_bytes(self, sizes: Sizes, extents: Sizes, has_leaves: bool) -> int:
-        states = self.state_lanes(extents) * self.group_count(extents) + (REGISTER_ROWS + 1) * PADDING
-        if self.groups_whole_rows(sizes):
-            states += (_STATES_ALONG + _VECTOR) * self.group_count(extents)
-        terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
+        groups = self.group_count(extents)
+        states = self.state_lanes(extents) * groups + _VECTOR
+        if self.along_sources:  # Until a block has chosen its layout, there must be room for any.
+            states, terms = states + self.vector * (1 + self.vector) * groups, 0
+        else:
+            states += (
+                REGISTER_ROWS * PADDING + _VECTOR + (_STATES_ALONG + _VECTOR) * groups * self.groups_whole_rows(sizes)
+            )
+            terms = RUN * _VECTOR * sum(2 ** len(tally.operands) for tally in self.tallies)  # of short rows, in parts
         held = terms + self._fused_count() * REGISTER_ROWS * self.padded_lanes(extents)
         tables = MOST_LANES * (len(self.lanes) + len(self.inputs) + len(self.results) + 1)
         return self.features_bytes(sizes, extents) + 8 * (self.words * states + held + tables)
