@@ -112,7 +112,12 @@ def one_for_each_strategy(dtype):
         return functools.partial(xf.fold, aggregate=aggregate, over="time", **options)
 
     window, taper = xf.window("time", "9D"), xf.gaussian("time", "12D")
+
+    def gradient(ds):
+        return xf.vjp(xf.fold, ds, xf.std("x"), over="time", wrt="x")[1](1)["x"]
+
     cases = {
+        "Elementwise": (lambda dtype: series(dtype).transpose(..., "time").copy(), gradient),
         "MovingSelection": (series, along_time(xf.median("x"), where=window)),
         "Selection": (series, along_time(xf.quantile(0.9, "x"))),
         "Nearest": (
