@@ -407,3 +407,12 @@ def test_equal_huge_scores_share_the_cotangent():
     for found in gradients(ds), gradients(ds.chunk(t=3)), by_reference(gradients, ds):
         np.testing.assert_allclose(found["x"], 0.25, rtol=1e-14)
         np.testing.assert_allclose(found["score"], (ds.x - 3) / 4, atol=1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "level"), [("float32", 1e4), ("float32", -1e30), ("float64", -1e30)])
+def test_the_shares_of_a_logsumexp_survive_a_huge_result(dtype, level):
+    x = xr.DataArray(np.array([level, level + 1, -np.inf, level, np.nan], dtype), dims="t", name="x")
+    shares = np.exp(x.astype(float) - float(x.max())).fillna(0)
+    for given in x, x.chunk(2):
+        found = xf.vjp(xf.fold, given, xf.logsumexp(), over="t", wrt="x")[1](1)["x"]
+        np.testing.assert_allclose(found, shares / shares.sum(), rtol=1e-6)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from ..catalog.aggregates import (
 from ..ir import F64, I64, TRUE, Constant, Expr, Fold, Variable, call, cast, parameter
 from .addends import Addend, is_nonzero, presence
 from .arrays import Results
-from .weights import Denominators, Scale, weighing
+from .weights import Denominators, Scale, as_normalized, weighing
 
 
 class Flow(NamedTuple):
@@ -61,10 +61,23 @@ class _ToPairs:
         values = [c for x in (self._values() if aggregate.skipna else read) for c in presence(x)]
         return [*values, *(weighing(aggregate) if isinstance(aggregate, Weighted) else [])]
 
-    def by_pair(self, operand: Expr, derivative: Expr, conditions: Sequence[Expr] = ()) -> None:
+    def by_pair(self, operand: Expr, derivative: Expr) -> None:
         if self._varies(operand):
             seed = self._seed(self._cotangent).times(derivative)
-            self.addends.append((operand, seed.where(*conditions, *self._taking_part(self._aggregate.value))))
+            self.addends.append((operand, seed.where(*self._taking_part(self._aggregate.value))))
+
+    def by_share(self) -> None:
+        mean, value = as_normalized(self._fold), self._aggregate.value
+        assert mean is not None
+        if self._varies(value):
+            (scale,) = Denominators(mean).scales(self._results, self._cotangent)
+            self.addends.append((value, self._over_total(Constant(1, F64), scale).joined(scale.exponential)))
+
+    def _over_total(self, derivative: Expr, scale: Scale) -> Addend:
+        total = cast(scale.total, F64)
+        has_pairs = ir.all_of([is_nonzero(self._cotangent), is_nonzero(total), ir.present(total), scale.serves])
+        relative = Addend((self._cotangent, derivative, call("divide", Constant(1, F64), total)), (has_pairs,))
+        return self._seed(cast(relative.expr(), self.dtype))
 
     def to_winner(self, key: Expr, greatest: bool) -> None:
         fold, aggregate = self._fold, self._aggregate
@@ -146,10 +159,7 @@ class _ToPairs:
         weights = [x for x in (weight, score) if x is not None and self._varies(x)]
         if not weights and not any(map(self._varies, values)):
             return []
-        total = cast(scale.total, F64)
-        has_pairs = ir.all_of([is_nonzero(self._cotangent), is_nonzero(total), ir.present(total), scale.serves])
-        relative = Addend((self._cotangent, derivative, call("divide", Constant(1, F64), total)), (has_pairs,))
-        seed = self._seed(cast(relative.expr(), self.dtype))
+        seed = self._over_total(derivative, scale)
         found: list[tuple[Expr, Addend]] = []
         if len(values) == 1 and self._varies(values[0]):
             found = [(values[0], seed.where(*self._taking_part(values[0])))]

@@ -14,12 +14,11 @@ from ..bind import least_count
 from ..bind.folds import Bound
 from ..bind.scope import Labelled, Wanted
 from ..calls import Call, by_chunks
-from ..catalog.aggregates import Normalized
 from ..ir import Fold, Variable
 from . import arguments
 from .arrays import Results, array_of, without_repeats
 from .bound import FoldGradient
-from .weights import Denominators, axes_read
+from .weights import Denominators, as_normalized, axes_read
 
 if TYPE_CHECKING:
     from ..arrays import AnyArray
@@ -63,8 +62,8 @@ def _check_differentiable(call: Call) -> None:
 
 def _beside(bound: Bound) -> list[Fold]:
     """What the way back needs, and the forward pass can give at little cost."""
-    is_normalized = isinstance(bound.fold.aggregate, Normalized)
-    return Denominators(bound.fold).with_the_forward_pass(bound.chunks is not None) if is_normalized else []
+    fold = as_normalized(bound.fold)
+    return [] if fold is None else Denominators(fold).with_the_forward_pass(bound.chunks is not None)
 
 
 def _forward(bounds: Mapping[Hashable, Bound]) -> tuple[dict[Hashable, xr.DataArray], dict[Fold, Variable]]:

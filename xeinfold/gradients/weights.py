@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
-from ..catalog.aggregates import Mean, Normalized, OfTwoValues, Weighted
+from ..catalog.aggregates import LogSumExp, Mean, Normalized, OfTwoValues, Weighted
 from ..ir import F64, TRUE, Constant, Expr, Fold, call, cast
 from ..rounding import FEW_FEATURES, HUGE_SCORE, LEAST_SHARE
 from .addends import Addend, factors_in, is_nonzero, presence
@@ -57,6 +57,23 @@ def _above_shift(fold: Fold, log: Expr, shift: Expr, results: Results) -> Expr:
         return above
     (error,) = results.of([_error_of(fold)])
     return call("where", is_huge, call("add", above, without_repeats(error, axes_read(fold))), above)
+
+
+def as_normalized(fold: Fold) -> Fold | None:
+    """The fold itself or, for a logsumexp, the mean that its values would weigh. None if no pair has a share."""
+    aggregate = fold.aggregate
+    if not isinstance(aggregate, LogSumExp):
+        return fold if isinstance(aggregate, Normalized) else None
+    zero = Constant(0, aggregate.dtype)
+    mean = Mean(
+        value=zero,
+        dtype=zero.dtype,
+        skipna=aggregate.skipna,
+        where=aggregate.where,
+        log_weight=aggregate.value,
+        fill=zero,
+    )
+    return replace(fold, aggregate=mean)
 
 
 class Denominators:

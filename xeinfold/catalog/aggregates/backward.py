@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from ...ir import Expr
@@ -13,8 +12,11 @@ class Backward(Protocol):
 
     result: Expr  # along the result's axes
 
-    def by_pair(self, operand: Expr, derivative: Expr, conditions: Sequence[Expr] = ()) -> None:
-        """State the result's derivative by one pair's `operand`, for the pairs that meet `conditions`."""
+    def by_pair(self, operand: Expr, derivative: Expr) -> None:
+        """State the result's derivative by one pair's `operand`."""
+
+    def by_share(self) -> None:
+        """State that the result's derivative by a pair's value is the pair's share of Σ exp(value)."""
 
     def moment(self, *values: Expr) -> Expr:
         """For a `Normalized` aggregate: the weighted mean of one value, or the covariance of two. Of none, Σw."""

@@ -198,5 +198,4 @@ class LogSumExp(DeclaredAggregate):
         return np.where(np.isinf(peak), peak, peak + np.log(np.exp(x - peak[..., None]).sum(-1)))
 
     def derivative(self, backward: Backward) -> None:
-        share = call("exp", call("subtract", self.value, backward.result))
-        backward.by_pair(self.value, share, [call("less", Constant(-np.inf, self.dtype), self.value)])
+        backward.by_share()
