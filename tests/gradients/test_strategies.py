@@ -38,13 +38,14 @@ ATTENTION = xf.mean("v", log_weights=(T("x") * S("x")).sum("d") + xf.pairwise("b
             ["Nearest"] * 2,
         ),
         (HEADS, ATTENTION, {"over": "t", "where": xf.causal("t")}, "bias", ["Product", "Stream"]),
+        (HEADS, ATTENTION, {"over": "t", "where": xf.causal("t")}, ["x", "v"], ["Product"] * 3),
     ],
-    ids=["sphere", "decay", "points", "neighbours", "stored bias"],
+    ids=["sphere", "decay", "points", "neighbours", "stored bias", "keys with values"],
 )
 def test_passes_over_the_pairs(ds, aggregate, options, wrt, strategies):
     def gradient(ds):
         result, pull = xf.vjp(xf.fold, ds, aggregate, wrt=wrt, **options)
-        return pull(cotangent_for(result))[wrt]
+        return next(iter(pull(cotangent_for(result)).values()))
 
     with mock.patch.object(memory, "run_pass", side_effect=memory.run_pass) as runs:
         found = gradient(ds)

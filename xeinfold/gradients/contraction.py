@@ -17,7 +17,7 @@ from ..arrays import DType
 from ..catalog.aggregates import Sum, position_along
 from ..ir import F64, I64, Axis, Constant, Expr, Fold, Grouping, Variable, call, cast, parameter
 from ..rounding import FEW_FEATURES, MOST_DIFFERENCES
-from .addends import Addend, added, collected, inner_fold, is_nonzero, product
+from .addends import Addend, added, collected, inner_fold, is_nonzero, product, with_free_axes
 from .aggregates import SumOfShares
 from .arrays import Results, array_of, in_reading_order, summing, without_repeats
 from .lookups import at_its_places, one_by_one
@@ -28,6 +28,7 @@ class TwoSteps(NamedTuple):
     outside: Addend  # what the first step's result is multiplied by
     left: frozenset[Axis]  # the axes that the second step adds along
     placed: tuple[Axis, ...] = ()  # the axes that the first step's groups stand for
+    as_columns: tuple[Axis, ...] = ()  # the features that the first step has as shared axes
 
 
 def _times_count(addend: Addend, unread: Collection[Axis]) -> Addend:
@@ -191,9 +192,13 @@ class Contraction:
             return TwoSteps(None, outside, left)
         outputs = self._in_order(read.difference(sources), inside.parts)
         value, mask = _term(inside.factors, self.dtype), ir.all_of(inside.conditions)
-        kind = SumOfShares if self.has_shares else Sum
+        # Under the axes that the values' columns have, features can share a pass with the gradient by the values.
+        shared = {axis: axis._replace(role="shared") for axis in addend.features if axis in outputs and targets}
+        shared = {axis: column for axis, column in shared.items() if column not in read}
+        value, mask = (with_free_axes(x, shared) for x in (value, mask))
+        outputs, kind = tuple(shared.get(axis, axis) for axis in outputs), SumOfShares if self.has_shares else Sum
         fold = summing(value, tuple(axis for axis in sources if axis in read), outputs, mask, kind=kind)
-        return TwoSteps(replace(fold, targets=targets & read), outside, left)
+        return TwoSteps(replace(fold, targets=targets & read), outside, left, as_columns=tuple(shared))
 
     def _steps_of(self, addend: Addend) -> list[TwoSteps]:
         if any(axis in self.dims for axis, _ in addend.places):
@@ -233,6 +238,7 @@ class Contraction:
             dims = (*total.dims[:-1], *step.placed)
             return Addend((Variable(array_of(total).reshape(ir.shape_of(dims)), dims, total.dtype),))
         total = without_repeats(total, ir.axes_of(ir.exprs_in(step.first)))
+        total = ir.renamed(total, {axis._replace(role="shared"): axis for axis in step.as_columns})
         # With no pair, the variable itself may be missing, and so may what multiplies the total.
         return step.outside.times(total).where(is_nonzero(total)) if step.outside.factors else step.outside.times(total)
 

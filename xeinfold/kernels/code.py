@@ -150,10 +150,8 @@ class Value:
         return Value(self.code, builder.zext(builder.bitcast(self.ll, ll.IntType(self.width)), ll.IntType(64)), I64, 1)
 
     def unpacked(self, width: int) -> Value:
-        builder = self.code.builder
-        return Value(
-            self.code, builder.bitcast(builder.trunc(self.ll, ll.IntType(width)), llvm_type(BOOL, width)), BOOL, width
-        )
+        """The inverse of `packed`. Without AVX-512, LLVM would turn a plain cast into a step for each lane."""
+        return (self.to(I32).spread(width) & (self.code.value(1, I32, width) << self.code.iota(width, I32))).differs(0)
 
     def how_many(self) -> Value:
         """Of a vector of conditions."""

@@ -236,9 +236,9 @@ def renumbered(results: tuple[Result, ...], numbers: Sequence[int]) -> tuple[Res
 
 
 def feature_count(program: Program) -> int:
-    """The volume of the inner folds' axes, for a program that is not yet anonymous."""
-    inner = ir.axes_of(ir.variables(*ir.exprs_in(program))).difference(program.outputs, program.sources)
-    return ir.size_of(inner)
+    """The most features that one variable has, for a program that is not yet anonymous."""
+    variables = ir.variables(*ir.exprs_in(program))
+    return max((ir.size_of(v.axes.difference(program.outputs, program.sources)) for v in variables), default=1)
 
 
 def anonymous(program: Program) -> tuple[Program, dict[Axis, Axis], list[Variable]]:

@@ -224,7 +224,7 @@ class ProductKernel(SlabKernel):
                 produce_along_sources(self, node, tiles[node], span)
                 continue
             with code.loop(span.first, span.end, self.rows) as row:
-                if not self.has_few_lanes:
+                if first and not self.has_few_lanes:
                     self.fetch_next_rows(span, row)
                 self.in_blocks(span.end - row, functools.partial(self.produce_block, node, tiles[node], span, row))
         return tiles

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -112,11 +111,11 @@ class Weights:
         return weight if self.factors is None else weight * self.factor(row)
 
 
-def _shared_exponentials(kernel: SlabKernel, tiles: Sequence[Weights]) -> list[Expr]:
-    """Those that several tiles' weights have as a factor, and that differ from pair to pair."""
-    factors = Counter(x for weights in tiles for x in ir.terms(weights.side.value, "multiply") if x.op == "exp")
-    shared = (x for x, count in factors.items() if count > 1 and not x.detail and kernel.last in x.axes)
-    return [x for x in shared if not x.axes.isdisjoint(kernel.program.lanes)]
+def _exponentials(kernel: SlabKernel, tiles: Sequence[Weights]) -> list[Expr]:
+    """The factors of the weights that differ from pair to pair, and whose range must be checked."""
+    factors = dict.fromkeys(x for weights in tiles for x in ir.terms(weights.side.value, "multiply"))
+    checked = (x for x in factors if x.op == "exp" and not x.detail and kernel.last in x.axes)
+    return [x for x in checked if not x.axes.isdisjoint(kernel.program.lanes)]
 
 
 def _exponential_tile(kernel: SlabKernel, exp: Expr, span: Span, produced: Mapping[Expr, Pointer]) -> Pointer:
@@ -128,15 +127,20 @@ def _exponential_tile(kernel: SlabKernel, exp: Expr, span: Span, produced: Mappi
         site.known.update({node: (values + place).load(kernel.width) for node, values in produced.items()})
         (tile + place).store(site.value(exp.args[0]), kernel.width)
     with code.loop(span.first, span.end) as row:
-        (tile + row * kernel.slab).store(elementary.exp((tile + row * kernel.slab).load(kernel.slab)))
+        power = (powers := tile + row * kernel.slab).load(kernel.slab)
+        with code.branch(elementary.is_modest(power).all(), likely=True) as (modest, otherwise):
+            with modest:
+                powers.store(elementary.unchecked_exp(power))
+            with otherwise:
+                powers.store(elementary.exp(power))
     return tile
 
 
 def fill_tiles(kernel: SlabKernel, tiles: Sequence[Weights], span: Span, produced: Mapping[Expr, Pointer]) -> None:
     """One loop fills them all, so that what their formulas have in common is computed once."""
     code, stored = kernel.code, StoredPairs(kernel, [x for weights in tiles for x in weights.exprs])
-    shared = [] if stored.copies else _shared_exponentials(kernel, tiles)
-    produced = {**produced, **{exp: _exponential_tile(kernel, exp, span, produced) for exp in shared}}
+    apart = [] if stored.copies else _exponentials(kernel, tiles)
+    produced = {**produced, **{exp: _exponential_tile(kernel, exp, span, produced) for exp in apart}}
     with code.loop(0, kernel.slab, kernel.width) as within:
         at = span.at + within
         first = kernel.firsts[at].at_most(span.end)
