@@ -10,7 +10,6 @@ import numpy as np
 
 from .. import ir
 from ..ir import Pending
-from ..kernels.compiler import registers
 from ..ramp import Ramp
 from ..run.recent import MOST_VALUES
 from ..schedule.pieces import CUT_SHARE
@@ -93,6 +92,8 @@ def _as_laid_out(pass_: Pass) -> Tiling:
         return tiling
     program = pass_.program.for_layout(arrays, pass_.sizes)
     if isinstance(program, Stream):
+        from ..kernels.compiler import registers  # LLVM loads on first use.
+
         program = replace(program, vector=registers().lanes(ir.F64))
     return Tiling(program, pass_.sizes, tiling.ranges, tiling.labels, tiling.mask)
 
