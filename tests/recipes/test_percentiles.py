@@ -67,7 +67,7 @@ def test_days_above_the_percentile_from_any_chunks(calendar):
 
     x = daily(calendar)
     with warnings.catch_warnings(action="ignore"):
-        from xclim.indices import tx90p
+        from xclim.compute import tx90p
 
         limit = threshold(x).assign_attrs(by_xclim(x, 5).attrs)
         expected = tx90p(x, limit, freq="YS")
