@@ -24,7 +24,9 @@ MODULES = [
     "percentile",
     "avx2",
 ]
-PACKAGES = "numpy numba xarray dask distributed zarr scipy torch flox numbagg bottleneck pykeops datafusion duckdb"
+PACKAGES = (
+    "numpy numba xarray dask distributed zarr scipy torch flox numbagg bottleneck pykeops xclim datafusion duckdb"
+)
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 

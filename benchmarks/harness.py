@@ -12,11 +12,12 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from xeinfold.kernels.compiler import registers
-from xeinfold.kernels.registers import AVX512
+from xeinfold.kernels.registers import AVX2, AVX512, NEON
 
 from .peaks import allocated
 
 WIDE = registers() == AVX512
+REGISTER_NAMES = {AVX512: "AVX-512", AVX2: "AVX2", NEON: "NEON"}
 
 
 @dataclass
@@ -78,5 +79,5 @@ def machine():
     blas = {library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"}
     return (
         f"{fields.get('model name', platform.processor())} (family {fields.get('cpu family', '?')}), "
-        f"{os.cpu_count()} cores, kernels for {'AVX-512' if WIDE else 'AVX2'}, BLAS for {', '.join(map(str, blas))}"
+        f"{os.cpu_count()} cores, kernels for {REGISTER_NAMES[registers()]}, BLAS for {', '.join(map(str, blas))}"
     )
