@@ -1,6 +1,8 @@
 """A day-of-year percentile from Zarr to Zarr on two workers of 1 GB, beside xclim."""
 
 import functools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import xeinfold as xf
 
@@ -30,7 +32,9 @@ def percentile_row(name, window):
     ours, peer = (functools.partial(job, window=window) for job in (percentile, percentile_with_xclim))
     (run,), reads = zarr_to_zarr(folder, ours, [DAYS])
     patience = 1.05 * LEAD * run.seconds
-    (theirs,), _ = zarr_to_zarr(folder, peer, [DAYS], patience)
+    # The peer's graph takes up to 16 GB, which only the end of its process gives back.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        (theirs,), _ = process.submit(zarr_to_zarr, folder, peer, [DAYS], patience).result()
     return Row(
         f"The 90th percentile by day of the year, in a window of {window} days, chunked by {name}",
         f"{speed(run, theirs, patience)}; {reads:.2f} reads a chunk; a worker's peak {run.resident / 1e6:.0f} MB",
